@@ -1,0 +1,66 @@
+# The library is built from layers, one a folder, that may depend on each other in one direction only.
+
+add_library(sluice_public_headers INTERFACE)
+target_include_directories(sluice_public_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+
+# Makes "NAME/x.h" includable. The include path holds a link to that one folder, so that no other comes with it.
+function(sluice_headers name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE")
+  set(view ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${view}/${name} SYMBOLIC)
+  add_library(sluice_${name}_headers INTERFACE)
+  target_include_directories(sluice_${name}_headers INTERFACE ${view})
+  list(TRANSFORM arg_ABOVE REPLACE ".+" "sluice_\\0_headers")
+  target_link_libraries(sluice_${name}_headers INTERFACE sluice_public_headers ${arg_ABOVE})
+endfunction()
+
+# sluice_layer(NAME [ABOVE layers...] [USES libraries...]) compiles the sources under the folder NAME.
+function(sluice_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE;USES")
+  sluice_headers(${name} ABOVE ${arg_ABOVE})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
+  if(sources)
+    add_library(sluice_${name} OBJECT ${sources})
+    target_link_libraries(sluice_${name} PRIVATE sluice_${name}_headers ${arg_USES})
+    set_property(GLOBAL APPEND PROPERTY sluice_layers sluice_${name})
+  endif()
+endfunction()
+
+function(sluice_proto_layer)
+  set(generated ${PROJECT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${generated})
+  file(GLOB schemas CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/proto proto/sluice/proto/*.proto)
+  list(TRANSFORM schemas REPLACE "(.+)\\.proto" "${generated}/\\1.pb.cc" OUTPUT_VARIABLE sources)
+  list(TRANSFORM schemas REPLACE "(.+)\\.proto" "${generated}/\\1.pb.h" OUTPUT_VARIABLE headers)
+  list(TRANSFORM schemas PREPEND ${PROJECT_SOURCE_DIR}/proto/)
+  add_custom_command(
+    OUTPUT ${sources} ${headers}
+    COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR}/proto --cpp_out ${generated} ${schemas}
+    DEPENDS ${schemas}
+    COMMENT "Generating the protobuf messages")
+  add_custom_target(sluice_generate DEPENDS ${headers})
+
+  add_library(sluice_proto_headers INTERFACE)
+  target_include_directories(sluice_proto_headers SYSTEM INTERFACE ${generated})
+  target_link_libraries(sluice_proto_headers INTERFACE protobuf::libprotobuf)
+  add_dependencies(sluice_proto_headers sluice_generate)
+
+  add_library(sluice_proto OBJECT ${sources})
+  target_link_libraries(sluice_proto PRIVATE sluice_proto_headers)
+  target_compile_options(sluice_proto PRIVATE -w)
+  set_property(GLOBAL APPEND PROPERTY sluice_layers sluice_proto)
+endfunction()
+
+# Links all the layers into one shared library.
+function(sluice_library name)
+  get_property(layers GLOBAL PROPERTY sluice_layers)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  add_library(${name} SHARED)
+  add_library(sluice::${name} ALIAS ${name})
+  target_link_libraries(${name} PUBLIC sluice_public_headers PRIVATE ${layers})
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions
+                      LINKER:--no-undefined LINKER:--as-needed)
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()

@@ -1,0 +1,172 @@
+#include "core/arena.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <new>
+
+namespace sluice::internal {
+namespace {
+
+// Untouched pages cost nothing, and one large mapping fragments less than many small ones.
+constexpr size_t kSmallMapping = 256 << 10, kLargeMapping = 64 << 20, kLargestGrowth = 512 << 20;
+
+size_t RoundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+// Four bins for each power of two.
+int BinOf(size_t capacity) {
+  const int top = static_cast<int>(std::bit_width(capacity)) - 1;
+  return top * 4 + static_cast<int>(capacity >> (top - 2) & 3);
+}
+
+void* Map(size_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return memory == MAP_FAILED ? nullptr : memory;
+}
+
+}  // namespace
+
+// The header before each block's data. A mapping ends with one of capacity 0 that is never free.
+struct Arena::Block : Buffer {
+  size_t capacity = 0;  // The header included.
+  Block* before = nullptr;
+  Block* next_free = nullptr;
+  Block* previous_free = nullptr;
+
+  bool is_free() const { return data == nullptr; }
+  Block* At(size_t offset) { return reinterpret_cast<Block*>(reinterpret_cast<char*>(this) + offset); }
+  Block* after() { return At(capacity); }
+  void Resize(size_t bytes) {
+    capacity = bytes;
+    after()->before = this;
+  }
+};
+
+void Arena::BeginRun(size_t limit) {
+  const std::lock_guard guard(lock_);
+  baseline_ = peak_ = held_;
+  limit_ = limit;
+}
+
+Buffer* Arena::Allocate(size_t bytes) {
+  static_assert(sizeof(Block) <= kAlignment);
+  const size_t capacity = kAlignment + RoundUp(bytes, kAlignment);
+  const std::lock_guard guard(lock_);
+  if (limit_ && held_ + capacity > baseline_ + limit_) {
+    throw ResourceExhausted("a tensor of ", bytes, " bytes would take the run past its memory limit of ", limit_,
+                            " bytes; it holds ", held_ - std::min(held_, baseline_));
+  }
+  Block* block = FindFree(capacity);
+  if (!block) block = Grow(capacity);
+  Unlink(block);
+  if (const size_t spare = block->capacity - capacity; spare > kAlignment) {
+    auto* rest = new (block->At(capacity)) Block;
+    block->Resize(capacity);
+    rest->Resize(spare);
+    Link(rest);
+  }
+  held_ += block->capacity;
+  peak_ = std::max(peak_, held_);
+  block->holders.store(1, std::memory_order_relaxed);
+  block->kind = Buffer::Kind::kOwned;
+  block->dtype = DType::kInvalid;
+  block->data = block->At(kAlignment);
+  block->bytes = bytes;
+  block->allocator = this;
+  return block;
+}
+
+void Arena::Free(Buffer* buffer) noexcept {
+  auto* block = static_cast<Block*>(buffer);
+  std::unique_lock guard(lock_);
+  held_ -= block->capacity;
+  block->data = nullptr;
+  if (Block* after = block->after(); after->is_free()) {
+    Unlink(after);
+    block->Resize(block->capacity + after->capacity);
+  }
+  if (Block* before = block->before; before && before->is_free()) {
+    Unlink(before);
+    before->Resize(before->capacity + block->capacity);
+    block = before;
+  }
+  Link(block);
+  if (!closed_) return;
+  UnmapUnused();
+  if (held_ > 0) return;
+  guard.unlock();
+  delete this;
+}
+
+Arena::Block* Arena::FindFree(size_t capacity) {
+  constexpr int kTries = 8;  // Blocks in the request's own bin may be too small.
+  const int bin = BinOf(capacity);
+  Block* block = bins_[bin];
+  for (int tries = 0; block && tries < kTries; ++tries, block = block->next_free) {
+    if (block->capacity >= capacity) return block;
+  }
+  for (int from = bin + 1; from < kBins; from = (from | 63) + 1) {
+    if (const uint64_t larger = filled_[from / 64] >> from % 64) return bins_[from + std::countr_zero(larger)];
+  }
+  return nullptr;
+}
+
+Arena::Block* Arena::Grow(size_t capacity) {
+  const size_t needed = RoundUp(capacity + kAlignment, kSmallMapping);
+  const size_t roomy = std::clamp(mapped_, kLargeMapping, kLargestGrowth);
+  size_t bytes = mapped_ == 0 && needed == kSmallMapping ? needed : std::max(needed, roomy);
+  mappings_.reserve(mappings_.size() + 1);
+  void* memory = Map(bytes);
+  if (!memory) {
+    UnmapUnused();
+    bytes = needed;
+    memory = Map(bytes);
+  }
+  if (!memory) throw ResourceExhausted("no memory for a tensor of ", capacity - kAlignment, " bytes");
+  auto* block = new (memory) Block;
+  (new (block->At(bytes - kAlignment)) Block)->data = memory;
+  block->Resize(bytes - kAlignment);
+  AdviseHugePages(memory, bytes);
+  Link(block);
+  mappings_.push_back({block, bytes});
+  mapped_ += bytes;
+  return block;
+}
+
+void Arena::Link(Block* block) {
+  const int bin = BinOf(block->capacity);
+  block->previous_free = nullptr;
+  block->next_free = std::exchange(bins_[bin], block);
+  if (block->next_free) block->next_free->previous_free = block;
+  filled_[bin / 64] |= uint64_t{1} << bin % 64;
+}
+
+void Arena::Unlink(Block* block) {
+  const int bin = BinOf(block->capacity);
+  (block->previous_free ? block->previous_free->next_free : bins_[bin]) = block->next_free;
+  if (block->next_free) block->next_free->previous_free = block->previous_free;
+  if (!bins_[bin]) filled_[bin / 64] &= ~(uint64_t{1} << bin % 64);
+}
+
+void Arena::UnmapUnused() {
+  std::erase_if(mappings_, [&](const Mapping& mapping) {
+    if (!mapping.first->is_free() || mapping.first->after()->capacity != 0) return false;
+    Unlink(mapping.first);
+    munmap(mapping.first, mapping.bytes);
+    mapped_ -= mapping.bytes;
+    return true;
+  });
+}
+
+void Arena::Close() {
+  std::unique_lock guard(lock_);
+  closed_ = true;
+  UnmapUnused();
+  if (held_ > 0) return;
+  guard.unlock();
+  delete this;
+}
+
+}  // namespace sluice::internal

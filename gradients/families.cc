@@ -1,0 +1,14 @@
+#include "gradients/families.h"
+
+namespace sluice {
+
+GradientRegistry& GradientRegistry::Global() {
+  // Never destroyed, since other threads may still be building graphs at exit.
+  static GradientRegistry* const global = [] {
+    auto* registry = new GradientRegistry;
+    return registry;
+  }();
+  return *global;
+}
+
+}  // namespace sluice

@@ -1,0 +1,213 @@
+#include "graph/call.h"
+
+#include <algorithm>
+
+#include "core/copy.h"
+#include "core/float_mode.h"
+
+namespace sluice {
+namespace internal {
+namespace {
+
+// Comparing a larger value would cost more than repeating the shape function.
+constexpr size_t kLargestRememberedValue = 1024;
+
+bool ShapesHold(const Call& call, const CallState& state, const Tensor* slots) {
+  if (!state.has_shapes) return false;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    if (slots[call.inputs[i].slot].shape() != state.input_shapes[i]) return false;
+  }
+  for (const auto& [i, value] : state.input_values) {
+    if (std::memcmp(slots[call.inputs[i].slot].data(), value.data(), value.byte_size()) != 0) return false;
+  }
+  return true;
+}
+
+// Empties the scratch space, so that it keeps no tensor alive.
+struct ScratchGuard {
+  ~ScratchGuard() {
+    run.shape_scratch.clear();
+    run.shape_inputs.clear();
+  }
+  RunContext& run;
+};
+
+[[gnu::noinline]] void InferShapes(const Call& call, CallState& state, const Tensor* slots, RunContext& run) {
+  const Node& node = *call.node;
+  const int inputs = static_cast<int>(call.inputs.size());
+  state.has_shapes = false;
+  state.memo.reset();
+  state.input_shapes.resize(inputs);
+  state.input_values.clear();
+  state.output_shapes.assign(node.outputs.size(), std::nullopt);
+
+  const ScratchGuard guard{run};
+  run.shape_scratch.resize(inputs + node.outputs.size());
+  for (int i = 0; i < inputs; ++i) {
+    const Tensor& input = slots[call.inputs[i].slot];
+    TensorInfo& info = run.shape_scratch[i];
+    state.input_shapes[i] = input.shape();
+    info.dtype = InfoOf(node.inputs[i]).dtype;
+    info.is_ref = node.input_arg(i).is_ref;
+    if (!info.is_ref) {
+      info.shape = input.shape();
+      info.value = input;
+    }
+    run.shape_inputs.push_back(&info);
+  }
+  const std::span<TensorInfo> outputs = std::span(run.shape_scratch).subspan(inputs);
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i].dtype = node.outputs[i].dtype;
+
+  ShapeContext context(node, run.shape_inputs, outputs);
+  if (node.def->shape) node.def->shape(context);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].shape.IsFullyKnown()) state.output_shapes[i] = Shape(outputs[i].shape.dims());
+  }
+  for (int i = 0; i < inputs; ++i) {
+    if (!(context.values_read() >> std::min(i, 63) & 1) || (i < 64 && call.constant_inputs >> i & 1)) continue;
+    const Tensor& input = slots[call.inputs[i].slot];
+    if (!IsPlain(input.dtype()) || input.byte_size() > kLargestRememberedValue) return;
+    state.input_values.emplace_back(i, TensorAccess::Allocate(*run.allocator, input.dtype(), input.shape()));
+    CopyElements(input, 0, state.input_values.back().second, 0, input.size());
+  }
+  state.has_shapes = true;
+}
+
+}  // namespace
+
+void Execute(const Call& call, CallState& state, Tensor* slots, RunContext& run) {
+  if (!ShapesHold(call, state, slots)) InferShapes(call, state, slots, run);
+  KernelContext context(call, state, slots, run);
+  call.node->def->cpu(context);
+  for (int i = 0; i < context.num_outputs(); ++i) {
+    if (!slots[call.first_output + i] && context.needs_output(i)) [[unlikely]] {
+      throw Internal("the kernel didn't make output ", i);
+    }
+  }
+}
+
+std::vector<Tensor> EvaluateNode(const Node& node, std::vector<Tensor> inputs) {
+  if (!node.def || !node.def->cpu) throw Unimplemented(node.Describe(), " has no kernel");
+  Call call{.node = &node, .first_output = static_cast<int>(inputs.size())};
+  for (int i = 0; i < call.first_output; ++i) call.inputs.push_back({.slot = i});
+  std::vector<Tensor> slots = std::move(inputs);
+  slots.resize(slots.size() + node.outputs.size());
+
+  const FlushSubnormals flush;
+  ThreadPool pool(1);
+  SessionState session;
+  RunContext run{.session = &session, .pool = &pool, .allocator = &HeapAllocator()};
+  CallState state;
+  Execute(call, state, slots.data(), run);
+  slots.erase(slots.begin(), slots.begin() + call.first_output);
+  return slots;
+}
+
+}  // namespace internal
+
+using internal::TensorAccess;
+
+KernelContext::KernelContext(const internal::Call& call, internal::CallState& state, Tensor* slots,
+                             internal::RunContext& run)
+    : call_(call),
+      state_(state),
+      run_(run),
+      attrs_(call.node->attrs),
+      slots_(slots),
+      inputs_(call.inputs),
+      num_outputs_(static_cast<int>(state.output_shapes.size())) {}
+
+const internal::Node& KernelContext::node() const { return *call_.node; }
+const std::string& KernelContext::name() const { return node().name; }
+const std::string& KernelContext::op() const { return node().op; }
+ThreadPool& KernelContext::pool() const { return *run_.pool; }
+DType KernelContext::output_type(int i) const { return node().outputs[i].dtype; }
+bool KernelContext::needs_output(int i) const { return !std::ranges::binary_search(call_.unread_outputs, i); }
+bool KernelContext::OwnsInput(int i) const { return inputs_[i].last_use && TensorAccess::IsExclusive(input(i)); }
+
+const Shape& KernelContext::output_shape(int i) const {
+  const std::optional<Shape>& shape = state_.output_shapes[i];
+  if (!shape) throw Internal("the shape function didn't give the full shape of output ", i);
+  return *shape;
+}
+
+Tensor& KernelContext::output(int i) {
+  Tensor& slot = slots_[call_.first_output + i];
+  return slot ? slot : output(i, output_shape(i));
+}
+
+Tensor& KernelContext::output(int i, const Shape& shape) {
+  Tensor& slot = slots_[call_.first_output + i];
+  if (!slot) TensorAccess::AllocateInto(slot, *run_.allocator, output_type(i), shape);
+  return slot;
+}
+
+Tensor& KernelContext::OutputReusing(int i, std::initializer_list<int> inputs) {
+  Tensor& slot = slots_[call_.first_output + i];
+  if (slot) return slot;
+  const Shape& shape = output_shape(i);
+  for (const int from : inputs) {
+    const Tensor& candidate = input(from);
+    if (TensorAccess::buffer(candidate) && candidate.dtype() == output_type(i) && candidate.size() == shape.size() &&
+        OwnsInput(from)) {
+      return slot = candidate.Reshaped(shape);
+    }
+  }
+  return output(i, shape);
+}
+
+void KernelContext::set_output(int i, Tensor value) {
+  Tensor& slot = slots_[call_.first_output + i];
+  // The plan orders readers before writers, but follows a variable only through the ops that are marked as views.
+  if (TensorAccess::Is(value, internal::Buffer::Kind::kVariable) && !node().def->view) {
+    slot = Allocate(value.dtype(), value.shape());
+    internal::CopyElements(value, 0, slot, 0, value.size());
+  } else {
+    slot = std::move(value);
+  }
+}
+
+Tensor KernelContext::Allocate(DType dtype, const Shape& shape) {
+  return TensorAccess::Allocate(*run_.allocator, dtype, shape);
+}
+
+Resource& KernelContext::AnyResource(int i) const {
+  const Tensor& handles = input(i);
+  if (StorageType(handles.dtype()) != DType::kResource) {
+    throw InvalidArgument("input '", node().input_arg(i).name, "' must be a variable, but is the plain tensor '",
+                          node().inputs[i].name(), "'; freezing a graph turns its variables into constants");
+  }
+  if (handles.size() == 0 || !handles.values<Handle>()[0]) throw InvalidArgument("input ", i, " is an empty handle");
+  return *handles.values<Handle>()[0].get();
+}
+
+void KernelContext::ThrowWrongResource(int i) const {
+  throw InvalidArgument("input '", node().input_arg(i).name, "' can't be ", AnyResource(i).Describe());
+}
+
+std::shared_ptr<void>& KernelContext::MemoSlot() { return state_.memo; }
+
+void* KernelContext::SharedObject(Maker make) {
+  if (!state_.shared) state_.shared = run_.session->NodeObject(name(), make);
+  return state_.shared;
+}
+
+const void* KernelContext::PackedObject(int i, uint64_t key, Maker make) {
+  using Entry = internal::Call::PackedCache::Entry;
+  if (i >= 64 || !(call_.constant_inputs >> i & 1)) return nullptr;
+  const auto entry_in = [i](std::vector<Entry>& entries) -> Entry& {
+    const auto found = std::ranges::find(entries, i, &Entry::input);
+    return found != entries.end() ? *found : entries.emplace_back(Entry{.input = i});
+  };
+  // The run holds its own reference, so a warm one takes no lock.
+  Entry& mine = entry_in(state_.packed);
+  if (!mine.object || mine.key != key) {
+    const std::lock_guard guard(call_.packed->mutex);
+    Entry& shared = entry_in(call_.packed->entries);
+    if (!shared.object || shared.key != key) shared = {i, key, make()};
+    mine = shared;
+  }
+  return mine.object.get();
+}
+
+}  // namespace sluice

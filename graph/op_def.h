@@ -1,0 +1,49 @@
+// An op's schema, as OpBuilder leaves it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sluice/op_registry.h"
+
+namespace sluice::internal {
+
+// An input or an output, which may stand for a list of tensors.
+struct ArgDef {
+  std::string name;
+  DType type = DType::kInvalid;  // Unless an attribute gives it.
+  std::string type_attr;         // Names a type, or a list of them.
+  std::string count_attr;
+  bool is_ref = false;
+};
+
+struct AttrDef {
+  std::string name;
+  AttrValue::Kind kind = AttrValue::Kind::kInt;
+  bool is_list = false;
+  std::optional<AttrValue> default_value;
+  std::optional<int64_t> minimum;  // Of an int, or of a list's length.
+  std::vector<DType> allowed_types;
+  std::vector<std::string> allowed_strings;
+};
+
+struct OpDef {
+  const AttrDef* FindAttr(std::string_view attr) const;
+
+  std::string name;
+  std::vector<ArgDef> inputs, outputs;
+  std::vector<AttrDef> attrs;
+  ShapeFn shape = nullptr;
+  KernelFn cpu = nullptr;
+  bool stateful = false, writes_variables = false, view = false, moves_values = false, reads_only_shapes = false;
+};
+
+// These read the notation that OpBuilder documents.
+ArgDef ParseArgDef(std::string_view spec);
+AttrDef ParseAttrDef(std::string_view spec);
+
+// The list of `kind` that has no elements.
+AttrValue EmptyList(AttrValue::Kind kind);
+
+}  // namespace sluice::internal

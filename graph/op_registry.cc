@@ -1,0 +1,100 @@
+#include "sluice/op_registry.h"
+
+#include <map>
+#include <mutex>
+
+#include "graph/op_def.h"
+
+namespace sluice {
+
+OpBuilder& OpBuilder::Input(std::string_view spec) {
+  op_->inputs.push_back(internal::ParseArgDef(spec));
+  return *this;
+}
+
+OpBuilder& OpBuilder::Output(std::string_view spec) {
+  op_->outputs.push_back(internal::ParseArgDef(spec));
+  return *this;
+}
+
+OpBuilder& OpBuilder::Attr(std::string_view spec) {
+  internal::AttrDef attr = internal::ParseAttrDef(spec);
+  std::erase_if(op_->attrs, [&](const internal::AttrDef& other) { return other.name == attr.name; });
+  op_->attrs.push_back(std::move(attr));
+  return *this;
+}
+
+OpBuilder& OpBuilder::Shape(ShapeFn fn) {
+  op_->shape = fn;
+  return *this;
+}
+
+OpBuilder& OpBuilder::Cpu(KernelFn fn) {
+  op_->cpu = fn;
+  return *this;
+}
+
+OpBuilder& OpBuilder::Stateful() {
+  op_->stateful = true;
+  return *this;
+}
+
+OpBuilder& OpBuilder::WritesVariables() {
+  op_->writes_variables = true;
+  return Stateful();
+}
+
+OpBuilder& OpBuilder::View() {
+  op_->view = true;
+  return *this;
+}
+
+OpBuilder& OpBuilder::MovesValues() {
+  op_->moves_values = true;
+  return *this;
+}
+
+OpBuilder& OpBuilder::ReadsOnlyShapes() {
+  op_->reads_only_shapes = true;
+  return *this;
+}
+
+struct OpRegistry::Table {
+  internal::OpDef& Insert(std::string_view name, internal::OpDef op) {
+    const std::lock_guard guard(mutex);
+    op.name = name;
+    const auto [entry, added] = ops.emplace(name, std::move(op));
+    if (!added) throw AlreadyExists("an op named '", name, "' is already defined");
+    return entry->second;
+  }
+
+  std::mutex mutex;
+  std::map<std::string, internal::OpDef, std::less<>> ops;
+};
+
+OpRegistry::OpRegistry() : table_(std::make_unique<Table>()) {}
+OpRegistry::~OpRegistry() = default;
+
+OpBuilder OpRegistry::Define(std::string_view name) { return OpBuilder(table_->Insert(name, {})); }
+
+OpBuilder OpRegistry::DefineLike(std::string_view name, std::string_view original) {
+  const internal::OpDef* op = Find(original);
+  if (!op) throw NotFound("there is no op '", original, "' to define '", name, "' like");
+  return OpBuilder(table_->Insert(name, *op));
+}
+
+std::vector<std::string> OpRegistry::Names() const {
+  const std::lock_guard guard(table_->mutex);
+  std::vector<std::string> names;
+  names.reserve(table_->ops.size());
+  for (const auto& [name, op] : table_->ops) names.push_back(name);
+  return names;
+}
+
+const internal::OpDef* OpRegistry::Find(std::string_view name) const {
+  const std::lock_guard guard(table_->mutex);
+  const auto found = table_->ops.find(name);
+  return found == table_->ops.end() ? nullptr : &found->second;
+}
+
+}  // namespace sluice

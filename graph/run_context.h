@@ -1,0 +1,60 @@
+// What built-in kernels may ask of the run and the session that they are part of.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "core/allocator.h"
+#include "core/resource_table.h"
+#include "sluice/kernel.h"
+#include "sluice/shape_context.h"
+
+namespace sluice::internal {
+
+// What lasts from one run of a session to the next. Any thread may use it.
+class SessionState {
+ public:
+  // `seed` is SessionOptions::seed.
+  explicit SessionState(int64_t seed = 0) : seed_(seed) {}
+
+  int64_t seed() const { return seed_; }
+  ResourceTable& resources() { return resources_; }
+  // Behind KernelContext::Shared.
+  void* NodeObject(const std::string& node, FunctionRef<std::shared_ptr<void>()> make);
+
+  // How far the random op `node` has come along its stream, in whatever unit it likes. The reference lasts as long as
+  // the session, so a kernel may keep it in its Shared object.
+  std::atomic<uint64_t>& RandomPosition(const std::string& node);
+  std::map<std::string, uint64_t> RandomPositions();
+
+ private:
+  const int64_t seed_;
+  ResourceTable resources_;
+  std::recursive_mutex mutex_;  // A node's object may ask for its random position while it is made.
+  std::map<std::string, std::atomic<uint64_t>> random_positions_;
+  std::map<std::string, std::shared_ptr<void>> node_objects_;
+};
+
+// The name in SessionState::resources() of what `node` stands for: its "container", and its "shared_name" if it has
+// one, or else its own name.
+std::string ResourceName(const Node& node);
+
+// One run's surroundings. Only the thread that runs it uses it.
+class RunContext {
+ public:
+  SessionState* session = nullptr;
+  ThreadPool* pool = nullptr;
+  Allocator* allocator = nullptr;  // That of the device whose node is running.
+  // Resources that ops name by a string and not by a handle. They are freed when the run ends.
+  std::vector<Handle> named_resources;
+
+  // Room for shape functions to work in.
+  std::vector<TensorInfo> shape_scratch;
+  std::vector<const TensorInfo*> shape_inputs;
+};
+
+}  // namespace sluice::internal

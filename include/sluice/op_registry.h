@@ -1,0 +1,81 @@
+// Defining ops. The built-in ones use this same interface.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "sluice/kernel.h"
+#include "sluice/shape_context.h"
+
+namespace sluice {
+namespace internal {
+struct OpDef;
+}
+
+// Checks a node's input shapes and gives its output shapes. It sees partial shapes as the graph is built, and full
+// ones in a run, where it sizes the outputs. Kernels rely on its checks and do not repeat them.
+using ShapeFn = void (*)(ShapeContext&);
+// Computes a node's outputs. Many threads may run one node at once.
+using KernelFn = void (*)(KernelContext&);
+
+// Describes one op, in TensorFlow's notation. Each call throws kInvalidArgument for text that it can't read.
+class OpBuilder {
+ public:
+  explicit OpBuilder(internal::OpDef& op) : op_(&op) {}
+
+  // "x: T", "axis: int32", "values: N * T", "inputs: Tlist" (a list(type) attribute) or "var: Ref(T)".
+  OpBuilder& Input(std::string_view spec);
+  OpBuilder& Output(std::string_view spec);
+  // "keep_dims: bool = false", "N: int >= 1", "strides: list(int) = [1, 1]", "padding: {'SAME', 'VALID'}",
+  // "shape: shape = ?" (or "= [2, -1]"), "dtype: type", "Tidx: {int32, int64} = int32". A set of types may hold the
+  // groups numbertype, realnumbertype, floattype, complextype, inttype and quantizedtype, or be just one of them.
+  OpBuilder& Attr(std::string_view spec);
+
+  // Without one, output shapes are unknown and the kernel sizes them.
+  OpBuilder& Shape(ShapeFn fn);
+  OpBuilder& Cpu(KernelFn fn);
+
+  // It has side effects, or results that its inputs don't determine: it is never folded, merged or hoisted.
+  OpBuilder& Stateful();
+  // It changes the variables that its reference and resource inputs name. Implies Stateful.
+  OpBuilder& WritesVariables();
+  // Its outputs may be views of its first input, and so follow a reference variable as it changes.
+  OpBuilder& View();
+  // Its outputs are just elements of the inputs that share their type attribute, or casts of them. Shape inference
+  // then follows partly known integer vectors through it.
+  OpBuilder& MovesValues();
+  // It reads only the shapes of its inputs, never their elements.
+  OpBuilder& ReadsOnlyShapes();
+
+ private:
+  internal::OpDef* op_;
+};
+
+// The ops that graphs may use. Define an op before building or importing a node that uses it.
+class OpRegistry {
+ public:
+  // Holds the built-in ops. Any thread may call it.
+  static OpRegistry& Global();
+
+  OpRegistry();
+  ~OpRegistry();
+
+  // Throws kAlreadyExists if `name` is taken.
+  OpBuilder Define(std::string_view name);
+  // Starts from all that `original` has, for an op's older or newer name. Attr() replaces an attribute of the same
+  // name.
+  OpBuilder DefineLike(std::string_view name, std::string_view original);
+
+  bool Has(std::string_view name) const { return Find(name) != nullptr; }
+  // Sorted. Those that begin with '_' are the engine's own.
+  std::vector<std::string> Names() const;
+  const internal::OpDef* Find(std::string_view name) const;
+
+ private:
+  struct Table;
+  std::unique_ptr<Table> table_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,6 @@
+// The builders of every op family. Each adds a node to its scope's graph, and throws kInvalidArgument at once if types
+// or shapes don't fit. Scope::Add reaches the ops that have no builder.
+#pragma once
+
+#include "sluice/ops/control.h"
+#include "sluice/ops/state.h"

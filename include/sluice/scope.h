@@ -1,0 +1,110 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sluice/graph.h"
+
+namespace sluice {
+
+// An argument of a builder: an output, a variable, or a literal that becomes a constant. A number, or a braced list of
+// them, takes the type that the op needs there, and is otherwise int32 or float32. `Dims{}` is the empty list.
+class Input {
+ public:
+  Input(Output output) : output_(output) {}
+  Input(const Variable& variable) : output_(variable.handle), is_variable_(true) {}
+  Input(Tensor value) : literal_(std::move(value)) {}
+  template <std::integral T>
+  Input(T value) : literal_(Tensor::Scalar(static_cast<int64_t>(value))), adapts_(true) {}
+  Input(double value);
+  Input(bool value);
+  Input(const char* text);
+  Input(const std::string& text);
+  Input(const Dims& values);
+  Input(const Shape& shape) : Input(shape.dims()) {}
+  template <std::integral T>
+  Input(std::initializer_list<T> values) : Input(Dims(std::vector<int64_t>(values.begin(), values.end()))) {}
+  Input(std::initializer_list<double> values);
+
+  // Null for a literal.
+  const Output& output() const { return output_; }
+  // The type that it has where nothing says otherwise.
+  DType dtype() const;
+  PartialShape shape() const;
+
+ private:
+  friend class Scope;
+
+  Output output_;
+  Tensor literal_;
+  bool adapts_ = false;
+  bool is_variable_ = false;
+};
+
+// Several arguments: a braced list of inputs, or a vector of outputs.
+class InputList : public std::vector<Input> {
+ public:
+  using std::vector<Input>::vector;
+  InputList(const std::vector<Output>& outputs) : std::vector<Input>(outputs.begin(), outputs.end()) {}
+};
+
+struct ImportOptions {
+  // Put before each name, with a '/'. The scope's own prefix comes first.
+  std::string prefix;
+  // What to read in place of each of these tensors ("x" or "x:1") of the GraphDef.
+  std::map<std::string, Output> input_map;
+};
+
+// Where builders add nodes: a graph, and the name prefix, device and control dependencies to give them.
+// A Scope is a cheap value. Each With… returns a new one.
+class Scope {
+ public:
+  Scope();  // The root of a new graph.
+  explicit Scope(std::shared_ptr<Graph> graph);
+  // The root of the graph that holds `op`, under the name prefix that `op` has.
+  static Scope Beside(Operation op);
+
+  const std::shared_ptr<Graph>& graph() const;
+  const std::string& prefix() const;  // Empty, or ending in '/'.
+
+  // Names the node that a builder returns, or with "_1", "_2" and so on added if that is taken.
+  Scope WithName(std::string_view name) const;
+  // Adds "name/" to the prefix, made unique in the same way. A name from WithName takes the place of `name`.
+  Scope Nested(std::string_view name) const;
+  // Replaces the whole prefix with "prefix/", whether or not that is in use.
+  Scope WithPrefix(std::string_view prefix) const;
+  // Drops the name from WithName: for the nodes that a builder adds before the one that it returns.
+  Scope Unnamed() const;
+  Scope WithDevice(std::string_view device) const;
+  Scope ColocatedWith(Operation op) const;
+  // Nodes run only after all of `ops`.
+  Scope After(const std::vector<Operation>& ops) const;
+  // Leaves any loop or branch being built, and drops control dependencies: for variables and their initial values.
+  Scope OutsideControlFlow() const;
+
+  // Adds a node of any op. Lists are flattened into `inputs`; type and length attributes are inferred from them, and
+  // defaults filled in. Throws kNotFound for an unknown op, and kInvalidArgument if types or shapes don't fit.
+  Operation Add(std::string_view op, const InputList& inputs, Attrs attrs = {}) const;
+  // The same, returning output 0.
+  Output Apply(std::string_view op, const InputList& inputs, Attrs attrs = {}) const;
+  // `input` as an output: a literal becomes a constant, of `dtype` if it adapts, and a variable is read.
+  Output Resolve(const Input& input, DType dtype = DType::kInvalid) const;
+
+  // Adds the nodes of a GraphDef, binary or text, and returns them. Throws kInvalidArgument, and adds none, if it is
+  // malformed or a name is taken.
+  std::vector<Operation> Import(std::string_view graph_def, const ImportOptions& options = {}) const;
+
+  // The attributes "seed" and "seed2" for a new random op, from the graph's seed and the op's own, if it has one.
+  Attrs Seeds(int64_t op_seed = 0) const;
+
+ private:
+  struct State;
+  template <typename Change>
+  Scope With(Change change) const;
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "sluice/graph.h"
+#include "sluice/thread_pool.h"
+
+namespace sluice {
+namespace internal {
+class Plan;
+class SessionImpl;
+}  // namespace internal
+
+struct SessionOptions {
+  // The most threads that work on one run, the caller's included. 0 means one for each CPU that the process may use.
+  int threads = 0;
+  // A pool to share with other sessions, in place of `threads`.
+  std::shared_ptr<ThreadPool> pool;
+  // The devices are /device:CPU:0, /device:CPU:1 and so on.
+  int cpu_devices = 1;
+  // Runs a node on another device if the one that it asks for doesn't exist. Otherwise that is an error.
+  bool allow_soft_placement = true;
+  // Prints each node's device to stderr when a run is planned.
+  bool log_device_placement = false;
+  // Off, each node runs just as written. SLUICE_OPTIMIZE=0 in the environment turns it off for every session.
+  bool optimize = true;
+  // For runs that set none. Zero means no limit.
+  std::chrono::milliseconds timeout{0};
+  // The most bytes that one run's tensors may hold on a device, variables and constants aside. 0 means no limit.
+  size_t memory_limit = 0;
+  // If not 0, the seed of random ops that have none of their own, so that sessions repeat.
+  int64_t seed = 0;
+};
+
+// What one run did.
+struct RunMetadata {
+  struct NodeTime {
+    std::string name, op, device;
+    int64_t calls = 0;
+    std::chrono::nanoseconds time{0};
+  };
+
+  // By device: the most bytes held at once by tensors that the run made.
+  std::map<std::string, size_t> peak_bytes;
+  // With RunOptions::partition_graphs, by device: the binary GraphDef that really ran, with its _Send and _Recv nodes.
+  std::map<std::string, std::string> partition_graphs;
+  // With RunOptions::profile: each node that ran, in the plan's order.
+  std::vector<NodeTime> node_times;
+};
+
+struct RunOptions {
+  // Past it, the run fails with kDeadlineExceeded. Zero means the session's.
+  std::chrono::milliseconds timeout{0};
+  // On a stop request, the run fails with kCancelled.
+  std::stop_token stop;
+  // Fails with kInvalidArgument at the first node that makes a NaN or an infinity from finite inputs, and names it.
+  bool check_numerics = false;
+  // Filled in if not null.
+  RunMetadata* metadata = nullptr;
+  bool partition_graphs = false;
+  bool profile = false;
+};
+
+// A value to use in place of a placeholder, or of any other tensor.
+struct Feed {
+  Output output;
+  Tensor value;
+};
+
+// One planned set of feeds, fetches and targets. It keeps its session's state alive, and any thread may call it.
+class Callable {
+ public:
+  // Takes a value for each feed, in the order given to Session::Prepare, and behaves as Session::Run does.
+  std::vector<Tensor> operator()(const std::vector<Tensor>& feeds, const RunOptions& options = {}) const;
+
+ private:
+  friend class Session;
+  Callable(std::shared_ptr<internal::SessionImpl> session, std::shared_ptr<const internal::Plan> plan);
+
+  std::shared_ptr<internal::SessionImpl> session_;
+  std::shared_ptr<const internal::Plan> plan_;
+};
+
+// Runs parts of a graph and holds the values of its variables between runs.
+// Any number of threads may call it at once. It stays usable after any error.
+class Session {
+ public:
+  // Shares ownership of `graph`. Nodes added to it later can be run too.
+  explicit Session(std::shared_ptr<const Graph> graph, const SessionOptions& options = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  // Returns one host tensor per fetch, in order, running only what `fetches` and `targets` need. The results are the
+  // caller's alone. The first call with a given set of feeds, fetches and targets plans it; later calls reuse that.
+  //
+  // Throws Error: kInvalidArgument if a needed placeholder is not fed or a feed doesn't fit, kNotFound if needed ops
+  // are unknown, or else the code of the first op to fail. Variables updated before a failure keep their new values.
+  std::vector<Tensor> Run(const std::vector<Feed>& feeds, const std::vector<Output>& fetches,
+                          const std::vector<Operation>& targets = {}, const RunOptions& options = {});
+  // Plans now, and throws what planning would.
+  Callable Prepare(const std::vector<Output>& feeds, const std::vector<Output>& fetches,
+                   const std::vector<Operation>& targets = {});
+
+  // Runs the initializers of the variables that have no value yet, each after those that it reads, and returns those
+  // variables. Variables with no initializer are passed over.
+  std::vector<Variable> InitializeVariables();
+  bool IsInitialized(const Variable& variable) const;
+  // A copy of its value. Throws kFailedPrecondition if it has none.
+  Tensor GetVariable(const Variable& variable) const;
+  // Throws kInvalidArgument if the type or shape doesn't fit.
+  void SetVariable(const Variable& variable, Tensor value);
+
+  // How many random numbers each random op has drawn, by node name. A session that is given these goes on with the same
+  // streams, if they are seeded.
+  std::map<std::string, uint64_t> RandomPositions() const;
+  void SetRandomPositions(const std::map<std::string, uint64_t>& positions);
+
+  const std::shared_ptr<const Graph>& graph() const;
+  // Full names, such as "/job:localhost/replica:0/task:0/device:CPU:0".
+  std::vector<std::string> devices() const;
+
+  internal::SessionImpl& impl() const { return *impl_; }
+
+ private:
+  std::shared_ptr<internal::SessionImpl> impl_;
+};
+
+}  // namespace sluice

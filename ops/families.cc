@@ -1,0 +1,14 @@
+#include "ops/families.h"
+
+namespace sluice {
+
+OpRegistry& OpRegistry::Global() {
+  // Never destroyed, since other threads may still be running sessions at exit.
+  static OpRegistry* const global = [] {
+    auto* registry = new OpRegistry;
+    return registry;
+  }();
+  return *global;
+}
+
+}  // namespace sluice

@@ -1,0 +1,24 @@
+// Each family of ops registers itself through one function, so that no static initialiser is needed.
+#pragma once
+
+#include "sluice/op_registry.h"
+
+namespace sluice::internal {
+
+void RegisterArrayOps(OpRegistry& registry);
+void RegisterAudioOps(OpRegistry& registry);
+void RegisterControlOps(OpRegistry& registry);
+void RegisterFileOps(OpRegistry& registry);
+void RegisterImageOps(OpRegistry& registry);
+void RegisterLinalgOps(OpRegistry& registry);
+void RegisterLookupOps(OpRegistry& registry);
+void RegisterMathOps(OpRegistry& registry);
+void RegisterNnOps(OpRegistry& registry);
+void RegisterOptimizerOps(OpRegistry& registry);
+void RegisterParsingOps(OpRegistry& registry);
+void RegisterRandomOps(OpRegistry& registry);
+void RegisterSparseOps(OpRegistry& registry);
+void RegisterStateOps(OpRegistry& registry);
+void RegisterStringOps(OpRegistry& registry);
+
+}  // namespace sluice::internal

@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# The Debian packages that each job needs, and a function that installs the missing ones. Sourced by the other scripts.
+
+BUILD_PACKAGES=(
+  g++ cmake ninja-build ccache pkg-config
+  protobuf-compiler libprotobuf-dev libhwy-dev libeigen3-dev libre2-dev
+  libcli11-dev libfmt-dev nlohmann-json3-dev
+  zlib1g-dev libsnappy-dev libzip-dev libpng-dev libjpeg-dev libgif-dev
+)
+DEMO_PACKAGES=(dataset-fashion-mnist)
+TEST_PACKAGES=(libgtest-dev libgmock-dev)
+LINT_PACKAGES=(git clang-format-19 clang-tidy-19)
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt-get. If the build fails, install its equivalents of these Debian packages:" >&2
+    echo "  $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    if ! command -v sudo >/dev/null || ! sudo true; then
+      echo "Some packages are missing. Ask an administrator to run:" >&2
+      echo "  apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+  fi
+  echo "Installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
