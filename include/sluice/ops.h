@@ -2,5 +2,8 @@
 // or shapes don't fit. Scope::Add reaches the ops that have no builder.
 #pragma once
 
+#include "sluice/ops/array.h"
 #include "sluice/ops/control.h"
+#include "sluice/ops/math.h"
+#include "sluice/ops/random.h"
 #include "sluice/ops/state.h"

@@ -1,0 +1,25 @@
+// Random tensors. With the same seeds, they hold the numbers that TensorFlow's do. Each run draws new ones.
+#pragma once
+
+#include "sluice/scope.h"
+
+namespace sluice::ops {
+
+struct RandomOptions {
+  DType dtype = DType::kFloat;
+  int64_t seed = 0;  // The op's own. With 0, it follows from the graph's.
+};
+
+// In [0, 1).
+Output RandomUniform(const Scope& s, const Input& shape, const RandomOptions& options = {});
+Output RandomStandardNormal(const Scope& s, const Input& shape, const RandomOptions& options = {});
+// Standard normal, but drawn again when 2 or more from the mean.
+Output TruncatedNormal(const Scope& s, const Input& shape, const RandomOptions& options = {});
+// In [low, high).
+Output RandomUniformInt(const Scope& s, const Input& shape, const Input& low, const Input& high, int64_t seed = 0);
+// The rows of `x` in a new order.
+Output RandomShuffle(const Scope& s, const Input& x, int64_t seed = 0);
+// `count` int64 classes for each row of unnormalised log probabilities.
+Output Multinomial(const Scope& s, const Input& logits, const Input& count, int64_t seed = 0);
+
+}  // namespace sluice::ops
