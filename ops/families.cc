@@ -6,6 +6,7 @@ OpRegistry& OpRegistry::Global() {
   // Never destroyed, since other threads may still be running sessions at exit.
   static OpRegistry* const global = [] {
     auto* registry = new OpRegistry;
+    internal::RegisterFileOps(*registry);
     return registry;
   }();
   return *global;

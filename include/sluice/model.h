@@ -1,0 +1,99 @@
+// Whole models: a graph with its weights, signatures and assets, in any of TensorFlow's containers.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "sluice/session.h"
+
+namespace sluice {
+namespace internal {
+struct ModelImpl;
+}
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+// A way to call a model, by keys. A sparse tensor is three: "KEY/indices", "KEY/values" and "KEY/dense_shape".
+struct SignatureDef {
+  std::map<std::string, Output> inputs, outputs;
+  std::string method = "tensorflow/serving/predict";
+};
+
+// A planned signature. It keeps its model's state alive, and any thread may call it.
+class SignatureCall {
+ public:
+  // Takes every input and returns every output. Throws kInvalidArgument for a key that is missing or unknown.
+  NamedTensors operator()(const NamedTensors& inputs, const RunOptions& options = {}) const;
+
+ private:
+  friend class Model;
+  SignatureCall(Session& session, const SignatureDef& signature);
+
+  std::vector<std::string> input_keys_, output_keys_;
+  Callable callable_;
+};
+
+struct LoadOptions {
+  // Chooses among a SavedModel's graphs. By default it is the only one, or the one tagged "serve".
+  std::vector<std::string> tags;
+  // Weights to use in place of the model's own: anything that Checkpoint opens.
+  std::string checkpoint;
+  SessionOptions session;
+};
+
+struct ExportOptions {
+  // Keeps only what these need. If there are none, it keeps what the signatures need when freezing, and else all.
+  std::vector<Output> outputs;
+  // Each of these tensors gives way to a placeholder of that name.
+  std::map<std::string, Output> inputs;
+  // Turns variables into constants.
+  bool freeze = false;
+  // In place of the model's own. A SavedModel with none gets "serving_default", from its placeholders to `outputs`.
+  std::map<std::string, SignatureDef> signatures;
+};
+
+// Writes a session's graph and weights, in the container that `path` names:
+//   x.pb, x.pbtxt   a GraphDef, with a checkpoint x beside it unless it is frozen
+//   x.meta          a MetaGraphDef with a saver and collections, and the checkpoint x
+//   x.npz           the weights alone
+//   anything else   a SavedModel folder
+void Export(const Session& session, const std::string& path, const ExportOptions& options = {});
+
+// A loaded model, with a session that is ready to run. Any number of threads may run it at once.
+class Model {
+ public:
+  // `path` is a GraphDef, a MetaGraphDef, a SavedModel or SessionBundle, a folder of numbered versions of one, or a
+  // checkpoint named by its folder, its prefix or any of its files. The content decides, not the extension.
+  // Weights are restored if there are any, other variables are initialised, and tables are filled.
+  static Model Load(const std::string& path, const LoadOptions& options = {});
+
+  Model(Model&&) noexcept;
+  Model& operator=(Model&&) noexcept;
+  ~Model();
+
+  // Nodes may be added to it, to train the model or to extend it.
+  const std::shared_ptr<Graph>& graph() const;
+  Session& session() const;
+  const std::map<std::string, SignatureDef>& signatures() const;
+  // The checkpoint that its weights came from. Empty if it has none.
+  const std::string& checkpoint() const;
+
+  // Throws kNotFound, listing those that there are.
+  SignatureCall Signature(const std::string& name = "serving_default") const;
+  // Session::Run, by the names of nodes.
+  std::vector<Tensor> Run(const NamedTensors& feeds, const std::vector<std::string>& fetches,
+                          const std::vector<std::string>& targets = {}, const RunOptions& options = {}) const;
+  // Like the function above, and keeps the model's signatures, assets, tags and collections.
+  void Export(const std::string& path, const ExportOptions& options = {}) const;
+
+  internal::ModelImpl& impl() const { return *impl_; }
+
+ private:
+  explicit Model(std::unique_ptr<internal::ModelImpl> impl);
+
+  std::unique_ptr<internal::ModelImpl> impl_;
+};
+
+}  // namespace sluice

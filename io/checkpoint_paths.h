@@ -1,0 +1,30 @@
+// Which files make up a checkpoint, and which checkpoint a folder stands for.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace sluice::internal {
+
+// "BASE-00001-of-00004". A negative `shard` gives the pattern for them all, "BASE-?????-of-00004".
+std::string ShardName(const std::string& base, int shard, int shards);
+
+// The files of a V1 checkpoint: `prefix` itself, its numbered shards, or what it matches as a pattern.
+std::vector<std::string> V1CheckpointFiles(const std::string& prefix);
+
+// `path` without the ending of a checkpoint's file: ".index", ".meta", ".data-00000-of-00001" or "-00000-of-00001".
+std::string CheckpointStem(const std::string& path);
+
+// The prefix of the checkpoint that `path` stands for: a prefix, any of its files, a `checkpoint` file, a SavedModel,
+// or a folder's latest. Throws kNotFound if a `checkpoint` file names one that is not there.
+std::optional<std::string> FindCheckpoint(const std::string& path);
+
+// Makes `prefix` the latest in its folder's `checkpoint` file. If `keep` is above 0, it then deletes the oldest of
+// those in that folder that the file lists, to leave `keep`.
+void RecordCheckpoint(const std::string& prefix, int keep = 0);
+
+// Deletes the index, data and .meta files of a V2 checkpoint.
+void RemoveCheckpoint(const std::string& prefix);
+
+}  // namespace sluice::internal

@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "io/convert.h"
+#include "io/csv_scanner.h"
+#include "io/table.h"
+#include "io/text.h"
+
+namespace sluice::internal {
+namespace {
+
+// Keeps one batch of records in memory, and the position of a few of the rest.
+class CsvTable : public Table {
+ public:
+  CsvTable(InputFile file, const std::vector<std::string>& named)
+      : file_(std::move(file)), layout_(CsvLayout::Detect(file_, named)), scanner_(file_, layout_.delimiter) {
+    scanner_.Seek(layout_.data);
+    for (CsvRecord record; scanner_.Next(record); ++size_) {
+      if (size_ % kRowsPerMark == 0) marks_.push_back(record.start);
+      if (record.size() < layout_.width || record.used() > layout_.width) {
+        throw InvalidArgument(LineOf(record), " has ", std::max(record.used(), std::min(record.size(), layout_.width)),
+                              " cells, but the table has ", layout_.width, " columns");
+      }
+    }
+    next_row_ = size_;
+  }
+
+  const std::vector<std::string>& fields() const override { return layout_.header; }
+  int64_t size() override { return size_; }
+  std::shared_ptr<DataSource> Select(const std::vector<std::string>& fields, DType dtype) override;
+
+  Tensor Cell(int64_t row, const std::string& field, DType dtype) override {
+    const std::vector<size_t> columns = ColumnsNamed({field});
+    if (Load({&row, 1})[0].cell(columns[0]).empty()) return {};
+    return Read({&row, 1}, columns, dtype).Reshaped({});
+  }
+
+  // [rows, columns].
+  Tensor Read(std::span<const int64_t> rows, const std::vector<size_t>& columns, DType dtype) {
+    const std::vector<CsvRecord>& records = Load(rows);
+    const DType parsed = dtype == DType::kString ? dtype : IsInteger(dtype) ? DType::kInt64 : DType::kDouble;
+    Tensor cells(parsed, {std::ssize(rows), std::ssize(columns)});
+    int64_t at = 0;
+    for (const CsvRecord& record : records) {
+      for (const size_t column : columns) {
+        if (parsed == DType::kString) cells.mutable_values<String>()[at] = record.cell(column);
+        if (parsed == DType::kInt64) cells.mutable_values<int64_t>()[at] = Integer(record, column);
+        if (parsed == DType::kDouble) cells.mutable_values<double>()[at] = Number(record, column);
+        ++at;
+      }
+    }
+    return ConvertExactly(cells, dtype, [&](int64_t i) { return LineOf(records[i]); });
+  }
+
+ private:
+  static constexpr int64_t kRowsPerMark = 8;
+
+  const std::vector<CsvRecord>& Load(std::span<const int64_t> rows) {
+    if (std::ranges::equal(rows, loaded_rows_)) return loaded_;
+    loaded_rows_.clear();
+    loaded_.resize(rows.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (rows[i] != next_row_) {
+        scanner_.Seek(marks_[rows[i] / kRowsPerMark]);
+        next_row_ = rows[i] - rows[i] % kRowsPerMark;
+      }
+      for (; next_row_ <= rows[i]; ++next_row_) {
+        if (!scanner_.Next(loaded_[i])) throw DataLoss("'", file_.path(), "' changed while it was being read");
+      }
+    }
+    loaded_rows_.assign(rows.begin(), rows.end());
+    return loaded_;
+  }
+
+  // By name or, failing that, by number from 0, or by a range of numbers such as "1-4".
+  std::vector<size_t> ColumnsNamed(const std::vector<std::string>& names) const {
+    const std::vector<std::string>& header = layout_.header;
+    std::vector<size_t> columns(names.empty() ? layout_.width : 0);
+    std::iota(columns.begin(), columns.end(), 0);
+    for (const std::string& name : names) {
+      const auto alike = [&](const std::string& other) { return Lower(other) == Lower(name); };
+      auto found = std::ranges::find(header, name);
+      if (found == header.end()) found = std::ranges::find_if(header, alike);
+      if (found != header.end()) {
+        if (std::ranges::count(header, *found) > 1) throw InvalidArgument("'", file_.path(), "' has two '", name, "'");
+        columns.push_back(found - header.begin());
+        continue;
+      }
+      const std::vector<std::string> ends = SplitAt(name, '-');
+      const int64_t first = ParseInteger(ends.front()).value_or(-1), last = ParseInteger(ends.back()).value_or(-1);
+      if (ends.size() > 2 || first < 0 || last < first || std::cmp_greater_equal(last, layout_.width)) {
+        throw NotFound("'", file_.path(), "' has no column '", name, "'; ",
+                       header.empty() ? StrCat("it has no header, so number its ", layout_.width, " columns from 0")
+                                      : "it has " + JoinNames(header, 50));
+      }
+      for (int64_t column = first; column <= last; ++column) columns.push_back(column);
+    }
+    return columns;
+  }
+
+  // The narrowest of int64, float32 and string that holds every cell. A column's first cell says if it is text.
+  DType InferType(const std::vector<size_t>& columns) {
+    DType dtype = DType::kInt64;
+    for (int64_t row = 0; row < size_ && dtype == DType::kInt64; ++row) {
+      const CsvRecord& record = Load({&row, 1})[0];
+      for (const size_t column : columns) {
+        const std::string_view cell = record.cell(column);
+        if (row == 0 && !cell.empty() && !layout_.Number(cell)) return DType::kString;
+        if (!ParseInteger(cell)) dtype = DType::kFloat;
+      }
+    }
+    return dtype;
+  }
+
+  double Number(const CsvRecord& record, size_t column) const {
+    const std::string_view cell = record.cell(column);
+    if (const std::optional<double> number = layout_.Number(cell)) return *number;
+    if (cell.empty()) throw InvalidArgument(PlaceOf(record, column), " is empty, where a number is needed");
+    const bool marks = cell.find_first_not_of("+-0123456789.,' ") == std::string_view::npos;
+    throw InvalidArgument(PlaceOf(record, column), " holds '", cell.substr(0, 60), "', which is not a number",
+                          marks ? "; use one decimal mark throughout, and no thousands separators" : "");
+  }
+
+  int64_t Integer(const CsvRecord& record, size_t column) const {
+    if (const std::optional<int64_t> integer = ParseInteger(record.cell(column))) return *integer;
+    constexpr double kLargestExact = 0x1p53;
+    const double number = Number(record, column);
+    if (number == std::trunc(number) && std::abs(number) <= kLargestExact) return static_cast<int64_t>(number);
+    throw InvalidArgument(PlaceOf(record, column), " holds '", record.cell(column), "', where an integer is needed");
+  }
+
+  std::string LineOf(const CsvRecord& record) const {
+    return StrCat("line ", record.start.line, " of '", file_.path(), "'");
+  }
+  std::string PlaceOf(const CsvRecord& record, size_t column) const {
+    const std::string name = layout_.header.empty() ? StrCat(column) : StrCat("'", layout_.header[column], "'");
+    return StrCat(LineOf(record), ", column ", name, ",");
+  }
+
+  InputFile file_;
+  CsvLayout layout_;
+  CsvScanner scanner_;
+  int64_t size_ = 0;
+  int64_t next_row_ = 0;  // The one that the scanner is at.
+  std::vector<TextPosition> marks_;
+  std::vector<int64_t> loaded_rows_;
+  std::vector<CsvRecord> loaded_;
+};
+
+class CsvColumns : public DataSource {
+ public:
+  CsvColumns(std::shared_ptr<CsvTable> table, std::vector<size_t> columns, DType dtype, bool as_vector)
+      : table_(std::move(table)), columns_(std::move(columns)), dtype_(dtype), as_vector_(as_vector) {}
+
+  int64_t size() const override { return table_->size(); }
+  Tensor Read(std::span<const int64_t> rows) override {
+    const Tensor cells = table_->Read(rows, columns_, dtype_);
+    return as_vector_ ? cells.Reshaped({cells.size()}) : cells;
+  }
+
+ private:
+  std::shared_ptr<CsvTable> table_;
+  std::vector<size_t> columns_;
+  DType dtype_;
+  bool as_vector_;
+};
+
+std::shared_ptr<DataSource> CsvTable::Select(const std::vector<std::string>& fields, DType dtype) {
+  const std::vector<size_t> columns = ColumnsNamed(fields);
+  return std::make_shared<CsvColumns>(std::static_pointer_cast<CsvTable>(shared_from_this()), columns,
+                                      dtype == DType::kInvalid ? InferType(columns) : dtype,
+                                      !fields.empty() && columns.size() == 1);
+}
+
+}  // namespace
+
+std::shared_ptr<Table> OpenCsv(InputFile file, const std::vector<std::string>& named) {
+  return std::make_shared<CsvTable>(std::move(file), named);
+}
+
+}  // namespace sluice::internal

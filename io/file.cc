@@ -1,0 +1,262 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <filesystem>
+#include <memory>
+#include <system_error>
+
+#include "io/text.h"
+#include "sluice/error.h"
+
+namespace sluice::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kChunkBytes = size_t{1} << 18;
+
+Code CodeOf(int number) {
+  switch (number) {
+    case ENOENT: return Code::kNotFound;
+    case EACCES:
+    case EPERM:
+    case EROFS: return Code::kPermissionDenied;
+    case EEXIST: return Code::kAlreadyExists;
+    case EISDIR:
+    case ENOTDIR:
+    case ENOTEMPTY: return Code::kFailedPrecondition;
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+    case EMFILE:
+    case ENFILE:
+    case ENOMEM: return Code::kResourceExhausted;
+    case EINVAL:
+    case ENAMETOOLONG: return Code::kInvalidArgument;
+    default: return Code::kUnknown;
+  }
+}
+
+Error FileError(std::string_view action, const std::string& path, int number = errno) {
+  return {CodeOf(number), StrCat("cannot ", action, " '", path, "': ", std::generic_category().message(number))};
+}
+
+void WriteAll(int fd, std::string_view bytes, const std::string& path) {
+  while (!bytes.empty()) {
+    const ssize_t done = ::write(fd, bytes.data(), bytes.size());
+    if (done < 0 && errno != EINTR) throw FileError("write", path);
+    if (done > 0) bytes.remove_prefix(done);
+  }
+}
+
+Descriptor UnnamedFile(const std::string& name) {
+  std::error_code ignored;
+  int fd = ::open(fs::temp_directory_path(ignored).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+  if (fd < 0) fd = ::memfd_create("sluice", MFD_CLOEXEC);  // No writable disk.
+  if (fd < 0) throw FileError("make a temporary copy of", name);
+  return Descriptor(fd);
+}
+
+}  // namespace
+
+bool IsFile(const std::string& path) {
+  struct stat status{};
+  return ::stat(path.c_str(), &status) == 0 && !S_ISDIR(status.st_mode);
+}
+
+bool IsFolder(const std::string& path) {
+  struct stat status{};
+  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+std::string FolderOf(const std::string& path) { return fs::path(path).parent_path(); }
+std::string BaseName(const std::string& path) { return fs::path(path).filename(); }
+std::string JoinPath(const std::string& folder, const std::string& name) { return fs::path(folder) / name; }
+std::string LowerExtension(const std::string& path) { return Lower(fs::path(path).extension().string()); }
+
+std::vector<std::string> ListFolder(const std::string& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator it(folder.empty() ? "." : folder, error), end; !error && it != end; it.increment(error)) {
+    names.push_back(it->path().filename());
+  }
+  if (error) throw FileError("list", folder, error.value());
+  std::ranges::sort(names);
+  return names;
+}
+
+std::vector<std::string> MatchingFiles(const std::string& pattern) {
+  glob_t found{};
+  ::glob(pattern.c_str(), GLOB_NOSORT | GLOB_PERIOD, nullptr, &found);
+  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  ::globfree(&found);
+  std::erase_if(paths, [](const std::string& path) { return BaseName(path) == "." || BaseName(path) == ".."; });
+  std::ranges::sort(paths);
+  return paths;
+}
+
+void MakeFolders(const std::string& path) {
+  std::error_code error;
+  if (!path.empty()) fs::create_directories(path, error);
+  if (error) throw FileError("make the folder", path, error.value());
+}
+
+void RenameFile(const std::string& from, const std::string& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) throw FileError(StrCat("move '", from, "' to"), to);
+  // A rename survives a power cut only once its folder is on the disk. Not every file system can promise that.
+  const Descriptor folder(::open(JoinPath(FolderOf(to), ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.get() >= 0) ::fsync(folder.get());
+}
+
+void RemoveIfPresent(const std::string& path) noexcept { static_cast<void>(::remove(path.c_str())); }
+
+std::string ReadFile(const std::string& path) {
+  const InputFile file(path);
+  return file.Read(0, file.size());
+}
+
+void WriteFile(const std::string& path, std::string_view bytes) {
+  OutputFile file(path);
+  file.Write(bytes);
+  file.Commit();
+}
+
+Descriptor::~Descriptor() {
+  if (fd_ >= 0) ::close(fd_);
+}
+
+InputFile::InputFile(const std::string& path) : path_(path), fd_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+  struct stat status{};
+  if (fd_.get() < 0 || ::fstat(fd_.get(), &status) != 0) throw FileError("read", path);
+  if (S_ISDIR(status.st_mode)) throw FileError("read", path, EISDIR);
+  size_ = status.st_size;
+  if (S_ISREG(status.st_mode)) return;
+  *this = Spool(path, [&](std::span<char> buffer) {
+    for (;;) {
+      const ssize_t count = ::read(fd_.get(), buffer.data(), buffer.size());
+      if (count >= 0) return static_cast<size_t>(count);
+      if (errno != EINTR) throw FileError("read", path);
+    }
+  });
+}
+
+InputFile InputFile::Unzipped(const std::string& path) {
+  InputFile file(path);
+  if (file.ReadUpTo(0, 3) != "\x1f\x8b\x08") return file;
+  ::lseek(file.descriptor(), 0, SEEK_SET);
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> zipped(::gzdopen(::dup(file.descriptor()), "rb"), ::gzclose);
+  if (!zipped) throw FileError("read", path);
+  return Spool(path, [&](std::span<char> buffer) {
+    const int count = ::gzread(zipped.get(), buffer.data(), buffer.size());
+    int status = Z_OK;
+    ::gzerror(zipped.get(), &status);
+    if (count < 0 || status != Z_OK) throw DataLoss("'", path, "' is a damaged or truncated gzip file");
+    return static_cast<size_t>(count);
+  });
+}
+
+InputFile InputFile::Spool(const std::string& name, const std::function<size_t(std::span<char>)>& next) {
+  InputFile file;
+  file.path_ = name;
+  file.fd_ = UnnamedFile(name);
+  std::vector<char> buffer(kChunkBytes);
+  while (const size_t count = next(buffer)) {
+    file.size_ += count;
+    if (file.size_ > kMaxSpooledBytes) {
+      throw ResourceExhausted("'", name, "' unpacks to more than the limit of ", kMaxSpooledBytes >> 30, " GiB");
+    }
+    WriteAll(file.descriptor(), {buffer.data(), count}, "a temporary copy of " + name);
+  }
+  return file;
+}
+
+void InputFile::CheckRange(uint64_t offset, uint64_t count) const {
+  if (offset > size_ || count > size_ - offset) {
+    throw DataLoss("'", path_, "' is truncated or damaged: ", count, " bytes were expected at offset ", offset,
+                   ", but it has ", size_, " in all");
+  }
+}
+
+void InputFile::ReadInto(uint64_t offset, uint64_t count, void* out) const {
+  CheckRange(offset, count);
+  for (uint64_t done = 0; done < count;) {
+    const ssize_t got = ::pread(fd_.get(), static_cast<char*>(out) + done, count - done, offset + done);
+    if (got == 0) throw DataLoss("'", path_, "' shrank while it was being read");
+    if (got < 0 && errno != EINTR) throw FileError("read", path_);
+    if (got > 0) done += got;
+  }
+}
+
+std::string InputFile::Read(uint64_t offset, uint64_t count) const {
+  CheckRange(offset, count);
+  std::string bytes(count, '\0');
+  ReadInto(offset, count, bytes.data());
+  return bytes;
+}
+
+std::string InputFile::ReadUpTo(uint64_t offset, uint64_t count) const {
+  return offset < size_ ? Read(offset, std::min(count, size_ - offset)) : std::string();
+}
+
+MappedFile::MappedFile(const std::string& path) {
+  const InputFile file(path);
+  if (file.size() == 0) return;
+  data_ = ::mmap(nullptr, file.size(), PROT_READ, MAP_PRIVATE | MAP_POPULATE, file.descriptor(), 0);
+  if (data_ == MAP_FAILED) throw FileError("map", path);
+  size_ = file.size();
+}
+
+MappedFile::~MappedFile() {
+  if (size_ > 0) ::munmap(data_, size_);
+}
+
+OutputFile::OutputFile(const std::string& path, Mode mode) : path_(path) {
+  MakeFolders(FolderOf(path));
+  // Renaming over a device, a pipe or a link (/dev/stdout is all three) would replace it and not write to it.
+  struct stat status{};
+  if (mode == Mode::kAtomic && (::lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode))) {
+    static std::atomic<uint64_t> counter = 0;
+    temporary_ = JoinPath(FolderOf(path), StrCat(".sluice-", ::getpid(), "-", counter++, ".tmp"));
+  }
+  const std::string& target = temporary_.empty() ? path_ : temporary_;
+  fd_ = Descriptor(::open(target.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (fd_.get() < 0) throw FileError("write", path);
+}
+
+OutputFile::~OutputFile() {
+  if (!temporary_.empty()) RemoveIfPresent(temporary_);
+}
+
+void OutputFile::Write(std::string_view bytes) {
+  if (buffer_.size() + bytes.size() > kChunkBytes) Flush();
+  if (bytes.size() > kChunkBytes) {
+    WriteAll(fd_.get(), bytes, path_);
+  } else {
+    buffer_ += bytes;
+  }
+  size_ += bytes.size();
+}
+
+void OutputFile::Flush() {
+  WriteAll(fd_.get(), buffer_, path_);
+  buffer_.clear();
+}
+
+void OutputFile::CommitAs(const std::string& path) {
+  Flush();
+  if (temporary_.empty()) return;
+  if (::fsync(fd_.get()) != 0 && errno != EINVAL) throw FileError("write", path);
+  RenameFile(temporary_, path);
+  temporary_.clear();
+}
+
+}  // namespace sluice::internal

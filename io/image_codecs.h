@@ -1,0 +1,18 @@
+// The decoders behind DecodeImage. Each may return other channels than were asked for, and uint8 in place of uint16.
+#pragma once
+
+#include "io/image.h"
+
+namespace sluice::internal {
+
+inline constexpr int64_t kMaxImageValues = int64_t{1} << 30;
+
+// A black image. Throws kInvalidArgument if it would be empty or over the limit.
+Tensor NewImage(DType dtype, const Shape& shape);
+
+Tensor DecodePng(std::string_view bytes, const DecodeOptions& options);
+Tensor DecodeJpeg(std::string_view bytes, const DecodeOptions& options);
+Tensor DecodeGif(std::string_view bytes, const DecodeOptions& options);
+Tensor DecodeBmp(std::string_view bytes);
+
+}  // namespace sluice::internal

@@ -1,0 +1,304 @@
+// Works out what a source such as "t.csv:age" names, by the content of its file, and opens it.
+#include "io/source.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "io/array_file.h"
+#include "io/convert.h"
+#include "io/image.h"
+#include "io/image_prepare.h"
+#include "io/npz.h"
+#include "io/records.h"
+#include "io/table.h"
+#include "io/text.h"
+
+namespace sluice {
+namespace internal {
+namespace {
+
+constexpr size_t kHeadBytes = 4096;
+constexpr int kMaxFolderDepth = 16;  // Links can make a folder contain itself.
+
+// "PATH" or "PATH:a,b". A path may have colons of its own.
+struct Spec {
+  explicit Spec(const std::string& source) {
+    for (size_t end = source.size(); end != std::string::npos && end > 0; end = source.rfind(':', end - 1)) {
+      path = source.substr(0, end);
+      if (!IsFile(path) && !IsFolder(path)) continue;
+      if (end < source.size()) fields = SplitAt(std::string_view(source).substr(end + 1), ',');
+      return;
+    }
+  }
+
+  void CheckNoFields(std::string_view what) const {
+    if (!fields.empty()) throw InvalidArgument("'", path, "' is ", what, ", which has no part '", fields[0], "'");
+  }
+
+  std::string path;
+  std::vector<std::string> fields;
+};
+
+RowNamer Naming(const std::string& path) {
+  return [path](int64_t /*row*/) { return StrCat("'", path, "'"); };
+}
+
+class ArraySource : public DataSource {
+ public:
+  ArraySource(ArrayFile array, DType dtype) : array_(std::move(array)), dtype_(dtype) {
+    if (array_.shape().rank() == 0) throw InvalidArgument("'", array_.path(), "' holds a scalar, and no examples");
+  }
+
+  int64_t size() const override { return array_.shape().dim(0); }
+  Tensor Read(std::span<const int64_t> rows) override {
+    return ConvertExactly(array_.ReadRows(rows), dtype_,
+                          [&](int64_t i) { return StrCat("row ", rows[i], " of '", array_.path(), "'"); });
+  }
+
+ private:
+  ArrayFile array_;
+  DType dtype_;
+};
+
+class NpzTable : public Table {
+ public:
+  explicit NpzTable(const std::string& path) : path_(path), file_(path) {}
+
+  const std::vector<std::string>& fields() const override { return file_.keys(); }
+  int64_t size() override { return fields().empty() ? 0 : Select({fields()[0]}, DType::kInvalid)->size(); }
+  std::shared_ptr<DataSource> Select(const std::vector<std::string>& keys, DType dtype) override {
+    return std::make_shared<ArraySource>(Open(keys), dtype);
+  }
+  Tensor ReadAll(const std::vector<std::string>& keys, DType dtype) override {
+    const ArrayFile array = Open(keys);
+    return ConvertExactly(array.ReadAll(), dtype, Naming(array.path()));
+  }
+
+ private:
+  ArrayFile Open(const std::vector<std::string>& keys) const {
+    const std::vector<std::string>& chosen = keys.empty() ? fields() : keys;
+    if (chosen.size() == 1) return file_.Open(chosen[0]);
+    throw InvalidArgument("'", path_, "' has the arrays ", JoinNames(fields()), "; choose one with FILE:KEY");
+  }
+
+  std::string path_;
+  NpzFile file_;
+};
+
+Tensor ReadImageFile(const InputFile& file, const ReadOptions& options) {
+  Tensor image;
+  try {
+    image = PrepareImage(file.Read(0, file.size()), options.image);
+  } catch (const Error& error) {
+    throw error.WithContext(StrCat("'", file.path(), "'"));
+  }
+  if (IsInteger(options.dtype) && image.dtype() == DType::kFloat) {  // Resizing makes fractions that were never data.
+    for (float& value : image.mutable_values<float>()) value = std::round(value);
+  }
+  return ConvertExactly(image, options.dtype, Naming(file.path()));
+}
+
+// Files that are one example each.
+class FileListSource : public DataSource {
+ public:
+  FileListSource(std::string folder, std::vector<std::string> names, const ReadOptions& options)
+      : folder_(std::move(folder)), names_(std::move(names)), options_(options) {}
+
+  int64_t size() const override { return std::ssize(names_); }
+  std::string FileOf(int64_t row) const override { return names_[row]; }
+
+  Tensor Read(std::span<const int64_t> rows) override {
+    return StackWhileAlike(std::ssize(rows), [&](int64_t i) {
+      if (rows[i] != last_row_) last_ = ReadOne(JoinPath(folder_, names_[rows[i]]));
+      last_row_ = rows[i];
+      return last_;
+    });
+  }
+
+ private:
+  Tensor ReadOne(const std::string& path) const {
+    if (options_.dtype == DType::kString) return Tensor::Scalar(ReadFile(path));
+    if (HasImageExtension(path)) return ReadImageFile(InputFile(path), options_);
+    return ReadTensor(path.starts_with('/') ? path : "./" + path, options_);
+  }
+
+  std::string folder_;
+  std::vector<std::string> names_;
+  ReadOptions options_;
+  Tensor last_;  // The example that ends one batch by its shape begins the next.
+  int64_t last_row_ = -1;
+};
+
+void ListFiles(const std::string& root, const std::string& under, int depth, std::vector<std::string>& names) {
+  if (depth > kMaxFolderDepth) throw InvalidArgument("'", root, "' has folders over ", kMaxFolderDepth, " deep");
+  for (const std::string& name : ListFolder(JoinPath(root, under))) {
+    if (name.starts_with('.') || name == "Thumbs.db" || name == "desktop.ini" || name == "__MACOSX") continue;
+    const std::string path = JoinPath(under, name);
+    IsFolder(JoinPath(root, path)) ? ListFiles(root, path, depth + 1, names) : names.push_back(path);
+  }
+}
+
+// In name order, relative to `folder`. Notes that lie among images are no examples.
+std::vector<std::string> ExampleFiles(const std::string& folder) {
+  std::vector<std::string> names;
+  ListFiles(folder, "", 0, names);
+  if (std::ranges::any_of(names, HasImageExtension)) {
+    std::erase_if(names, [](const std::string& name) {
+      constexpr std::string_view kNotes[] = {".txt", ".md", ".csv", ".json", ".xml"};
+      return std::ranges::count(kNotes, LowerExtension(name)) || BaseName(name) == "LICENSE" || name == "README";
+    });
+  }
+  if (names.empty()) throw NotFound("the folder '", folder, "' has no files");
+  return names;
+}
+
+// The index of each file's subfolder among all the subfolders, empty ones too, so that the numbers of a training folder
+// and a validation folder agree.
+Tensor FolderLabels(const std::string& folder) {
+  std::vector<std::string> classes = ListFolder(folder);
+  std::erase_if(classes, [&](const std::string& name) {
+    return name.starts_with('.') || name == "__MACOSX" || !IsFolder(JoinPath(folder, name));
+  });
+  Dims labels;
+  for (const std::string& name : ExampleFiles(folder)) {
+    const auto found = std::ranges::find(classes, name.substr(0, name.find('/')));
+    if (found == classes.end())
+      throw InvalidArgument("'", JoinPath(folder, name), "' has no label: it is in no subfolder");
+    labels.push_back(found - classes.begin());
+  }
+  return Tensor::OfInts(DType::kInt64, labels);
+}
+
+std::shared_ptr<Table> TableIn(InputFile file, const std::vector<std::string>& named) {
+  if (NpzFile::Recognizes(file)) return std::make_shared<NpzTable>(file.path());
+  if (!LooksLikeText(file.ReadUpTo(0, kHeadBytes))) return nullptr;
+  file = AsUtf8(std::move(file));
+  const std::string head = file.ReadUpTo(0, kHeadBytes), name = Lower(BaseName(file.path()));
+  if (Trim(head).empty()) throw InvalidArgument("'", file.path(), "' is empty");
+  if (head.starts_with("version https://git-lfs")) {
+    throw InvalidArgument("'", file.path(), "' is a Git LFS pointer; run `git lfs pull` to get the file itself");
+  }
+  const bool bracket = Trim(head).starts_with('{') || Trim(head).starts_with('[');
+  const bool json = name.find("json") != std::string::npos && !name.ends_with("sv");
+  return json || (bracket && !name.ends_with("sv")) ? OpenJson(std::move(file)) : OpenCsv(std::move(file), named);
+}
+
+// A source, opened: it is an array, examples, an array file or a table.
+struct Opened {
+  Tensor array;
+  std::shared_ptr<DataSource> examples;
+  bool is_one_example = false;  // It has no first axis when it is read whole.
+  std::optional<ArrayFile> array_file;
+  std::shared_ptr<Table> table;
+  std::vector<std::string> fields;
+};
+
+Opened OpenSource(const std::string& source, ReadOptions options) {
+  Opened opened;
+  const auto one_file = [&](const std::string& path) {
+    opened.examples = std::make_shared<FileListSource>(FolderOf(path), std::vector{BaseName(path)}, options);
+    opened.is_one_example = true;
+    return std::move(opened);
+  };
+  if (source.starts_with("str:")) {
+    opened.array = ConvertExactly(Tensor::Scalar(source.substr(4)), options.dtype, Naming(source));
+    return opened;
+  }
+  if (source.starts_with('@')) {
+    ConvertExactly(Tensor::Scalar(""), std::exchange(options.dtype, DType::kString), Naming(source));
+    return one_file(source.substr(1));
+  }
+  if ((opened.array = ParseLiteral(source, options.dtype))) return opened;
+
+  const Spec spec(source);
+  if (IsFolder(spec.path)) {
+    if (spec.fields == std::vector<std::string>{"labels"}) {
+      opened.array = ConvertExactly(FolderLabels(spec.path), options.dtype, Naming(source));
+      return opened;
+    }
+    spec.CheckNoFields("a folder");
+    opened.examples = std::make_shared<FileListSource>(spec.path, ExampleFiles(spec.path), options);
+    return opened;
+  }
+  if (!IsFile(spec.path)) {
+    throw NotFound("there is no file '", spec.path, "'",
+                   options.dtype == DType::kString ? "; for text, write str:" : "",
+                   options.dtype == DType::kString ? source : "");
+  }
+  InputFile file = InputFile::Unzipped(spec.path);
+  if (SniffImage(file.ReadUpTo(0, kHeadBytes)) != ImageFormat::kUnknown || HasImageExtension(spec.path)) {
+    spec.CheckNoFields("an image");
+    const bool bytes = options.dtype == DType::kString;
+    opened.array = bytes ? Tensor::Scalar(file.Read(0, file.size())) : ReadImageFile(file, options);
+    opened.is_one_example = true;
+  } else if (IsRecordFile(file)) {
+    spec.CheckNoFields("a TFRecord file");
+    ConvertExactly(Tensor::Scalar(""), options.dtype, Naming(source));
+    opened.examples = OpenRecords(std::move(file));
+  } else if (ArrayFile::Recognizes(file)) {
+    spec.CheckNoFields("one array");
+    opened.array_file.emplace(std::move(file));
+  } else if ((opened.table = TableIn(std::move(file), spec.fields))) {
+    opened.fields = spec.fields;
+  } else if (options.dtype == DType::kString) {
+    return one_file(spec.path);
+  } else {
+    throw InvalidArgument("'", spec.path, "' is not an .npy, .npz, IDX, CSV, JSON, TFRecord or image file");
+  }
+  return opened;
+}
+
+}  // namespace
+
+bool HasImageExtension(const std::string& path) {
+  constexpr std::string_view kExtensions[] = {".png", ".jpg", ".jpeg", ".gif", ".bmp"};
+  return std::ranges::count(kExtensions, LowerExtension(path)) > 0;
+}
+
+bool IsImageSource(const std::string& source) {
+  if (IsFolder(source)) return std::ranges::any_of(ExampleFiles(source), HasImageExtension);
+  return IsFile(source) && HasImageExtension(source);
+}
+
+Tensor Table::ReadAll(const std::vector<std::string>& fields, DType dtype) {
+  return ReadEveryRow(*Select(fields, dtype), dtype);
+}
+
+Tensor Table::Cell(int64_t row, const std::string& field, DType dtype) {
+  std::shared_ptr<DataSource>& column = columns_[field];
+  if (!column) column = Select({field}, dtype);
+  if (row >= column->size()) throw InvalidArgument("'", field, "' has only ", column->size(), " examples");
+  return column->Read({&row, 1}).Row(0);
+}
+
+std::shared_ptr<Table> OpenTable(const std::string& path, const std::vector<std::string>& named) {
+  return IsFile(path) && !HasImageExtension(path) ? TableIn(InputFile::Unzipped(path), named) : nullptr;
+}
+
+}  // namespace internal
+
+Tensor ReadTensor(const std::string& source, const ReadOptions& options) {
+  const internal::Opened opened = internal::OpenSource(source, options);
+  if (opened.array) return opened.array;
+  if (opened.table) return opened.table->ReadAll(opened.fields, options.dtype);
+  if (opened.array_file) {
+    return internal::ConvertExactly(opened.array_file->ReadAll(), options.dtype, internal::Naming(source));
+  }
+  const Tensor rows = internal::ReadEveryRow(*opened.examples, options.dtype);
+  return opened.is_one_example ? rows.Row(0) : rows;
+}
+
+std::shared_ptr<DataSource> DataSource::Open(const std::string& source, const ReadOptions& options) {
+  internal::Opened opened = internal::OpenSource(source, options);
+  if (opened.examples) return opened.examples;
+  if (opened.table) return opened.table->Select(opened.fields, options.dtype);
+  if (opened.array_file) return std::make_shared<internal::ArraySource>(std::move(*opened.array_file), options.dtype);
+  if (opened.is_one_example) {
+    const std::vector names = {internal::BaseName(source)};
+    return std::make_shared<internal::FileListSource>(internal::FolderOf(source), names, options);
+  }
+  if (opened.array.rank() == 0) throw InvalidArgument("'", source, "' is one value, and no list of examples");
+  return Of(opened.array);
+}
+
+}  // namespace sluice
