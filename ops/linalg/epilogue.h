@@ -1,0 +1,34 @@
+// What a product or a convolution does to its sums while they are still in registers.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace sluice::internal {
+
+// Relu, Relu6, LeakyRelu or nothing. NaN passes through.
+struct Activation {
+  static constexpr float kUnbounded = std::numeric_limits<float>::infinity();
+
+  float floor = -kUnbounded, ceiling = kUnbounded;
+  float negative_slope = 1;
+
+  bool clamps() const { return floor != -kUnbounded || ceiling != kUnbounded; }
+  bool leaks() const { return negative_slope != 1; }
+};
+
+// output = activation(sum * scale + bias + addend).
+struct Epilogue {
+  const float* scale = nullptr;   // One for each column, or null.
+  const float* bias = nullptr;    // The same.
+  const float* addend = nullptr;  // Laid out like the output, or null. It may be the output, which then accumulates.
+  Activation activation;
+
+  // The same, for the part of the output that starts `offset` elements in, at `column`.
+  Epilogue At(int64_t offset, int64_t column) const {
+    return {scale ? scale + column : nullptr, bias ? bias + column : nullptr, addend ? addend + offset : nullptr,
+            activation};
+  }
+};
+
+}  // namespace sluice::internal

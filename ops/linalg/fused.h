@@ -1,0 +1,21 @@
+// The epilogue of the ops that the optimiser makes of a product or a convolution and what follows it.
+//
+// After its two operands, such an op takes up to three inputs: a scale and a bias, with one value for each column or
+// channel, and an addend. Its attributes say which it has, and give the activation.
+#pragma once
+
+#include "ops/linalg/epilogue.h"
+#include "sluice/op_registry.h"
+
+namespace sluice::internal {
+
+// Adds those inputs and attributes to the schema of an op that has two inputs.
+OpBuilder WithEpilogue(OpBuilder op);
+
+// Sets the output's shape, for sums of shape `sums`.
+void SetFusedShape(ShapeContext& c, const PartialShape& sums);
+
+// Makes the output by calling `compute`, which writes sums of shape `sums` through an epilogue.
+void ComputeFused(KernelContext& k, const Shape& sums, FunctionRef<void(float* output, const Epilogue&)> compute);
+
+}  // namespace sluice::internal

@@ -1,0 +1,282 @@
+#include "ops/linalg/gemm.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/linalg/gemm_kernels.h"
+#include "ops/linalg/scratch.h"
+
+namespace sluice::internal {
+namespace {
+
+// The largest block, which sizes the tables of offsets on the stack.
+constexpr int64_t kMaxRows = 384, kMaxDepth = 512, kMaxPanelWidth = 64;
+constexpr int64_t kTileRows = 6;
+
+// With this few rows, each element of B is used too seldom to repay a copy.
+constexpr int64_t kFewRows = 4 * kTileRows;
+// B is then read in place along this many rows at once, which the hardware prefetcher can follow.
+constexpr int64_t kStreams = 16;
+
+// The length of equal blocks that cover `size`, none longer than `limit`.
+int64_t BlockLength(int64_t size, int64_t limit, int64_t grain) {
+  return size <= limit ? size : RoundUp(CeilDiv(size, CeilDiv(size, limit / grain * grain)), grain);
+}
+
+// Copies a piece of a panel, and pads its rows with zeros to a whole number of vectors.
+void PackPanel(const GemmKernels& kernels, const MatrixView& b, Range rows, Range cols, float* to) {
+  const int64_t stride = RoundUp(cols.size(), kernels.lanes);
+  int64_t row_offsets[kMaxDepth], col_offsets[kMaxPanelWidth];
+  b.rows.Offsets(rows, row_offsets);
+  if (b.cols.contiguous())
+    return kernels.copy_rows(b.data + cols.begin, row_offsets, rows.size(), cols.size(), to, stride);
+  b.cols.Offsets(cols, col_offsets);
+  if (stride != cols.size()) std::fill_n(to, rows.size() * stride, 0.0F);
+  for (int64_t k = 0, run = 0; k < rows.size(); k += run) {
+    run = b.rows.stride() == 1 ? std::min(rows.size() - k, b.rows.run() - (rows.begin + k) % b.rows.run()) : 1;
+    kernels.transpose(b.data + row_offsets[k], col_offsets, cols.size(), run, to + k * stride, stride);
+  }
+}
+
+void PackPanels(const MatrixView& b, Range cols, float* packed) {
+  const GemmKernels& kernels = BestGemmKernels();
+  const int64_t depth = b.rows.size(), step = b.cols.contiguous() ? kStreams : kMaxDepth;
+  for (int64_t k = 0; k < depth; k += step) {
+    for (int64_t j = cols.begin; j < cols.end; j += kernels.panel_width) {
+      const Range panel{j, std::min(j + kernels.panel_width, cols.end)};
+      float* to = packed + j * depth + k * RoundUp(panel.size(), kernels.lanes);
+      PackPanel(kernels, b, {k, std::min(k + step, depth)}, panel, to);
+    }
+  }
+}
+
+// Multiplies a block at a time: a block of A stays in the second-level cache while the panels of B pass by.
+class BlockedProduct {
+ public:
+  BlockedProduct(const Product& product, Range rows, Range cols) : p_(product), rows_(rows), cols_(cols) {
+    const bool plain_b = !p_.packed_b && p_.b.cols.contiguous() && p_.b.rows.even();
+    const bool narrow_b = plain_b && p_.b.rows.stride() <= kernels_.panel_width;
+    const bool small_b = plain_b && p_.depth() * p_.b.rows.stride() <= 8192;
+    b_in_place_ = narrow_b || small_b || (plain_b && rows.size() <= kFewRows);
+    const bool streaming = b_in_place_ && !narrow_b && !small_b;
+    block_depth_ = BlockLength(p_.depth(), streaming ? kStreams : kernels_.max_depth, 1);
+    const int64_t fitting_rows = CacheFloats() / 2 / std::max<int64_t>(block_depth_, 1);
+    block_rows_ = BlockLength(rows.size(), std::clamp(fitting_rows, 8 * kTileRows, kMaxRows), 4 * kTileRows);
+    // The columns of a transposed A lie far apart, and often in the same few sets of the cache.
+    copy_a_ = p_.a.rows.contiguous() && p_.a.cols.stride() >= 128 && cols.size() > kernels_.panel_width &&
+              block_depth_ > kStreams && rows.size() > 1;
+  }
+
+  void Run() {
+    if (p_.packed_b && !copy_a_) return Run(nullptr, nullptr);
+    const int64_t panel_floats = block_depth_ * kernels_.panel_width;
+    const Scratch scratch(panel_floats + (copy_a_ ? block_depth_ * CopyStride(block_rows_) : 0));
+    Run(scratch.data(), scratch.data() + panel_floats);
+  }
+
+ private:
+  // An odd number of cache lines, which spreads the rows of a copy over every set.
+  static int64_t CopyStride(int64_t width) { return (CeilDiv(width, 16) | 1) * 16; }
+
+  void Run(float* b_copy, float* a_copy) {
+    int64_t a_rows[kMaxRows], a_cols[kMaxDepth], c_rows[kMaxRows];
+    PanelProduct panel{.a_rows = a_rows, .a_cols = a_cols, .c_rows = c_rows};
+    const int64_t depth = p_.depth();
+    for (int64_t i = rows_.begin; i < rows_.end; i += block_rows_) {
+      const Range rows{i, std::min(i + block_rows_, rows_.end)};
+      panel.rows = rows.size();
+      p_.c_rows.Offsets(rows, c_rows);
+      (copy_a_ ? Axis(rows.size(), 1) : p_.a.rows).Offsets(copy_a_ ? Range{0, rows.size()} : rows, a_rows);
+      int64_t k = 0;
+      do {  // Once even if the depth is zero, for the epilogue.
+        const Range ks{k, std::min(k + block_depth_, depth)};
+        panel.depth = ks.size();
+        panel.a = p_.a.data;
+        p_.a.cols.Offsets(ks, a_cols);
+        if (copy_a_) {
+          const int64_t stride = CopyStride(rows.size());
+          kernels_.copy_rows(p_.a.data + i, a_cols, ks.size(), rows.size(), a_copy, stride);
+          Axis(ks.size(), stride).Offsets({0, ks.size()}, a_cols);
+          panel.a = a_copy;
+        }
+        MultiplyBlock(panel, ks, b_copy);
+        k = ks.end;
+      } while (k < depth);
+    }
+  }
+
+  void MultiplyBlock(PanelProduct& panel, Range ks, float* b_copy) const {
+    for (int64_t j = cols_.begin; j < cols_.end; j += kernels_.panel_width) {
+      panel.cols = std::min(kernels_.panel_width, cols_.end - j);
+      panel.c = p_.c + j;
+      panel.epilogue =
+          ks.begin == 0 ? p_.epilogue.At(j, j) : Epilogue{.scale = p_.epilogue.At(j, j).scale, .addend = panel.c};
+      panel.epilogue.activation = ks.end == p_.depth() ? p_.epilogue.activation : Activation{};
+      const int64_t padded_cols = (panel.cols + kernels_.lanes - 1) & -kernels_.lanes;
+      if (p_.packed_b) {
+        panel.b = p_.packed_b + j * p_.depth() + ks.begin * padded_cols;
+        panel.b_stride = padded_cols;
+      } else if (b_in_place_ && padded_cols == panel.cols) {
+        panel.b = p_.b.data + ks.begin * p_.b.rows.stride() + j;
+        panel.b_stride = p_.b.rows.stride();
+      } else {
+        PackPanel(kernels_, p_.b, ks, {j, j + panel.cols}, b_copy);
+        panel.b = b_copy;
+        panel.b_stride = padded_cols;
+      }
+      LookAhead(panel, ks, j);
+      kernels_.multiply(panel);
+    }
+  }
+
+  void LookAhead(PanelProduct& panel, Range ks, int64_t j) const {
+    const bool wraps = j + kernels_.panel_width >= cols_.end;
+    const int64_t next_j = wraps ? cols_.begin : j + kernels_.panel_width, next_k = wraps ? ks.end : ks.begin;
+    panel.next_b = nullptr;
+    if (next_k == p_.depth() || panel.rows < kTileRows) return;
+    if (p_.packed_b) {
+      panel.next_b = p_.packed_b + next_j * p_.depth() + next_k * kernels_.panel_width;
+      panel.next_b_stride = kernels_.panel_width;
+    } else if (p_.b.cols.contiguous() && p_.b.rows.even()) {
+      panel.next_b = p_.b.data + next_k * p_.b.rows.stride() + next_j;
+      panel.next_b_stride = p_.b.rows.stride();
+    }
+  }
+
+  const GemmKernels& kernels_ = BestGemmKernels();
+  const Product& p_;
+  Range rows_, cols_;
+  int64_t block_rows_, block_depth_;
+  bool b_in_place_, copy_a_;
+};
+
+// Whether A's rows and B's columns are all contiguous vectors, as in A B' of two row-major matrices.
+bool BothAlongDepth(const Product& p) {
+  return !p.packed_b && p.a.cols.contiguous() && p.b.rows.contiguous() && p.a.rows.even() && p.b.cols.even() &&
+         p.c_rows.even() && p.depth() >= 32;
+}
+
+// For a product with very few rows or columns, which would leave most lanes of a tile idle.
+void MultiplyByDots(const Product& p, Range rows, Range cols) {
+  const GemmKernels& kernels = BestGemmKernels();
+  constexpr int64_t kBlock = 64;
+  float sums[kBlock * kBlock], row[kBlock];
+  const int64_t a_stride = p.a.rows.stride(), b_stride = p.b.cols.stride();
+  const bool wide = cols.size() > rows.size();  // The long side goes outermost, so that it is read once.
+  for (int64_t i = rows.begin; i < rows.end; i += kBlock) {
+    for (int64_t j = cols.begin; j < cols.end; j += kBlock) {
+      const int64_t height = std::min(kBlock, rows.end - i), width = std::min(kBlock, cols.end - j);
+      const float *a = p.a.data + i * a_stride, *b = p.b.data + j * b_stride;
+      if (wide) {
+        kernels.dots(b, b_stride, width, a, a_stride, height, p.depth(), sums);
+      } else {
+        kernels.dots(a, a_stride, height, b, b_stride, width, p.depth(), sums);
+      }
+      for (int64_t r = 0; r < height; ++r) {
+        for (int64_t n = 0; n < width; ++n) row[n] = sums[wide ? n * height + r : r * width + n];
+        const int64_t offset = (i + r) * p.c_rows.stride() + j;
+        kernels.finish(row, width, p.epilogue.At(offset, j), p.c + offset);
+      }
+    }
+  }
+}
+
+// Computes C' = B' A', so that it is the small A that is transposed into panels, while the large B is read in place.
+void MultiplySwapped(const Product& p, Range rows, Range cols) {
+  const GemmKernels& kernels = BestGemmKernels();
+  constexpr int64_t kBlock = 96;
+  const int64_t height = rows.size(), packed_floats = PackedSize(p.depth(), height);
+  const Scratch scratch(packed_floats + 2 * kBlock * height);
+  float *packed = scratch.data(), *swapped = packed + packed_floats, *sums = swapped + kBlock * height;
+  const MatrixView a{p.a.data + rows.begin * p.a.rows.stride(), {height, p.a.rows.stride()}, p.a.cols};
+  PackMatrix(a.Transposed(), packed);
+  int64_t swapped_rows[kBlock];
+  Axis(kBlock, height).Offsets({0, kBlock}, swapped_rows);
+  for (int64_t j = cols.begin; j < cols.end; j += kBlock) {
+    const int64_t width = std::min(kBlock, cols.end - j), stride = p.b.cols.stride();
+    const Product part{.a = {p.b.data + j * stride, {width, stride}, p.b.rows},
+                       .b = a.Transposed(),
+                       .packed_b = packed,
+                       .c = swapped,
+                       .c_rows = {width, height}};
+    BlockedProduct(part, {0, width}, {0, height}).Run();
+    kernels.transpose(swapped, swapped_rows, width, height, sums, kBlock);
+    for (int64_t r = 0; r < height; ++r) {
+      const int64_t offset = (rows.begin + r) * p.c_rows.stride() + j;
+      kernels.finish(sums + r * kBlock, width, p.epilogue.At(offset, j), p.c + offset);
+    }
+  }
+}
+
+}  // namespace
+
+int64_t PanelWidth() { return BestGemmKernels().panel_width; }
+
+int64_t PackedSize(int64_t rows, int64_t cols) { return rows * RoundUp(cols, BestGemmKernels().lanes); }
+
+void PackMatrix(const MatrixView& b, float* packed) { PackPanels(b, {0, b.cols.size()}, packed); }
+
+void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool) {
+  const int64_t width = PanelWidth(), cols = b.cols.size();
+  pool.ParallelFor(CeilDiv(cols, width), b.rows.size() * width, [&](int64_t begin, int64_t end) {
+    PackPanels(b, {begin * width, std::min(end * width, cols)}, packed);
+  });
+}
+
+int64_t CacheFloats() {
+  static const int64_t kFloats = [] {
+    const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return std::clamp<int64_t>(bytes > 0 ? bytes : 512 << 10, 256 << 10, 2 << 20) / 2 / int64_t{sizeof(float)};
+  }();
+  return kFloats;
+}
+
+int UsefulThreads(double multiply_adds, int threads) {
+  constexpr double kLeastPerThread = 200e3;  // Some microseconds, which is what a hand-off costs.
+  return static_cast<int>(std::clamp<double>(multiply_adds / kLeastPerThread, 1, threads));
+}
+
+Grid ChooseGrid(int64_t rows, int64_t row_units, int64_t depth, int64_t cols, int threads) {
+  // Fetching a float from beyond the core's own cache takes about as long as this many multiply-adds.
+  constexpr int64_t kFetch = 8;
+  const double work = static_cast<double>(rows + kFetch) * static_cast<double>(cols + kFetch);
+  threads = UsefulThreads(work * static_cast<double>(depth), threads);
+  Grid best;
+  if (threads == 1) return best;
+  const int64_t width = PanelWidth(), panels = CeilDiv(cols, width);
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (int64_t row_parts = 1; row_parts <= std::min<int64_t>(threads, row_units); ++row_parts) {
+    const int64_t col_parts = std::min(threads / row_parts, panels);
+    const int64_t task_rows = CeilDiv(row_units, row_parts) * CeilDiv(rows, row_units);
+    const int64_t task_cols = std::min(cols, CeilDiv(panels, col_parts) * width);
+    const int64_t cost = (task_rows + kFetch) * (task_cols + kFetch);
+    if (cost < least) least = cost, best = {row_parts, col_parts};
+  }
+  return best;
+}
+
+void Gemm(const Product& p, Range rows, Range cols) {
+  if (rows.size() <= 0 || cols.size() <= 0) return;
+  if (BothAlongDepth(p)) {
+    if (rows.size() <= kTileRows || cols.size() <= 4) return MultiplyByDots(p, rows, cols);
+    if (rows.size() <= 128 && cols.size() >= 2 * rows.size()) return MultiplySwapped(p, rows, cols);
+  }
+  BlockedProduct(p, rows, cols).Run();
+}
+
+void Gemm(const Product& p) { Gemm(p, {0, p.rows()}, {0, p.cols()}); }
+
+void Gemm(const Product& p, ThreadPool& pool) {
+  const Range rows{0, p.rows()}, cols{0, p.cols()};
+  if (rows.size() == 0 || cols.size() == 0) return;
+  const Grid grid = ChooseGrid(rows.size(), CeilDiv(rows.size(), 2), p.depth(), cols.size(), pool.size());
+  if (grid.tasks() == 1) return Gemm(p, rows, cols);
+  pool.Run(grid.tasks(), [&](int task) {
+    Gemm(p, rows.Part(task / grid.col_parts, grid.row_parts, 2),
+         cols.Part(task % grid.col_parts, grid.col_parts, PanelWidth()));
+  });
+}
+
+}  // namespace sluice::internal

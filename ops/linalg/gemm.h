@@ -1,0 +1,54 @@
+// The float32 matrix product, on which MatMul and the convolutions run.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/linalg/epilogue.h"
+#include "ops/linalg/matrix_view.h"
+#include "sluice/thread_pool.h"
+
+namespace sluice::internal {
+
+// C = epilogue(A B).
+struct Product {
+  MatrixView a, b;
+  const float* packed_b = nullptr;  // What PackMatrix made of `b`, whose own data is then not read; or null.
+  float* c = nullptr;               // Must not overlap A or B.
+  Axis c_rows;                      // The columns of C are contiguous.
+  Epilogue epilogue;
+
+  int64_t rows() const { return a.rows.size(); }
+  int64_t depth() const { return a.cols.size(); }
+  int64_t cols() const { return b.cols.size(); }
+};
+
+// Computes a product on the pool, or on the caller if the product is small. The bits of the result depend on the
+// shapes, the size of the pool and the instruction set, and on nothing else.
+void Gemm(const Product& product, ThreadPool& pool);
+
+// Computes all of a product, or a block of it, on the caller. `cols` must start at a multiple of PanelWidth().
+void Gemm(const Product& product);
+void Gemm(const Product& product, Range rows, Range cols);
+
+// Lays a right-hand operand out in the order in which the kernel reads it: panel by panel, then row by row.
+int64_t PanelWidth();
+int64_t PackedSize(int64_t rows, int64_t cols);  // In floats.
+void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool);
+void PackMatrix(const MatrixView& b, float* packed);
+
+// How to cut the rows and columns of a product among threads.
+struct Grid {
+  int64_t row_parts = 1, col_parts = 1;
+
+  int tasks() const { return static_cast<int>(row_parts * col_parts); }
+};
+// The rows can be cut into `row_units` pieces at most.
+Grid ChooseGrid(int64_t rows, int64_t row_units, int64_t depth, int64_t cols, int threads);
+
+// How many threads are worth waking for so many multiply-adds.
+int UsefulThreads(double multiply_adds, int threads);
+
+// How many floats a task may keep in use and still find in its own core's cache.
+int64_t CacheFloats();
+
+}  // namespace sluice::internal

@@ -1,0 +1,242 @@
+#include "ops/linalg/gemm_kernels.h"
+
+#include <algorithm>
+
+#include "ops/common/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/linalg/gemm_kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/linalg/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::internal::HWY_NAMESPACE {
+namespace {
+
+// Six rows of sums, one row of B and one element of A fill the registers: 32 with AVX-512 and NEON, otherwise 16.
+constexpr int kPanelVectors = (HWY_ARCH_ARM_A64 || kLanes == 16) ? 4 : 2;
+constexpr int64_t kLineFloats = 16;
+
+// Where a tile prefetches: one cache line for each step along the depth.
+struct Lookahead {
+  const float* next;
+  int64_t stride;
+};
+
+template <int kRows, int kVectors, typename Function>
+HWY_INLINE void ForTile(const Function& function) {
+  SLUICE_UNROLL for (int i = 0; i < kRows; ++i) { SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) function(i, j); }
+}
+
+#define SLUICE_TILE_LAMBDA [&](int i, int j) SLUICE_INLINE_LAMBDA
+
+template <int kRows, int kVectors>
+HWY_INLINE void FinishTile(const PanelProduct& p, int64_t row, Vector (&sums)[kRows][kVectors]) {
+  const auto width = [last = p.cols - (kVectors - 1) * kLanes](int j) { return j == kVectors - 1 ? last : kLanes; };
+  int64_t offsets[kRows];
+  SLUICE_UNROLL for (int i = 0; i < kRows; ++i) offsets[i] = p.c_rows[row + i];
+  if (p.epilogue.scale || p.epilogue.bias) {
+    SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) {
+      const Affine affine(p.epilogue, j * kLanes, width(j));
+      SLUICE_UNROLL for (int i = 0; i < kRows; ++i) sums[i][j] = affine(sums[i][j]);
+    }
+  }
+  if (const float* addend = p.epilogue.addend) {
+    ForTile<kRows, kVectors>(
+        SLUICE_TILE_LAMBDA { sums[i][j] = hn::Add(sums[i][j], Load(addend + offsets[i] + j * kLanes, width(j))); });
+  }
+  const Activation& activation = p.epilogue.activation;
+  if (activation.clamps()) {
+    const Vector floor = Splat(activation.floor), ceiling = Splat(activation.ceiling);
+    ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Clamp(sums[i][j], floor, ceiling); });
+  } else if (activation.leaks()) {
+    const Vector slope = Splat(activation.negative_slope);
+    ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Leak(sums[i][j], slope); });
+  }
+  float* c = p.c;
+  ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { Store(sums[i][j], c + offsets[i] + j * kLanes, width(j)); });
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, Lookahead ahead) {
+  Vector sums[kRows][kVectors];
+  const float* a[kRows];
+  ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat(0); });
+  SLUICE_UNROLL for (int i = 0; i < kRows; ++i) {
+    a[i] = p.a + p.a_rows[row + i];
+    // The epilogue would otherwise wait for each of these lines in turn.
+    const float* c = (p.epilogue.addend ? p.epilogue.addend : p.c) + p.c_rows[row + i];
+    SLUICE_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kLineFloats) __builtin_prefetch(c + j);
+  }
+
+  const float* b = p.b;
+  const int64_t b_stride = p.b_stride;
+  const auto step = [&](int64_t a_col) SLUICE_INLINE_LAMBDA {
+    Vector b_row[kVectors];
+    SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) b_row[j] = Load(b + j * kLanes);
+    ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = hn::MulAdd(Splat(a[i][a_col]), b_row[j], sums[i][j]); });
+    b += b_stride;
+  };
+  const int64_t *col = p.a_cols, *const end = col + p.depth;
+  if (kRows <= 6 && ahead.next) {  // Taller tiles have no registers left for it.
+    for (; col != end; ++col, ahead.next += ahead.stride) {
+      __builtin_prefetch(ahead.next, 0, 2);
+      step(*col);
+    }
+  } else {
+    _Pragma("GCC unroll 2") for (; col != end; ++col) step(*col);
+  }
+  FinishTile(p, row, sums);
+}
+
+template <int kVectors>
+void MultiplyPanelOf(const PanelProduct& p) {
+  // The first few tiles share the prefetching: each takes one line of every row.
+  constexpr int64_t kLines = (kPanelVectors * kLanes + kLineFloats - 1) / kLineFloats;
+  int64_t line = p.next_b ? 0 : kLines;
+  const auto ahead = [&]() -> Lookahead {
+    if (line == kLines) return {nullptr, 0};
+    if (p.next_b_stride == kLines * kLineFloats) return {p.next_b + line++ * p.depth * kLineFloats, kLineFloats};
+    return {p.next_b + line++ * kLineFloats, p.next_b_stride};
+  };
+  int64_t row = 0;
+  if constexpr (kVectors * 2 <= kPanelVectors) {  // A narrow tile needs more rows to hide the latency of an addition.
+    for (; row + 8 <= p.rows; row += 8) MultiplyTile<8, kVectors>(p, row, {});
+  }
+  for (int64_t left; (left = p.rows - row) >= 6 && left != 7 && left != 8; row += 6) {
+    MultiplyTile<6, kVectors>(p, row, ahead());
+  }
+  for (; row + 4 <= p.rows; row += 4) MultiplyTile<4, kVectors>(p, row, ahead());
+  switch (p.rows - row) {
+    case 3: return MultiplyTile<3, kVectors>(p, row, ahead());
+    case 2: return MultiplyTile<2, kVectors>(p, row, ahead());
+    case 1: return MultiplyTile<1, kVectors>(p, row, ahead());
+    default: return;
+  }
+}
+
+void MultiplyPanel(const PanelProduct& p) {
+  if (p.cols <= kLanes) return MultiplyPanelOf<1>(p);
+  if (p.cols <= 2 * kLanes) return MultiplyPanelOf<2>(p);
+  if (p.cols <= 3 * kLanes) return MultiplyPanelOf<std::min(3, kPanelVectors)>(p);
+  MultiplyPanelOf<kPanelVectors>(p);
+}
+
+template <int kRows, int kCols>
+HWY_NOINLINE void DotTile(const float* a, int64_t a_stride, const float* b, int64_t b_stride, int64_t depth, float* out,
+                          int64_t out_stride) {
+  Vector sums[kRows][kCols];
+  ForTile<kRows, kCols>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat(0); });
+  const auto step = [&](int64_t k, int64_t count) SLUICE_INLINE_LAMBDA {
+    ForTile<kRows, kCols>(SLUICE_TILE_LAMBDA {
+      sums[i][j] = hn::MulAdd(Load(a + i * a_stride + k, count), Load(b + j * b_stride + k, count), sums[i][j]);
+    });
+  };
+  int64_t k = 0;
+  for (; k + kLanes <= depth; k += kLanes) step(k, kLanes);
+  if (k < depth) step(k, depth - k);
+  ForTile<kRows, kCols>(SLUICE_TILE_LAMBDA { out[i * out_stride + j] = Total(sums[i][j]); });
+}
+
+template <int kRows>
+void DotRows(const float* a, int64_t a_stride, const float* b, int64_t b_stride, int64_t b_count, int64_t depth,
+             float* sums) {
+  int64_t j = 0;
+  for (; j + 2 <= b_count; j += 2) DotTile<kRows, 2>(a, a_stride, b + j * b_stride, b_stride, depth, sums + j, b_count);
+  if (j < b_count) DotTile<kRows, 1>(a, a_stride, b + j * b_stride, b_stride, depth, sums + j, b_count);
+}
+
+void Dots(const float* a, int64_t a_stride, int64_t a_count, const float* b, int64_t b_stride, int64_t b_count,
+          int64_t depth, float* sums) {
+  int64_t i = 0;
+  for (; i + 4 <= a_count; i += 4)
+    DotRows<4>(a + i * a_stride, a_stride, b, b_stride, b_count, depth, sums + i * b_count);
+  for (; i < a_count; ++i) DotRows<1>(a + i * a_stride, a_stride, b, b_stride, b_count, depth, sums + i * b_count);
+}
+
+void CopyRows(const float* from, const int64_t* rows, int64_t count, int64_t width, float* to, int64_t to_stride) {
+  for (int64_t i = 0; i < count; ++i, to += to_stride) {
+    const float* row = from + rows[i];
+    for (int64_t j = 0; j < width; j += kLanes) Store(Load(row + j, width - j), to + j);
+  }
+}
+
+// Transposes four rows a vector at a time. Each 128-bit block of the result is four floats of one output row.
+// Returns the number of columns done.
+HWY_INLINE int64_t TransposeFourRows([[maybe_unused]] const float* from, [[maybe_unused]] const int64_t* rows,
+                                     [[maybe_unused]] int64_t width, [[maybe_unused]] float* to,
+                                     [[maybe_unused]] int64_t to_stride) {
+  int64_t j = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::CappedTag<float, 8> d;
+  constexpr int64_t kStep = hn::MaxLanes(d);
+  const float *r0 = from + rows[0], *r1 = from + rows[1], *r2 = from + rows[2], *r3 = from + rows[3];
+  for (; j + kStep <= width; j += kStep) {
+    const auto v0 = hn::LoadU(d, r0 + j), v1 = hn::LoadU(d, r1 + j), v2 = hn::LoadU(d, r2 + j),
+               v3 = hn::LoadU(d, r3 + j);
+    const auto low02 = hn::InterleaveLower(d, v0, v2), high02 = hn::InterleaveUpper(d, v0, v2);
+    const auto low13 = hn::InterleaveLower(d, v1, v3), high13 = hn::InterleaveUpper(d, v1, v3);
+    const decltype(v0) columns[] = {hn::InterleaveLower(d, low02, low13), hn::InterleaveUpper(d, low02, low13),
+                                    hn::InterleaveLower(d, high02, high13), hn::InterleaveUpper(d, high02, high13)};
+    SLUICE_UNROLL for (int n = 0; n < 4; ++n) {
+#if HWY_CAP_GE256
+      const hn::Half<decltype(d)> half;
+      hn::StoreU(hn::LowerHalf(half, columns[n]), half, to + (j + n) * to_stride);
+      hn::StoreU(hn::UpperHalf(half, columns[n]), half, to + (j + n + 4) * to_stride);
+#else
+      hn::StoreU(columns[n], d, to + (j + n) * to_stride);
+#endif
+    }
+  }
+#endif
+  return j;
+}
+
+void Transpose(const float* from, const int64_t* rows, int64_t count, int64_t width, float* to, int64_t to_stride) {
+  constexpr int64_t kStrip = 64;  // Few enough output rows to stay in the first-level cache until they are full.
+  for (int64_t begin = 0; begin < width; begin += kStrip, from += kStrip, to += kStrip * to_stride) {
+    const int64_t strip = std::min(kStrip, width - begin);
+    for (int64_t i = 0; i < count; i += 4) {
+      const int64_t height = std::min<int64_t>(4, count - i);
+      for (int64_t j = height == 4 ? TransposeFourRows(from, rows + i, strip, to + i, to_stride) : 0; j < strip; ++j) {
+        for (int64_t n = i; n < i + height; ++n) to[j * to_stride + n] = from[rows[n] + j];
+      }
+    }
+  }
+}
+
+void Finish(const float* sums, int64_t count, const Epilogue& epilogue, float* output) {
+  const Activator activate(epilogue.activation);
+  for (int64_t j = 0; j < count; j += kLanes) {
+    Vector v = Affine(epilogue, j, count - j)(Load(sums + j, count - j));
+    if (epilogue.addend) v = hn::Add(v, Load(epilogue.addend + j, count - j));
+    Store(activate(v), output + j, count - j);
+  }
+}
+
+}  // namespace
+
+const GemmKernels* Kernels() {
+  static constexpr GemmKernels kKernels = {.lanes = kLanes,
+                                           .panel_width = kPanelVectors * kLanes,
+                                           .max_depth = kLanes == 16 ? 512 : 320,
+                                           .multiply = MultiplyPanel,
+                                           .dots = Dots,
+                                           .copy_rows = CopyRows,
+                                           .transpose = Transpose,
+                                           .finish = Finish};
+  return &kKernels;
+}
+
+}  // namespace sluice::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sluice::internal {
+
+HWY_EXPORT(Kernels);
+const GemmKernels& BestGemmKernels() { return *HWY_DYNAMIC_DISPATCH(Kernels)(); }
+
+}  // namespace sluice::internal
+#endif

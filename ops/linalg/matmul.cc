@@ -1,0 +1,170 @@
+// MatMul, the batched products, and the optimiser's fused product.
+#include "sluice/ops/linalg.h"
+
+#include "ops/families.h"
+#include "ops/linalg/fused.h"
+#include "ops/linalg/gemm.h"
+#include "ops/linalg/generic_product.h"
+
+namespace sluice {
+namespace internal {
+namespace {
+
+struct Transposes {
+  bool a, b;
+};
+
+Transposes OfMatMul(const Attrs& attrs) { return {attrs.Get<bool>("transpose_a"), attrs.Get<bool>("transpose_b")}; }
+Transposes OfBatch(const Attrs& attrs) { return {attrs.Get<bool>("adj_x"), attrs.Get<bool>("adj_y")}; }
+
+// The shape of the product of one matrix of `a` and one of `b`.
+PartialShape MatrixShape(const PartialShape& a, const PartialShape& b, Transposes t) {
+  const Dim a_depth = a.dim(t.a ? -2 : -1), b_depth = b.dim(t.b ? -1 : -2);
+  if (!a_depth.CouldBe(b_depth)) {
+    throw InvalidArgument("can't multiply ", a, t.a ? " transposed" : "", " by ", b, t.b ? " transposed" : "",
+                          ": the inner dimensions must be equal, but are ", a_depth, " and ", b_depth);
+  }
+  return {a.dim(t.a ? -1 : -2), b.dim(t.b ? -2 : -1)};
+}
+
+PartialShape ProductShape(ShapeContext& c) {
+  return MatrixShape(c.InputOfRank(0, 2), c.InputOfRank(1, 2), OfMatMul(c.attrs()));
+}
+
+template <bool kBroadcasts>
+void BatchMatMulShape(ShapeContext& c) {
+  const PartialShape x = ShapeContext::WithRankAtLeast(c.input(0), 2), y = ShapeContext::WithRankAtLeast(c.input(1), 2);
+  const PartialShape x_batch = x.Slice(0, -2), y_batch = y.Slice(0, -2);
+  const PartialShape batch =
+      kBroadcasts ? ShapeContext::Broadcast(x_batch, y_batch) : ShapeContext::Merge(x_batch, y_batch);
+  c.set_output(0, batch.Concat(MatrixShape(x, y, OfBatch(c.attrs()))));
+}
+
+// Matrix `index` of a float32 tensor.
+MatrixView MatrixOf(const Tensor& t, bool transposed, int64_t index = 0) {
+  const int64_t rows = t.dim(-2), cols = t.dim(-1);
+  const float* data = static_cast<const float*>(t.data()) + index * rows * cols;
+  return transposed ? MatrixView{data, {cols, 1}, {rows, cols}} : MatrixView::RowMajor(data, rows, cols);
+}
+
+// Multiplies `a` by input 1, a single float32 matrix, which is packed once if it stays the same from run to run.
+void MultiplyByWeights(KernelContext& k, const MatrixView& a, bool transpose_b, float* c, const Epilogue& epilogue) {
+  Product product{.a = a, .b = MatrixOf(k.input(1), transpose_b), .c = c, .epilogue = epilogue};
+  product.c_rows = {product.rows(), product.cols()};
+  if (product.cols() > 1 && product.depth() > 0) {  // A single column is best left as it is, for dot products.
+    const Tensor* packed = k.Packed(1, 0, [&] {
+      Tensor panels(DType::kFloat, {PackedSize(product.depth(), product.cols())});
+      PackMatrix(product.b, panels.mutable_values<float>().data(), k.pool());
+      return panels;
+    });
+    if (packed) product.packed_b = static_cast<const float*>(packed->data());
+  }
+  Gemm(product, k.pool());
+}
+
+// Which matrix of `operand` goes into matrix `index` of `product`.
+int64_t OperandIndex(const Shape& product, const Shape& operand, int64_t index) {
+  int64_t result = 0, stride = 1;
+  for (int axis = -3; axis >= -operand.rank(); --axis) {
+    result += index % product.dim(axis) % operand.dim(axis) * stride;
+    index /= product.dim(axis);
+    stride *= operand.dim(axis);
+  }
+  return result;
+}
+
+// All three tensors have one ProductType.
+void MultiplyBatch(const Tensor& a, const Tensor& b, Transposes t, bool conjugate, Tensor& c, ThreadPool& pool) {
+  const int64_t rows = c.dim(-2), cols = c.dim(-1), depth = a.dim(t.a ? -2 : -1), count = c.size() / (rows * cols);
+  const auto multiply = [&](int64_t i, bool alone) {
+    const int64_t a_index = OperandIndex(c.shape(), a.shape(), i), b_index = OperandIndex(c.shape(), b.shape(), i);
+    const size_t size = SizeOf(c.dtype());
+    void* out = static_cast<char*>(c.mutable_data()) + i * rows * cols * size;
+    if (c.dtype() == DType::kFloat) {
+      const Product product{.a = MatrixOf(a, t.a, a_index),
+                            .b = MatrixOf(b, t.b, b_index),
+                            .c = static_cast<float*>(out),
+                            .c_rows = {rows, cols}};
+      return alone ? Gemm(product) : Gemm(product, pool);
+    }
+    MultiplyGeneric(c.dtype(), rows, depth, cols,
+                    {static_cast<const char*>(a.data()) + a_index * rows * depth * size, t.a, conjugate},
+                    {static_cast<const char*>(b.data()) + b_index * depth * cols * size, t.b, conjugate}, out, pool);
+  };
+  if (c.dtype() == DType::kFloat && (count % pool.size() == 0 || count > 4 * int64_t{pool.size()})) {
+    return pool.ParallelFor(count, 200 + rows * cols * depth / 16, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) multiply(i, true);
+    });
+  }
+  for (int64_t i = 0; i < count; ++i) multiply(i, false);
+}
+
+void Multiply(KernelContext& k, Transposes t, bool conjugate) {
+  const Tensor &a = k.input(0), &b = k.input(1);
+  const DType type = k.output_type(0), wide = ProductType(type);
+  if (k.output_shape(0).size() == 0) return void(k.output(0));
+  if (a.dtype() != wide || b.dtype() != wide || type != wide) {
+    Tensor product = k.Allocate(wide, k.output_shape(0));
+    MultiplyBatch(a.Cast(wide), b.Cast(wide), t, conjugate, product, k.pool());
+    return k.set_output(0, product.Cast(type));
+  }
+  Tensor& c = k.output(0);
+  if (type == DType::kFloat && b.rank() == 2 && (a.rank() == 2 || !t.a)) {  // The matrices of `a` stack into one.
+    const MatrixView rows = a.rank() == 2
+                                ? MatrixOf(a, t.a)
+                                : MatrixView::RowMajor(a.values<float>().data(), c.size() / c.dim(-1), a.dim(-1));
+    return MultiplyByWeights(k, rows, t.b, static_cast<float*>(c.mutable_data()), {});
+  }
+  MultiplyBatch(a, b, t, conjugate, c, k.pool());
+}
+
+void FusedMatMulCpu(KernelContext& k) {
+  const Transposes t = OfMatMul(k.attrs());
+  const MatrixView a = MatrixOf(k.input(0), t.a);
+  const Shape& sums = k.Memo([&] { return Shape{a.rows.size(), k.input(1).dim(t.b ? 0 : 1)}; });
+  ComputeFused(k, sums, [&](float* c, const Epilogue& epilogue) { MultiplyByWeights(k, a, t.b, c, epilogue); });
+}
+
+OpBuilder BatchProduct(OpBuilder op) {
+  return op.Attr("adj_x: bool = false")
+      .Attr("adj_y: bool = false")
+      .Shape(BatchMatMulShape<true>)
+      .Cpu([](KernelContext& k) { Multiply(k, OfBatch(k.attrs()), true); });
+}
+
+}  // namespace
+
+void RegisterLinalgOps(OpRegistry& registry) {
+  registry.Define("MatMul")
+      .Input("a: T")
+      .Input("b: T")
+      .Output("product: T")
+      .Attr("transpose_a: bool = false")
+      .Attr("transpose_b: bool = false")
+      .Attr("T: {floattype, complextype, int32, int64, uint8, uint16, uint32, uint64}")
+      .Shape([](ShapeContext& c) { c.set_output(0, ProductShape(c)); })
+      .Cpu([](KernelContext& k) { Multiply(k, OfMatMul(k.attrs()), false); });
+  WithEpilogue(registry.DefineLike("_MatMulWithEpilogue", "MatMul"))
+      .Shape([](ShapeContext& c) { SetFusedShape(c, ProductShape(c)); })
+      .Cpu(FusedMatMulCpu);
+
+  BatchProduct(registry.Define("BatchMatMulV2").Input("x: T").Input("y: T").Output("output: T"))
+      .Attr("T: {floattype, complextype, int16, int32, int64, uint8, uint16, uint32, uint64}");
+  registry.DefineLike("BatchMatMul", "BatchMatMulV2").Shape(BatchMatMulShape<false>);
+  BatchProduct(registry.Define("BatchMatMulV3").Input("x: Ta").Input("y: Tb").Output("output: Tout"))
+      .Attr("Ta: {floattype, complextype, uint8, int8, int16, int32, int64}")
+      .Attr("Tb: {floattype, complextype, uint8, int8, int16, int32, int64}")
+      .Attr("Tout: {floattype, complextype, int16, int32, int64}");
+}
+
+}  // namespace internal
+
+Output ops::MatMul(const Scope& s, const Input& a, const Input& b, const MatMulOptions& options) {
+  return s.Apply("MatMul", {a, b}, {{"transpose_a", options.transpose_a}, {"transpose_b", options.transpose_b}});
+}
+
+Output ops::BatchMatMul(const Scope& s, const Input& x, const Input& y, const BatchMatMulOptions& options) {
+  return s.Apply("BatchMatMulV2", {x, y}, {{"adj_x", options.adj_x}, {"adj_y", options.adj_y}});
+}
+
+}  // namespace sluice
