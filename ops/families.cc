@@ -7,6 +7,9 @@ OpRegistry& OpRegistry::Global() {
   static OpRegistry* const global = [] {
     auto* registry = new OpRegistry;
     internal::RegisterFileOps(*registry);
+    internal::RegisterLinalgOps(*registry);
+    internal::RegisterNnOps(*registry);
+    internal::RegisterOptimizerOps(*registry);
     return registry;
   }();
   return *global;

@@ -4,6 +4,8 @@
 
 #include "sluice/ops/array.h"
 #include "sluice/ops/control.h"
+#include "sluice/ops/linalg.h"
 #include "sluice/ops/math.h"
+#include "sluice/ops/nn.h"
 #include "sluice/ops/random.h"
 #include "sluice/ops/state.h"

@@ -1,0 +1,122 @@
+// BiasAdd and its gradient, and L2Loss.
+#include <algorithm>
+
+#include "ops/linalg/gemm_kernels.h"
+#include "ops/nn/canonical.h"
+#include "ops/nn/channels.h"
+#include "ops/nn/nn.h"
+
+namespace sluice {
+namespace internal {
+namespace {
+
+int ChannelAxis(const Attrs& attrs) { return ChannelsFirst(attrs) ? 1 : -1; }
+
+void BiasAddShape(ShapeContext& c) {
+  const PartialShape value = ShapeContext::WithRankAtLeast(c.input(0), 2), bias = c.InputOfRank(1, 1);
+  const int axis = ChannelAxis(c.attrs());
+  if (!value.dim(axis).CouldBe(bias.dim(0))) {
+    throw InvalidArgument("the bias must have one value for each of the ", value.dim(axis), " channels of ", value,
+                          ", but has shape ", bias);
+  }
+  c.set_output(0, value.WithDim(axis, ShapeContext::Merge(value.dim(axis), bias.dim(0))));
+}
+
+// How many neighbouring elements share a channel.
+int64_t RunLength(const KernelContext& k) {
+  return ChannelsFirst(k.attrs()) ? k.input(0).shape().size(2, k.input(0).rank()) : 1;
+}
+
+void BiasAddCpu(KernelContext& k) {
+  const Tensor &value = k.input(0), &bias = k.input(1);
+  const int64_t size = value.size(), channels = bias.size(), run = RunLength(k);
+  const void* input = value.data();
+  Tensor& output = k.OutputReusing(0, {0});
+  if (size == 0) return;
+  if (output.dtype() == DType::kFloat && run == 1) {
+    return MapChannels({static_cast<const float*>(input), size / channels, channels},
+                       {.epilogue = {.bias = bias.values<float>().data()}}, output.mutable_values<float>().data(),
+                       k.pool());
+  }
+  Dispatch<NumberTypes>(output.dtype(), [&]<typename T>() {
+    using Wide = ComputeType<T>;
+    const T *in = static_cast<const T*>(input), *offsets = bias.values<T>().data();
+    T* out = output.mutable_values<T>().data();
+    k.pool().ParallelFor(size / run, run, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const auto offset = static_cast<Wide>(offsets[i % channels]);
+        for (int64_t at = i * run; at < (i + 1) * run; ++at)
+          out[at] = static_cast<T>(static_cast<Wide>(in[at]) + offset);
+      }
+    });
+  });
+}
+
+void BiasAddGradCpu(KernelContext& k) {
+  ComputeCanonical(k, 0, false, [&](Tensor& output) {
+    const int64_t channels = output.size(), run = RunLength(k);
+    if (output.dtype() == DType::kFloat) {
+      const Tensor x = CanonicalInput(k, 0, run > 1);
+      const ChannelSums totals =
+          SumChannels({x.values<float>().data(), x.size() / channels, channels}, nullptr, nullptr, k.pool());
+      return void(std::copy_n(totals.sums.begin(), channels, output.mutable_values<float>().begin()));
+    }
+    const Tensor x = CanonicalInput(k, 0);
+    Dispatch<ComplexTypes::With<double, int64_t>>(x.dtype(), [&]<typename Element>() {
+      using T = ComputeType<Element>;
+      T* sums = static_cast<T*>(output.mutable_data());
+      std::fill_n(sums, channels, T());
+      for (int64_t i = 0; i < x.size(); ++i) sums[i / run % channels] += static_cast<const T*>(x.data())[i];
+    });
+  });
+}
+
+void L2LossCpu(KernelContext& k) {
+  const Tensor t = CanonicalInput(k, 0);
+  double total = 0;
+  if (t.dtype() == DType::kFloat) {
+    constexpr int64_t kBlock = 4096;  // Short enough for float32 to sum.
+    for (int64_t at = 0; at < t.size(); at += kBlock) {
+      const float* block = t.values<float>().data() + at;
+      float squares = 0;
+      BestGemmKernels().dots(block, 0, 1, block, 0, 1, std::min(kBlock, t.size() - at), &squares);
+      total += squares;
+    }
+  } else {
+    for (const double x : t.values<double>()) total += x * x;
+  }
+  k.set_output(0, Tensor::Scalar(total / 2).Cast(k.output_type(0)));
+}
+
+}  // namespace
+
+void RegisterBiasOps(OpRegistry& registry) {
+  registry.Define("BiasAddV1")
+      .Input("value: T")
+      .Input("bias: T")
+      .Output("output: T")
+      .Attr("T: numbertype")
+      .Shape(BiasAddShape)
+      .Cpu(BiasAddCpu);
+  registry.DefineLike("BiasAdd", "BiasAddV1").Attr("data_format: {'NHWC', 'NCHW'} = 'NHWC'");
+  registry.Define("BiasAddGrad")
+      .Input("out_backprop: T")
+      .Output("output: T")
+      .Attr("T: numbertype")
+      .Attr("data_format: {'NHWC', 'NCHW'} = 'NHWC'")
+      .Shape([](ShapeContext& c) {
+        c.set_output(0, {ShapeContext::WithRankAtLeast(c.input(0), 2).dim(ChannelAxis(c.attrs()))});
+      })
+      .Cpu(BiasAddGradCpu);
+  registry.Define("L2Loss").Input("t: T").Output("output: T").Attr("T: floattype").Shape(ScalarShape).Cpu(L2LossCpu);
+}
+
+}  // namespace internal
+
+Output ops::BiasAdd(const Scope& s, const Input& value, const Input& bias, DataFormat data_format) {
+  return s.Apply("BiasAdd", {value, bias}, {{"data_format", internal::FormatName(data_format)}});
+}
+
+Output ops::L2Loss(const Scope& s, const Input& t) { return s.Apply("L2Loss", {t}); }
+
+}  // namespace sluice

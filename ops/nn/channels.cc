@@ -1,0 +1,140 @@
+#include "ops/nn/channels.h"
+
+#include <algorithm>
+
+#include "ops/common/simd.h"
+#include "ops/linalg/matrix_view.h"
+#include "ops/linalg/scratch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/nn/channels.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/linalg/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::internal::HWY_NAMESPACE {
+
+void MapRows(const ChannelMatrix& x, const ChannelMap& map, Range rows, float* output) {
+  const Activator activate(map.epilogue.activation);
+  const float *input = x.data, *addend = map.epilogue.addend;
+  const int64_t channels = x.channels;
+  // A few rows share the loads of each channel's constants, and memory is still read nearly in order.
+  const int64_t band = std::max<int64_t>(4, 256 / channels);
+  for (int64_t row = rows.begin; row < rows.end; row += band) {
+    const int64_t end = std::min(row + band, rows.end) * channels;
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      const int64_t count = channels - c;
+      const Affine affine(map.epilogue, c, count);
+      const Vector center = map.center ? Load(map.center + c, count) : Splat(0);
+      const Vector addend_scale = map.addend_scale ? Load(map.addend_scale + c, count) : Splat(1);
+      for (int64_t at = row * channels + c; at < end; at += channels) {
+        Vector v = affine(hn::Sub(Load(input + at, count), center));
+        if (addend) v = hn::MulAdd(Load(addend + at, count), addend_scale, v);
+        Store(activate(v), output + at, count);
+      }
+    }
+  }
+}
+
+// Sums x - x_center, and its product with y - y_center, down each column. A null center is zero.
+void SumRows(const ChannelMatrix& x, const float* x_center, const float* y, const float* y_center, float* sums,
+             float* products) {
+  const int64_t channels = x.channels, end = x.rows * channels;
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    const int64_t count = channels - c;
+    const Vector x_mid = x_center ? Load(x_center + c, count) : Splat(0);
+    const Vector y_mid = y_center ? Load(y_center + c, count) : Splat(0);
+    Vector sum[] = {Splat(0), Splat(0)}, product[] = {Splat(0), Splat(0)};
+    const auto add = [&](int chain, int64_t at) SLUICE_INLINE_LAMBDA {
+      const Vector v = hn::Sub(Load(x.data + at, count), x_mid);
+      sum[chain] = hn::Add(sum[chain], v);
+      if (y) product[chain] = hn::MulAdd(v, hn::Sub(Load(y + at, count), y_mid), product[chain]);
+    };
+    int64_t at = c;
+    for (; at + channels < end; at += 2 * channels) add(0, at), add(1, at + channels);
+    if (at < end) add(0, at);
+    Store(hn::Add(sum[0], sum[1]), sums + c, count);
+    Store(hn::Add(product[0], product[1]), products + c, count);
+  }
+}
+
+}  // namespace sluice::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sluice::internal {
+
+HWY_EXPORT(MapRows);
+HWY_EXPORT(SumRows);
+
+namespace {
+
+// Sums run in float32 over blocks that fit the first-level cache, and in float64 across them. `add` is given a block,
+// its offset, room for three rows, and the two rows of totals of the thread's part.
+ChannelSums SumBlocks(const ChannelMatrix& x, ThreadPool& pool,
+                      FunctionRef<void(const ChannelMatrix&, int64_t, float*, double*, double*)> add) {
+  const int64_t channels = x.channels, block = std::clamp<int64_t>(4096 / channels, 16, 256);
+  const int parts = static_cast<int>(std::clamp<int64_t>(x.rows * channels / 32768, 1, pool.size()));
+  const int64_t stride = 2 * channels + 8;  // No two parts share a cache line.
+  std::vector<double> totals(parts * stride);
+  pool.Run(parts, [&](int part) {
+    const Scratch scratch(3 * channels);
+    const Range rows = Range{0, x.rows}.Part(part, parts);
+    for (int64_t row = rows.begin; row < rows.end; row += block) {
+      add({x.data + row * channels, std::min(block, rows.end - row), channels}, row * channels, scratch.data(),
+          &totals[part * stride], &totals[part * stride + channels]);
+    }
+  });
+  ChannelSums result{std::vector<double>(channels), std::vector<double>(channels)};
+  for (int part = 0; part < parts; ++part) {
+    for (int64_t c = 0; c < channels; ++c) {
+      result.sums[c] += totals[part * stride + c];
+      result.products[c] += totals[part * stride + channels + c];
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+void MapChannels(const ChannelMatrix& x, const ChannelMap& map, float* output, ThreadPool& pool) {
+  pool.ParallelFor(x.rows, 2 + x.channels / 2,
+                   [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(MapRows)(x, map, {begin, end}, output); });
+}
+
+ChannelSums SumChannels(const ChannelMatrix& x, const float* y, const float* y_center, ThreadPool& pool) {
+  return SumBlocks(
+      x, pool, [&](const ChannelMatrix& block, int64_t offset, float* room, double* sums, double* products) {
+        HWY_DYNAMIC_DISPATCH(SumRows)(block, nullptr, y ? y + offset : nullptr, y_center, room, room + x.channels);
+        for (int64_t c = 0; c < x.channels; ++c) sums[c] += room[c], products[c] += room[x.channels + c];
+      });
+}
+
+ChannelMoments MomentsOfChannels(const ChannelMatrix& x, ThreadPool& pool) {
+  // Each block is summed about its own mean, and then moved to the first row, which float64 has the digits for.
+  ChannelSums about_first =
+      SumBlocks(x, pool, [&](const ChannelMatrix& block, int64_t, float* room, double* sums, double* squares) {
+        float *center = room, *sum = room + x.channels, *square = sum + x.channels;
+        const auto rows = static_cast<float>(block.rows);
+        HWY_DYNAMIC_DISPATCH(SumRows)(block, nullptr, nullptr, nullptr, center, square);
+        for (int64_t c = 0; c < x.channels; ++c) center[c] /= rows;
+        HWY_DYNAMIC_DISPATCH(SumRows)(block, center, block.data, center, sum, square);
+        for (int64_t c = 0; c < x.channels; ++c) {
+          const double shift = double{center[c]} - x.data[c];
+          sums[c] += sum[c] + rows * shift;
+          squares[c] += square[c] + shift * (2 * sum[c] + rows * shift);
+        }
+      });
+  ChannelMoments moments{std::move(about_first.sums), std::move(about_first.products)};
+  const auto rows = static_cast<double>(x.rows);
+  for (int64_t c = 0; c < x.channels; ++c) {
+    const double shift = moments.means[c] / rows;
+    moments.means[c] = shift + (x.rows > 0 ? x.data[c] : 0);
+    moments.variances[c] = std::max(moments.variances[c] / rows - shift * shift, 0.0);
+  }
+  return moments;
+}
+
+}  // namespace sluice::internal
+#endif

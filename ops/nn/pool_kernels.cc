@@ -1,0 +1,140 @@
+#include "ops/nn/pool_kernels.h"
+
+#include <algorithm>
+
+#include "ops/common/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/nn/pool_kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "ops/linalg/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sluice::internal::HWY_NAMESPACE {
+namespace {
+
+// The part of a window that lies inside the image, for one vector of channels.
+struct Taps {
+  int64_t first, height, width, row, pixel;
+
+  template <typename Visit>
+  HWY_INLINE void ForEach(const Visit& visit) const {
+    for (int64_t i = 0; i < height; ++i) {
+      for (int64_t j = 0; j < width; ++j) visit(first + i * row + j * pixel);
+    }
+  }
+};
+
+template <Pooling kPooling, typename D, typename T>
+HWY_INLINE void PoolWindow(D d, const Taps& taps, int64_t output, const T* images, const T* values, T* result) {
+  const auto load = [d](const T* from) SLUICE_INLINE_LAMBDA { return hn::LoadU(d, from); };
+  if constexpr (kPooling == Pooling::kMax) {
+    auto largest = load(images + taps.first);
+    taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
+      const auto v = load(images + at);
+      largest = hn::IfThenElse(hn::AndNot(hn::Lt(v, largest), hn::Eq(largest, largest)), v, largest);  // NaN stays.
+    });
+    hn::StoreU(largest, d, result + output);
+  } else if constexpr (kPooling == Pooling::kMaxGrad) {
+    auto largest = load(images + taps.first);
+    taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
+      largest = hn::IfThenElse(hn::Gt(load(images + at), largest), load(images + at), largest);
+    });
+    auto left = load(values + output);
+    taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
+      const auto v = load(images + at);
+      const auto hit = hn::Or(hn::Eq(v, largest), hn::Not(hn::Eq(largest, largest)));
+      hn::StoreU(hn::Add(load(result + at), hn::IfThenElseZero(hit, left)), d, result + at);
+      left = hn::IfThenZeroElse(hit, left);
+    });
+  } else if constexpr (kPooling == Pooling::kMaxGradGrad) {
+    auto largest = load(images + taps.first), picked = load(values + taps.first);
+    taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
+      const auto larger = hn::Gt(load(images + at), largest);
+      largest = hn::IfThenElse(larger, load(images + at), largest);
+      picked = hn::IfThenElse(larger, load(values + at), picked);
+    });
+    hn::StoreU(picked, d, result + output);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    const auto count = hn::Set(d, static_cast<T>(taps.height * taps.width));
+    if constexpr (kPooling == Pooling::kMean) {
+      auto sum = hn::Zero(d);
+      taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA { sum = hn::Add(sum, load(images + at)); });
+      hn::StoreU(hn::Div(sum, count), d, result + output);
+    } else {
+      const auto share = hn::Div(load(values + output), count);
+      taps.ForEach([&](int64_t at)
+                       SLUICE_INLINE_LAMBDA { hn::StoreU(hn::Add(load(result + at), share), d, result + at); });
+    }
+  }
+}
+
+// `rows` counts the output rows of all the images in turn. For a gradient, it covers whole images.
+template <Pooling kPooling, typename T>
+void PoolRows(const PoolShape& s, const T* images, const T* values, T* result, Range rows) {
+  const int64_t channels = s.channels, image_size = s.y.input * s.x.input * channels;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const int64_t image = row / s.y.output, y = row % s.y.output;
+    if (y == 0 && (kPooling == Pooling::kMaxGrad || kPooling == Pooling::kMeanGrad)) {
+      std::fill_n(result + image * image_size, image_size, T{0});
+    }
+    const Range ys = s.y.Taps(y);
+    for (int64_t x = 0; x < s.x.output; ++x) {
+      const Range xs = s.x.Taps(x);
+      Taps taps{image * image_size + (s.y.Input(y, ys.begin) * s.x.input + s.x.Input(x, xs.begin)) * channels,
+                ys.size(), xs.size(), s.x.input * channels, channels};
+      int64_t output = (row * s.x.output + x) * channels;
+      const int64_t end = output + channels;
+      if constexpr (std::is_same_v<T, float>) {
+        for (; output + kLanes <= end; output += kLanes, taps.first += kLanes) {
+          PoolWindow<kPooling>(kFloats, taps, output, images, values, result);
+        }
+      }
+      for (; output < end; ++output, ++taps.first) {
+        PoolWindow<kPooling>(hn::CappedTag<T, 1>(), taps, output, images, values, result);
+      }
+    }
+  }
+}
+
+template <typename T>
+void PoolRowsOf(Pooling pooling, const PoolShape& s, const void* images, const void* values, void* result, Range rows) {
+  constexpr decltype(&PoolRows<Pooling::kMax, T>) kFunctions[] = {
+      PoolRows<Pooling::kMax, T>, PoolRows<Pooling::kMaxGrad, T>, PoolRows<Pooling::kMaxGradGrad, T>,
+      PoolRows<Pooling::kMean, T>, PoolRows<Pooling::kMeanGrad, T>};
+  kFunctions[static_cast<int>(pooling)](s, static_cast<const T*>(images), static_cast<const T*>(values),
+                                        static_cast<T*>(result), rows);
+}
+
+}  // namespace
+
+void PoolFloatRows(Pooling pooling, const PoolShape& s, const void* images, const void* values, void* result,
+                   Range rows) {
+  PoolRowsOf<float>(pooling, s, images, values, result, rows);
+}
+
+}  // namespace sluice::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sluice::internal {
+
+HWY_EXPORT(PoolFloatRows);
+
+void Pool(Pooling pooling, const PoolShape& s, const Tensor& images, const Tensor& values, Tensor& result,
+          ThreadPool& pool) {
+  const auto pool_rows = result.dtype() == DType::kFloat    ? HWY_DYNAMIC_DISPATCH(PoolFloatRows)
+                         : result.dtype() == DType::kDouble ? HWY_STATIC_DISPATCH(PoolRowsOf)<double>
+                                                            : HWY_STATIC_DISPATCH(PoolRowsOf)<int64_t>;
+  // Windows overlap, so one thread adds up all of an image's gradient.
+  const int64_t rows = pooling == Pooling::kMaxGrad || pooling == Pooling::kMeanGrad ? s.y.output : 1;
+  const int64_t taps = std::min(s.y.taps, s.y.input) * std::min(s.x.taps, s.x.input);
+  pool.ParallelFor(
+      s.batch * s.y.output / rows, rows * s.x.output * taps * (2 + s.channels / 4), [&](int64_t begin, int64_t end) {
+        pool_rows(pooling, s, images.data(), values.data(), result.mutable_data(), {begin * rows, end * rows});
+      });
+}
+
+}  // namespace sluice::internal
+#endif
