@@ -6,6 +6,8 @@ GradientRegistry& GradientRegistry::Global() {
   // Never destroyed, since other threads may still be building graphs at exit.
   static GradientRegistry* const global = [] {
     auto* registry = new GradientRegistry;
+    internal::RegisterLinalgGradients(*registry);
+    internal::RegisterNnGradients(*registry);
     return registry;
   }();
   return *global;
