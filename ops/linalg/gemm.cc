@@ -15,9 +15,7 @@ namespace {
 constexpr int64_t kMaxRows = 384, kMaxDepth = 512, kMaxPanelWidth = 64;
 constexpr int64_t kTileRows = 6;
 
-// With this few rows, each element of B is used too seldom to repay a copy.
-constexpr int64_t kFewRows = 4 * kTileRows;
-// B is then read in place along this many rows at once, which the hardware prefetcher can follow.
+// How many rows the hardware prefetcher can follow at once.
 constexpr int64_t kStreams = 16;
 
 // The length of equal blocks that cover `size`, none longer than `limit`.
@@ -56,14 +54,20 @@ void PackPanels(const MatrixView& b, Range cols, float* packed) {
 class BlockedProduct {
  public:
   BlockedProduct(const Product& product, Range rows, Range cols) : p_(product), rows_(rows), cols_(cols) {
-    const bool plain_b = !p_.packed_b && p_.b.cols.contiguous() && p_.b.rows.even();
-    const bool narrow_b = plain_b && p_.b.rows.stride() <= kernels_.panel_width;
-    const bool small_b = plain_b && p_.depth() * p_.b.rows.stride() <= 8192;
-    b_in_place_ = narrow_b || small_b || (plain_b && rows.size() <= kFewRows);
-    const bool streaming = b_in_place_ && !narrow_b && !small_b;
-    block_depth_ = BlockLength(p_.depth(), streaming ? kStreams : kernels_.max_depth, 1);
+    plain_b_ = !p_.packed_b && p_.b.cols.contiguous() && p_.b.rows.even();
+    const bool narrow_b = plain_b_ && p_.b.rows.stride() <= kernels_.panel_width;
+    const bool small_b = plain_b_ && p_.depth() * p_.b.rows.stride() <= 8192;
+    // With few rows, the time goes on fetching B, which is then read in slabs of whole rows. With fewer still, each
+    // element is used too seldom to repay a copy.
+    streaming_ = plain_b_ && !narrow_b && !small_b && rows.size() <= 80;
+    b_in_place_ = narrow_b || small_b || (streaming_ && rows.size() <= 32);
+    const int64_t slab = rows.size() < kTileRows ? kStreams : b_in_place_ ? 2 * kStreams : 4 * kStreams;
+    block_depth_ = BlockLength(p_.depth(), streaming_ ? slab : kernels_.max_depth, 1);
     const int64_t fitting_rows = CacheFloats() / 2 / std::max<int64_t>(block_depth_, 1);
     block_rows_ = BlockLength(rows.size(), std::clamp(fitting_rows, 8 * kTileRows, kMaxRows), 4 * kTileRows);
+    // A shallow product is bound by its output, which memory takes fastest along a few rows at a time.
+    const bool b_cached = (p_.packed_b || small_b) && p_.depth() * cols.size() <= CacheFloats();
+    if (b_cached && p_.depth() <= 64 && cols.size() >= 512) block_rows_ = 2 * kTileRows;
     // The columns of a transposed A lie far apart, and often in the same few sets of the cache.
     copy_a_ = p_.a.rows.contiguous() && p_.a.cols.stride() >= 128 && cols.size() > kernels_.panel_width &&
               block_depth_ > kStreams && rows.size() > 1;
@@ -132,16 +136,19 @@ class BlockedProduct {
   }
 
   void LookAhead(PanelProduct& panel, Range ks, int64_t j) const {
-    const bool wraps = j + kernels_.panel_width >= cols_.end;
-    const int64_t next_j = wraps ? cols_.begin : j + kernels_.panel_width, next_k = wraps ? ks.end : ks.begin;
-    panel.next_b = nullptr;
+    const int64_t width = kernels_.panel_width, stride = p_.b.rows.stride();
+    const bool wraps = streaming_ || j + width >= cols_.end;
+    const int64_t next_j = wraps ? cols_.begin : j + width, next_k = wraps ? ks.end : ks.begin;
+    panel.runs_ahead[0] = nullptr;
     if (next_k == p_.depth() || panel.rows < kTileRows) return;
-    if (p_.packed_b) {
-      panel.next_b = p_.packed_b + next_j * p_.depth() + next_k * kernels_.panel_width;
-      panel.next_b_stride = kernels_.panel_width;
-    } else if (p_.b.cols.contiguous() && p_.b.rows.even()) {
-      panel.next_b = p_.b.data + next_k * p_.b.rows.stride() + next_j;
-      panel.next_b_stride = p_.b.rows.stride();
+    if (p_.packed_b) return panel.FetchPackedAhead(p_.packed_b + next_j * p_.depth() + next_k * width, width);
+    if (!plain_b_) return;
+    const float* next = p_.b.data + next_k * stride + next_j;
+    if (!streaming_) return panel.FetchAhead(next, width, stride, kLineFloats);
+    // Each panel takes its share of the next slab of rows, in the order of memory.
+    panel.FetchPackedAhead(next, width);
+    for (int64_t i = 0, at = (j - cols_.begin) * ks.size(); panel.runs_ahead[i]; ++i, at += ks.size() * kLineFloats) {
+      panel.runs_ahead[i] = next + at / cols_.size() * stride + at % cols_.size();
     }
   }
 
@@ -149,7 +156,7 @@ class BlockedProduct {
   const Product& p_;
   Range rows_, cols_;
   int64_t block_rows_, block_depth_;
-  bool b_in_place_, copy_a_;
+  bool plain_b_, b_in_place_, streaming_, copy_a_;
 };
 
 // Whether A's rows and B's columns are all contiguous vectors, as in A B' of two row-major matrices.
@@ -210,6 +217,19 @@ void MultiplySwapped(const Product& p, Range rows, Range cols) {
   }
 }
 
+// Packs the columns of B once, for a product with several blocks of rows.
+void PackAndMultiply(const Product& p, Range rows, Range cols) {
+  const Scratch packed(PackedSize(p.depth(), cols.size()));
+  const Product part{.a = p.a,
+                     .b = {p.b.data + cols.begin * p.b.cols.stride(), p.b.rows, {cols.size(), p.b.cols.stride()}},
+                     .packed_b = packed.data(),
+                     .c = p.c + cols.begin,
+                     .c_rows = p.c_rows,
+                     .epilogue = p.epilogue.At(cols.begin, cols.begin)};
+  PackMatrix(part.b, packed.data());
+  BlockedProduct(part, rows, {0, cols.size()}).Run();
+}
+
 }  // namespace
 
 int64_t PanelWidth() { return BestGemmKernels().panel_width; }
@@ -263,6 +283,8 @@ void Gemm(const Product& p, Range rows, Range cols) {
     if (rows.size() <= kTileRows || cols.size() <= 4) return MultiplyByDots(p, rows, cols);
     if (rows.size() <= 128 && cols.size() >= 2 * rows.size()) return MultiplySwapped(p, rows, cols);
   }
+  const bool fits = p.depth() * cols.size() <= 2 * CacheFloats();
+  if (!p.packed_b && fits && rows.size() > 128 && cols.size() > PanelWidth() && p.b.cols.even()) return PackAndMultiply(p, rows, cols);
   BlockedProduct(p, rows, cols).Run();
 }
 

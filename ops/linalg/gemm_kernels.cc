@@ -16,7 +16,6 @@ namespace {
 
 // Six rows of sums, one row of B and one element of A fill the registers: 32 with AVX-512 and NEON, otherwise 16.
 constexpr int kPanelVectors = (HWY_ARCH_ARM_A64 || kLanes == 16) ? 4 : 2;
-constexpr int64_t kLineFloats = 16;
 
 // Where a tile prefetches: one cache line for each step along the depth.
 struct Lookahead {
@@ -92,21 +91,15 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, Lookahead ahe
 
 template <int kVectors>
 void MultiplyPanelOf(const PanelProduct& p) {
-  // The first few tiles share the prefetching: each takes one line of every row.
-  constexpr int64_t kLines = (kPanelVectors * kLanes + kLineFloats - 1) / kLineFloats;
-  int64_t line = p.next_b ? 0 : kLines;
-  const auto ahead = [&]() -> Lookahead {
-    if (line == kLines) return {nullptr, 0};
-    if (p.next_b_stride == kLines * kLineFloats) return {p.next_b + line++ * p.depth * kLineFloats, kLineFloats};
-    return {p.next_b + line++ * kLineFloats, p.next_b_stride};
-  };
+  const float* const* run = p.runs_ahead.data();
+  const auto ahead = [&] { return Lookahead{*run ? *run++ : nullptr, p.ahead_stride}; };
   int64_t row = 0;
   if constexpr (kVectors * 2 <= kPanelVectors) {  // A narrow tile needs more rows to hide the latency of an addition.
     for (; row + 8 <= p.rows; row += 8) MultiplyTile<8, kVectors>(p, row, {});
   }
-  for (int64_t left; (left = p.rows - row) >= 6 && left != 7 && left != 8; row += 6) {
-    MultiplyTile<6, kVectors>(p, row, ahead());
-  }
+  // Tiles of four finish the job where sixes would leave one or two rows, or too few tiles to prefetch.
+  const int64_t left = p.rows - row, sixes = left == 16 ? 0 : left / 6 - (left > 6 && (left % 6 == 1 || left % 6 == 2));
+  for (int64_t i = 0; i < sixes; ++i, row += 6) MultiplyTile<6, kVectors>(p, row, ahead());
   for (; row + 4 <= p.rows; row += 4) MultiplyTile<4, kVectors>(p, row, ahead());
   switch (p.rows - row) {
     case 3: return MultiplyTile<3, kVectors>(p, row, ahead());

@@ -1,11 +1,15 @@
 // The inner loops of the float32 matrix product, for the best instruction set that this machine has.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "ops/linalg/epilogue.h"
 
 namespace sluice::internal {
+
+inline constexpr int64_t kLineFloats = 16;  // In a cache line.
+inline constexpr int kMostRuns = 4;
 
 // A block of A times one panel of B: a strip of columns as wide as a register tile, or narrower.
 struct PanelProduct {
@@ -21,9 +25,19 @@ struct PanelProduct {
   const int64_t* c_rows;
   Epilogue epilogue;
 
-  // `depth` rows of the panel that comes next, which are fetched into the cache meanwhile; or null.
-  const float* next_b;
-  int64_t next_b_stride;
+  // What of B to fetch into the cache meanwhile: as much as a panel, in runs of `depth` lines, one run for each of the
+  // first few tiles. Null ends the list.
+  std::array<const float*, kMostRuns + 1> runs_ahead;
+  int64_t ahead_stride;  // From one line of a run to the next.
+
+  void FetchAhead(const float* first, int64_t panel_width, int64_t line_stride, int64_t run_stride) {
+    runs_ahead = {};
+    for (int64_t i = 0; i * kLineFloats < panel_width; ++i) runs_ahead[i] = first + i * run_stride;
+    ahead_stride = line_stride;
+  }
+  void FetchPackedAhead(const float* panel, int64_t panel_width) {
+    FetchAhead(panel, panel_width, kLineFloats, depth * kLineFloats);
+  }
 };
 
 struct GemmKernels {

@@ -36,10 +36,8 @@ HWY_INLINE float Total(Vector v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)
 // Reads `count` floats, or a whole vector if there are that many. Other lanes are zero, and their memory is untouched.
 HWY_INLINE Vector Load(const float* from, int64_t count) {
   if (HWY_LIKELY(count >= kLanes)) return Load(from);
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   return hn::MaskedLoad(hn::FirstN(kFloats, count), kFloats, from);
-#elif HWY_TARGET == HWY_AVX2  // Highway's own masked load reads every lane here.
-  return Vector{_mm256_maskload_ps(from, _mm256_castps_si256(hn::FirstN(kFloats, count).raw))};
 #else
   float lanes[kLanes] = {};
   for (int64_t i = 0; i < count; ++i) lanes[i] = from[i];

@@ -38,8 +38,7 @@ void ConvolveTiles(const ConvShape& s, const float* input, const float* filter, 
   Axis(block, in_stride).Offsets({0, block}, a_rows);
   Axis(block, out_stride).Offsets({0, block}, c_rows);
   Axis(depth, 1).Offsets({0, depth}, a_cols);
-  PanelProduct panel{
-      .depth = depth, .a_rows = a_rows, .a_cols = a_cols, .c_rows = c_rows, .next_b_stride = kernels.panel_width};
+  PanelProduct panel{.depth = depth, .a_rows = a_rows, .a_cols = a_cols, .c_rows = c_rows};
   for (int64_t t = tiles.begin; t < tiles.end; t += block) {
     const Range some{t, std::min(t + block, tiles.end)};
     transform.input(s, input, some, in);
@@ -50,8 +49,8 @@ void ConvolveTiles(const ConvShape& s, const float* input, const float* filter, 
         panel.cols = panel.b_stride = std::min(kernels.panel_width, cols.begin + out_stride - j);
         panel.b = filter + point * point_size + j * depth;
         panel.c = out.at(point) + (j - cols.begin);
-        panel.next_b = j + panel.cols < cols.end ? panel.b + panel.cols * depth
-                                                 : filter + (point + 1) % kTilePoints * point_size + cols.begin * depth;
+        panel.FetchPackedAhead(j + panel.cols < cols.end ? panel.b + panel.cols * depth
+                                                 : filter + (point + 1) % kTilePoints * point_size + cols.begin * depth, kernels.panel_width);
         kernels.multiply(panel);
       }
     }
