@@ -284,7 +284,8 @@ void Gemm(const Product& p, Range rows, Range cols) {
     if (rows.size() <= 128 && cols.size() >= 2 * rows.size()) return MultiplySwapped(p, rows, cols);
   }
   const bool fits = p.depth() * cols.size() <= 2 * CacheFloats();
-  if (!p.packed_b && fits && rows.size() > 128 && cols.size() > PanelWidth() && p.b.cols.even()) return PackAndMultiply(p, rows, cols);
+  if (!p.packed_b && fits && rows.size() > 128 && cols.size() > PanelWidth() && p.b.cols.even())
+    return PackAndMultiply(p, rows, cols);
   BlockedProduct(p, rows, cols).Run();
 }
 

@@ -33,8 +33,7 @@ HWY_INLINE void ForTile(const Function& function) {
 template <int kRows, int kVectors>
 HWY_INLINE void FinishTile(const PanelProduct& p, int64_t row, Vector (&sums)[kRows][kVectors]) {
   const auto width = [last = p.cols - (kVectors - 1) * kLanes](int j) { return j == kVectors - 1 ? last : kLanes; };
-  int64_t offsets[kRows];
-  SLUICE_UNROLL for (int i = 0; i < kRows; ++i) offsets[i] = p.c_rows[row + i];
+  const int64_t* offsets = Pinned(p.c_rows + row);
   if (p.epilogue.scale || p.epilogue.bias) {
     SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) {
       const Affine affine(p.epilogue, j * kLanes, width(j));
@@ -42,8 +41,11 @@ HWY_INLINE void FinishTile(const PanelProduct& p, int64_t row, Vector (&sums)[kR
     }
   }
   if (const float* addend = p.epilogue.addend) {
-    ForTile<kRows, kVectors>(
-        SLUICE_TILE_LAMBDA { sums[i][j] = hn::Add(sums[i][j], Load(addend + offsets[i] + j * kLanes, width(j))); });
+    SLUICE_UNROLL for (int i = 0; i < kRows; ++i) {
+      const float* from = Pinned(addend + offsets[i]);
+      SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] =
+          hn::Add(sums[i][j], Load(from + j * kLanes, width(j)));
+    }
   }
   const Activation& activation = p.epilogue.activation;
   if (activation.clamps()) {
@@ -54,18 +56,21 @@ HWY_INLINE void FinishTile(const PanelProduct& p, int64_t row, Vector (&sums)[kR
     ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Leak(sums[i][j], slope); });
   }
   float* c = p.c;
-  ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { Store(sums[i][j], c + offsets[i] + j * kLanes, width(j)); });
+  SLUICE_UNROLL for (int i = 0; i < kRows; ++i) {
+    float* to = Pinned(c + offsets[i]);
+    SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) Store(sums[i][j], to + j * kLanes, width(j));
+  }
 }
 
 template <int kRows, int kVectors>
 HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, Lookahead ahead) {
   Vector sums[kRows][kVectors];
-  const float* a[kRows];
+  const float *a[kRows], *first_needed = p.epilogue.addend ? p.epilogue.addend : p.c;
   ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat(0); });
   SLUICE_UNROLL for (int i = 0; i < kRows; ++i) {
     a[i] = p.a + p.a_rows[row + i];
     // The epilogue would otherwise wait for each of these lines in turn.
-    const float* c = (p.epilogue.addend ? p.epilogue.addend : p.c) + p.c_rows[row + i];
+    const float* c = Pinned(first_needed + p.c_rows[row + i]);
     SLUICE_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kLineFloats) __builtin_prefetch(c + j);
   }
 

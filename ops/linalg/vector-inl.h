@@ -33,6 +33,14 @@ HWY_INLINE Vector Load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void Store(Vector v, float* to) { hn::StoreU(v, kFloats, to); }
 HWY_INLINE float Total(Vector v) { return hn::GetLane(hn::SumOfLanes(kFloats, v)); }
 
+// Makes the compiler hold an address as it is. In an unrolled tile, it would otherwise work out every element's offset
+// beforehand, and keep them all on the stack.
+template <typename T>
+HWY_INLINE T* Pinned(T* address) {
+  asm volatile("" : "+r"(address));
+  return address;
+}
+
 // Reads `count` floats, or a whole vector if there are that many. Other lanes are zero, and their memory is untouched.
 HWY_INLINE Vector Load(const float* from, int64_t count) {
   if (HWY_LIKELY(count >= kLanes)) return Load(from);

@@ -15,44 +15,83 @@ HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {
 namespace {
 
-// Neighbouring output pixels of one row, all of whose windows have the same taps inside the image.
+// Neighbouring output pixels of one row.
 struct Run {
-  const float *input, *filter;  // At the first of those taps.
+  const float *input, *filter;  // At the first tap that is used.
   int64_t y_taps, x_taps;
   int64_t offset;  // Of the first pixel in the output.
 };
 
-// `kTaps` is the number of taps across, or 0 where only the run knows it.
-template <int kPixels, int kTaps>
-HWY_NOINLINE void ConvolveRun(const ConvShape& s, const Run& run, const ImageView& output, const Epilogue& epilogue) {
-  const int64_t channels = s.in_channels, x_taps = kTaps ? kTaps : run.x_taps, y_taps = run.y_taps;
-  const int64_t pixel_step = s.x.stride * channels, x_step = s.x.dilation * channels;
-  const int64_t y_step = s.y.dilation * s.x.input * channels, filter_row = s.x.taps * channels, out_step = output.x;
+// Calls `accumulate(c, count, sums)` for each vector of channels, and writes the sums through the epilogue.
+template <int kPixels, typename Accumulate>
+HWY_INLINE void ForChannels(int64_t channels, const Run& run, const ImageView& output, const Epilogue& epilogue,
+                            const Accumulate& accumulate) {
   const Activator activate(epilogue.activation);
   const Epilogue e = epilogue.At(run.offset, 0);
-  float* out = output.data + run.offset;
+  float* const first = output.data + run.offset;
+  const int64_t step = output.x;
   const auto convolve = [&](int64_t c, int64_t count) SLUICE_INLINE_LAMBDA {
     Vector sums[kPixels];
     SLUICE_UNROLL for (Vector& sum : sums) sum = Splat(0);
-    const float *in = run.input + c, *weights = run.filter + c;
-    for (int64_t i = 0; i < y_taps; ++i, in += y_step, weights += filter_row) {
-      for (int64_t j = 0; j < x_taps; ++j) {
-        const Vector weight = Load(weights + j * channels, count);
-        SLUICE_UNROLL for (int p = 0; p < kPixels; ++p) {
-          sums[p] = hn::MulAdd(Load(in + j * x_step + p * pixel_step, count), weight, sums[p]);
-        }
-      }
-    }
+    accumulate(c, count, sums);
     const Affine affine(e, c, count);
-    SLUICE_UNROLL for (int p = 0; p < kPixels; ++p) {
-      sums[p] = affine(sums[p]);
-      if (e.addend) sums[p] = hn::Add(sums[p], Load(e.addend + p * out_step + c, count));
-      Store(activate(sums[p]), out + p * out_step + c, count);
+    SLUICE_UNROLL for (Vector& sum : sums) sum = affine(sum);
+    if (e.addend) {
+      SLUICE_UNROLL for (int p = 0; p < kPixels; ++p) sums[p] = hn::Add(sums[p], Load(e.addend + p * step + c, count));
     }
+    float* out = first + c;
+    SLUICE_UNROLL for (const Vector sum : sums) Store(activate(sum), out, count), out = Pinned(out + step);
   };
   int64_t c = 0;
   for (; c + kLanes <= channels; c += kLanes) convolve(c, kLanes);
   if (c < channels) convolve(c, channels - c);
+}
+
+// For any filter. All the windows of the run have the same taps inside the image.
+template <int kPixels>
+HWY_NOINLINE void ConvolveRun(const ConvShape& s, const Run run, const ImageView& output, const Epilogue& epilogue) {
+  const int64_t channels = s.in_channels, pixel_step = s.x.stride * channels, x_step = s.x.dilation * channels;
+  const int64_t y_step = s.y.dilation * s.x.input * channels, filter_row = s.x.taps * channels;
+  ForChannels<kPixels>(channels, run, output, epilogue,
+                       [&](int64_t c, int64_t count, Vector* sums) SLUICE_INLINE_LAMBDA {
+                         const float *in = run.input + c, *weights = run.filter + c;
+                         for (int64_t i = 0; i < run.y_taps; ++i, in += y_step, weights += filter_row) {
+                           for (int64_t j = 0; j < run.x_taps; ++j) {
+                             const Vector weight = Load(weights + j * channels, count);
+                             SLUICE_UNROLL for (int p = 0; p < kPixels; ++p) {
+                               sums[p] = hn::MulAdd(Load(in + j * x_step + p * pixel_step, count), weight, sums[p]);
+                             }
+                           }
+                         }
+                       });
+}
+
+constexpr int kSlidingPixels = 7;  // With three weights and an input, as many sums as 16 registers hold with ease.
+
+// For a filter three taps wide: each input is loaded once for all the windows that it is under. The run's first and
+// last columns of input may be padding.
+template <int kStride>
+HWY_NOINLINE void SlideRun(const ConvShape& s, const Run run, bool pad_first, bool pad_last, const ImageView& output,
+                           const Epilogue& epilogue) {
+  constexpr int kColumns = (kSlidingPixels - 1) * kStride + 3;
+  const int64_t channels = s.in_channels, y_step = s.y.dilation * s.x.input * channels;
+  ForChannels<kSlidingPixels>(
+      channels, run, output, epilogue, [&](int64_t c, int64_t count, Vector* sums) SLUICE_INLINE_LAMBDA {
+        const float *row = run.input + c, *filter = run.filter + c;
+        for (int64_t i = 0; i < run.y_taps; ++i, row += y_step) {
+          Vector weights[3];
+          SLUICE_UNROLL for (Vector& weight : weights) weight = Load(filter, count), filter += channels;
+          const float* in = row;
+          SLUICE_UNROLL for (int column = 0; column < kColumns; ++column, in = Pinned(in + channels)) {
+            if ((column == 0 && pad_first) || (column == kColumns - 1 && pad_last)) continue;
+            const Vector v = Load(in, count);
+            SLUICE_UNROLL for (int tap = 0; tap < 3; ++tap) {
+              const int at = column - tap, p = at / kStride;
+              if (at >= 0 && at % kStride == 0 && p < kSlidingPixels) sums[p] = hn::MulAdd(v, weights[tap], sums[p]);
+            }
+          }
+        }
+      });
 }
 
 }  // namespace
@@ -60,25 +99,24 @@ HWY_NOINLINE void ConvolveRun(const ConvShape& s, const Run& run, const ImageVie
 void ConvolveRows(const ConvShape& s, const float* input, const float* filter, const ImageView& output,
                   const Epilogue& epilogue, Range rows) {
   const Range whole{s.x.Outputs(0).begin, s.x.Outputs(s.x.taps - 1).end};
-  const bool three = s.x.taps == 3;
+  const bool slides = s.x.taps == 3 && s.x.dilation == 1 && s.x.stride <= 2;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const int64_t image = row / s.y.output, y = row % s.y.output;
     const Range y_taps = s.y.Taps(y);
-    for (int64_t x = 0; x < s.x.output;) {
-      const Range x_taps = s.x.Taps(x);
+    const auto run = [&](int64_t x, Range x_taps) {
       const int64_t pixel = (image * s.y.input + s.y.Input(y, y_taps.begin)) * s.x.input + s.x.Input(x, x_taps.begin);
-      const Run run{input + pixel * s.in_channels, filter + (y_taps.begin * s.x.taps + x_taps.begin) * s.in_channels,
-                    y_taps.size(), x_taps.size(), image * output.image + y * output.y + x * output.x};
-      const int64_t alike = x >= whole.begin ? whole.end - x : 1;
-      if (alike >= 4) {
-        (three ? ConvolveRun<4, 3> : ConvolveRun<4, 0>)(s, run, output, epilogue);
-        x += 4;
-      } else if (alike >= 2) {
-        ConvolveRun<2, 0>(s, run, output, epilogue);
-        x += 2;
+      return Run{input + pixel * s.in_channels, filter + (y_taps.begin * s.x.taps + x_taps.begin) * s.in_channels,
+                 y_taps.size(), x_taps.size(), image * output.image + y * output.y + x * output.x};
+    };
+    for (int64_t x = 0, done = 0; x < s.x.output; x += done) {
+      const int64_t first = s.x.Input(x), last = s.x.Input(x + kSlidingPixels - 1, 2);
+      if (slides && x + kSlidingPixels <= s.x.output && first >= -1 && last <= s.x.input) {
+        done = kSlidingPixels;
+        (s.x.stride == 1 ? SlideRun<1> : SlideRun<2>)(s, run(x, {0, 3}), first < 0, last == s.x.input, output,
+                                                      epilogue);
       } else {
-        ConvolveRun<1, 0>(s, run, output, epilogue);
-        x += 1;
+        done = x >= whole.begin && x + 4 <= whole.end ? 4 : 1;
+        (done == 4 ? ConvolveRun<4> : ConvolveRun<1>)(s, run(x, s.x.Taps(x)), output, epilogue);
       }
     }
   }
@@ -100,11 +138,16 @@ void BackpropFilterRows(const ConvShape& s, const float* input, const float* out
         float* tap = sums + (i * s.x.taps + j) * channels;
         for (int64_t c = 0; c < channels; c += kLanes) {
           const int64_t count = channels - c;
-          Vector sum = Splat(0);
-          for (int64_t p = 0; p < xs.size(); ++p) {
+          Vector chains[] = {Load(tap + c, count), Splat(0), Splat(0), Splat(0)};
+          const auto add = [&](Vector& sum, int64_t p) SLUICE_INLINE_LAMBDA {
             sum = hn::MulAdd(Load(in + p * step + c, count), Load(grad + p * channels + c, count), sum);
+          };
+          int64_t p = 0;
+          for (; p + 4 <= xs.size(); p += 4) {
+            SLUICE_UNROLL for (int n = 0; n < 4; ++n) add(chains[n], p + n);
           }
-          Store(hn::Add(sum, Load(tap + c, count)), tap + c, count);
+          for (; p < xs.size(); ++p) add(chains[0], p);
+          Store((chains[0] + chains[1]) + (chains[2] + chains[3]), tap + c, count);
         }
       }
     }

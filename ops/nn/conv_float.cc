@@ -5,10 +5,27 @@
 
 #include "ops/nn/conv_depthwise.h"
 #include "ops/nn/conv_direct.h"
+#include "ops/nn/conv_narrow.h"
 #include "ops/nn/conv_winograd.h"
 
 namespace sluice::internal {
 namespace {
+
+struct Implementation {
+  decltype(&PrepareDirectFilter) prepare;
+  decltype(&ConvolveDirect) convolve;
+  decltype(&DirectBackpropFilter) backprop_filter;
+};
+
+const Implementation& ImplementationOf(ConvAlgorithm algorithm) {
+  static constexpr Implementation kImplementations[] = {
+      {PrepareDirectFilter, ConvolveDirect, DirectBackpropFilter},
+      {PrepareWinogradFilter, ConvolveWinograd, WinogradBackpropFilter},
+      {PrepareDepthwiseFilter, ConvolveDepthwise, DepthwiseBackpropFilter},
+      {PrepareNarrowFilter, ConvolveNarrow, DirectBackpropFilter},
+  };
+  return kImplementations[static_cast<int>(algorithm)];
+}
 
 // The inputs whose position is `phase` modulo the stride all meet the same taps, so their gradient is a convolution of
 // the output's gradient, of stride 1, with those taps in reverse.
@@ -65,13 +82,12 @@ void BackpropRepeatedInput(const ConvShape& s, const float* filter, const float*
 
 ConvAlgorithm ChooseAlgorithm(const ConvShape& s) {
   if (s.depthwise()) return ConvAlgorithm::kDepthwise;
+  if (IsNarrow(s)) return ConvAlgorithm::kNarrow;
   return WinogradPays(s) ? ConvAlgorithm::kWinograd : ConvAlgorithm::kDirect;
 }
 
 Tensor PrepareFilter(ConvAlgorithm algorithm, const ConvShape& s, const FilterView& filter, const Workspace& work) {
-  if (algorithm == ConvAlgorithm::kDepthwise) return PrepareDepthwiseFilter(s, filter, work);
-  if (algorithm == ConvAlgorithm::kWinograd) return PrepareWinogradFilter(s, filter, work);
-  return PrepareDirectFilter(s, filter, work);
+  return ImplementationOf(algorithm).prepare(s, filter, work);
 }
 
 void Convolve(ConvAlgorithm algorithm, const ConvShape& s, const float* input, const float* prepared_filter,
@@ -81,10 +97,7 @@ void Convolve(ConvAlgorithm algorithm, const ConvShape& s, const float* input, c
     return Convolve(algorithm, WithRepeatedChannels(s), repeated.values<float>().data(), prepared_filter, output,
                     epilogue, work);
   }
-  const auto convolve = algorithm == ConvAlgorithm::kDepthwise  ? ConvolveDepthwise
-                        : algorithm == ConvAlgorithm::kWinograd ? ConvolveWinograd
-                                                                : ConvolveDirect;
-  convolve(s, input, prepared_filter, output, epilogue, work.pool);
+  ImplementationOf(algorithm).convolve(s, input, prepared_filter, output, epilogue, work.pool);
 }
 
 void ConvolveBackpropInput(const ConvShape& s, const float* filter, const float* output_grad, float* input_grad,
@@ -121,11 +134,7 @@ void ConvolveBackpropFilter(const ConvShape& s, const float* input, const float*
     return ConvolveBackpropFilter(WithRepeatedChannels(s), repeated.values<float>().data(), output_grad, filter_grad,
                                   work);
   }
-  const ConvAlgorithm algorithm = ChooseAlgorithm(s);
-  const auto backprop = algorithm == ConvAlgorithm::kDepthwise  ? DepthwiseBackpropFilter
-                        : algorithm == ConvAlgorithm::kWinograd ? WinogradBackpropFilter
-                                                                : DirectBackpropFilter;
-  backprop(s, input, output_grad, filter_grad, work);
+  ImplementationOf(ChooseAlgorithm(s)).backprop_filter(s, input, output_grad, filter_grad, work);
 }
 
 void SumOverParts(int parts, int64_t size, float* total, const Workspace& work,

@@ -37,7 +37,7 @@ struct ImageView {
   }
 };
 
-enum class ConvAlgorithm : uint8_t { kDirect, kWinograd, kDepthwise };
+enum class ConvAlgorithm : uint8_t { kDirect, kWinograd, kDepthwise, kNarrow };
 
 ConvAlgorithm ChooseAlgorithm(const ConvShape& s);
 

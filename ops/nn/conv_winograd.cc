@@ -49,8 +49,10 @@ void ConvolveTiles(const ConvShape& s, const float* input, const float* filter, 
         panel.cols = panel.b_stride = std::min(kernels.panel_width, cols.begin + out_stride - j);
         panel.b = filter + point * point_size + j * depth;
         panel.c = out.at(point) + (j - cols.begin);
-        panel.FetchPackedAhead(j + panel.cols < cols.end ? panel.b + panel.cols * depth
-                                                 : filter + (point + 1) % kTilePoints * point_size + cols.begin * depth, kernels.panel_width);
+        panel.FetchPackedAhead(j + panel.cols < cols.end
+                                   ? panel.b + panel.cols * depth
+                                   : filter + (point + 1) % kTilePoints * point_size + cols.begin * depth,
+                               kernels.panel_width);
         kernels.multiply(panel);
       }
     }

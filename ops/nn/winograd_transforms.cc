@@ -64,7 +64,8 @@ struct Moments {
   }
 };
 
-// Transforms down the columns and then along the rows, from `read(i, j)` to `write(i, j, vector)`.
+// Transforms down the columns and then along the rows, from `read(i, j)` to `write(i, j, vector)`. It reads a
+// column at a time, and writes a row at a time.
 template <typename Line, typename Read, typename Write>
 HWY_INLINE void Transform(const Read& read, const Write& write) {
   Vector half[Line::kTo][Line::kFrom], from[Line::kFrom], to[Line::kTo];
@@ -99,6 +100,12 @@ class TileCursor {
   Tiling tiling_;
 };
 
+// Bit i is set if `first + i` is in [0, size), for the indices of a tile.
+HWY_INLINE unsigned Inside(int64_t first, int64_t size) {
+  const auto below = [](int64_t i) { return (1U << std::clamp<int64_t>(i, 0, kTileSide)) - 1; };
+  return below(size - first) & ~below(-first);
+}
+
 struct Images {
   const float* data;
   int64_t height, width, channels;
@@ -113,22 +120,24 @@ HWY_NOINLINE void FromImages(const ConvShape& s, const Images images, Range tile
   for (int64_t t = 0; t < tiles.size(); ++t, tile.Next()) {
     const int64_t y = tile.y - images.top, x = tile.x - images.left;
     const int64_t corner = (tile.image * images.height + y) * row + x * channels;
-    unsigned rows_inside = 0, cols_inside = 0;
-    for (int i = 0; i < kSide; ++i) {
-      rows_inside |= unsigned{y + i >= 0 && y + i < images.height} << i;
-      cols_inside |= unsigned{x + i >= 0 && x + i < images.width} << i;
-    }
-    const bool inside = (rows_inside & cols_inside) == (1U << kSide) - 1;
+    const unsigned rows_inside = Inside(y, images.height), cols_inside = Inside(x, images.width);
+    const bool inside = (~(rows_inside & cols_inside) & ((1U << kSide) - 1)) == 0;
     for (int64_t c = 0; c < channels; c += kLanes) {
       float* out = to.data + t * to.row_stride + c;
-      const auto write = [&](int, int, Vector v) SLUICE_INLINE_LAMBDA { Store(v, out), out += to.point_stride; };
-      const auto at = [&](int i, int j)
-                          SLUICE_INLINE_LAMBDA { return images.data + (corner + c + i * row + j * channels); };
+      const auto write = [&](int, int, Vector v)
+                             SLUICE_INLINE_LAMBDA { Store(v, out), out = Pinned(out + to.point_stride); };
+      const float *column = images.data + (corner + c), *in = column;
+      const auto next = [&](int i) SLUICE_INLINE_LAMBDA {
+        const float* at = in;
+        in = i + 1 < kSide ? Pinned(in + row) : column = Pinned(column + channels);
+        return at;
+      };
       if (inside && c + kLanes <= channels) {
-        Transform<Line>([&](int i, int j) SLUICE_INLINE_LAMBDA { return Load(at(i, j)); }, write);
+        Transform<Line>([&](int i, int) SLUICE_INLINE_LAMBDA { return Load(next(i)); }, write);
       } else {
         const auto read = [&](int i, int j) SLUICE_INLINE_LAMBDA {
-          return (rows_inside >> i & 1) && (cols_inside >> j & 1) ? Load(at(i, j), channels - c) : Splat(0);
+          const float* at = next(i);
+          return (rows_inside >> i & 1) && (cols_inside >> j & 1) ? Load(at, channels - c) : Splat(0);
         };
         Transform<Line>(read, write);
       }
@@ -156,17 +165,27 @@ HWY_NOINLINE void ToImages(const ConvShape& s, const PointMatrices from, Range t
     const int64_t corner = tile.image * output.image + tile.y * output.y + tile.x * output.x;
     for (int64_t c = channels.begin; c < channels.end; c += kLanes) {
       const int64_t count = channels.end - c;
-      const float* in = from.data + t * from.row_stride + (c - channels.begin);
-      Vector sums[kSide][kSide];
-      Transform<Moments<kSide>>([&](int i, int j)
-                                    SLUICE_INLINE_LAMBDA { return Load(in + (i * kTileSide + j) * from.point_stride); },
-                                [&](int i, int j, Vector v) SLUICE_INLINE_LAMBDA { sums[i][j] = v; });
+      const float *column = from.data + t * from.row_stride + (c - channels.begin), *in = column;
+      const auto read = [&](int i, int) SLUICE_INLINE_LAMBDA {
+        const Vector v = Load(in);
+        in = i + 1 < kTileSide ? Pinned(in + kTileSide * from.point_stride)
+                               : column = Pinned(column + from.point_stride);
+        return v;
+      };
       const Affine affine(epilogue, c, count);
+      Vector sums[kSide][kSide];
+      Transform<Moments<kSide>>(read, [&](int i, int j, Vector v) SLUICE_INLINE_LAMBDA { sums[i][j] = affine(v); });
       for (int64_t i = 0; i < height; ++i) {
-        for (int64_t j = 0, offset = corner + i * output.y + c; j < width; ++j, offset += output.x) {
-          Vector v = affine(sums[i][j]);
-          if (epilogue.addend) v = hn::Add(v, Load(epilogue.addend + offset, count));
-          Store(activate(v), output.data + offset, count);
+        int64_t offset = corner + i * output.y + c;
+        const auto write = [&](int64_t j, int64_t lanes) SLUICE_INLINE_LAMBDA {
+          const Vector v = epilogue.addend ? hn::Add(sums[i][j], Load(epilogue.addend + offset, lanes)) : sums[i][j];
+          Store(activate(v), output.data + offset, lanes);
+          offset += output.x;
+        };
+        if (width == kSide && count >= kLanes) {
+          SLUICE_UNROLL for (int j = 0; j < kSide; ++j) write(j, kLanes);
+        } else {
+          for (int64_t j = 0; j < width; ++j) write(j, count);
         }
       }
     }
