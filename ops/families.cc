@@ -10,6 +10,9 @@ OpRegistry& OpRegistry::Global() {
     internal::RegisterLinalgOps(*registry);
     internal::RegisterNnOps(*registry);
     internal::RegisterOptimizerOps(*registry);
+    internal::RegisterArrayOps(*registry);
+    internal::RegisterMathOps(*registry);
+    internal::RegisterRandomOps(*registry);
     return registry;
   }();
   return *global;

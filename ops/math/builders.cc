@@ -24,7 +24,10 @@ Attrs AttrsOf(const ScanOptions& options) { return {{"exclusive", options.exclus
 Output Add(const Scope& s, const Input& x, const Input& y) { return s.Apply("AddV2", {x, y}); }
 Output Sub(const Scope& s, const Input& x, const Input& y) { return s.Apply("Sub", {x, y}); }
 Output Mul(const Scope& s, const Input& x, const Input& y) { return s.Apply("Mul", {x, y}); }
-Output Div(const Scope& s, const Input& x, const Input& y) { return s.Apply("RealDiv", {x, y}); }
+Output Div(const Scope& s, const Input& x, const Input& y) {
+  const bool of_integers = IsInteger(x.output() ? x.dtype() : y.output() ? y.dtype() : x.dtype());
+  return s.Apply(of_integers ? "Div" : "RealDiv", {x, y});  // TensorFlow has no RealDiv for integers.
+}
 Output DivNoNan(const Scope& s, const Input& x, const Input& y) { return s.Apply("DivNoNan", {x, y}); }
 Output MulNoNan(const Scope& s, const Input& x, const Input& y) { return s.Apply("MulNoNan", {x, y}); }
 Output FloorDiv(const Scope& s, const Input& x, const Input& y) { return s.Apply("FloorDiv", {x, y}); }

@@ -1,0 +1,20 @@
+#include "ops/array/parts.h"
+#include "ops/families.h"
+
+namespace sluice::internal {
+
+void RegisterArrayOps(OpRegistry& registry) {
+  RegisterBlockOps(registry);
+  RegisterFillOps(registry);
+  RegisterGatherOps(registry);
+  RegisterJoinOps(registry);
+  RegisterPadOps(registry);
+  RegisterPartitionOps(registry);
+  RegisterRearrangeOps(registry);
+  RegisterScatterOps(registry);
+  RegisterSearchOps(registry);
+  RegisterShapeOps(registry);
+  RegisterSliceOps(registry);
+}
+
+}  // namespace sluice::internal

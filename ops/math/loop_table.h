@@ -1,0 +1,26 @@
+// Where the files of loops list them for ElementFunction.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "ops/math/loops.h"
+
+namespace sluice::internal {
+
+struct LoopEntry {
+  DType operand = DType::kInvalid;
+  DType result = DType::kInvalid;
+  int arity = 0;
+  int block_cycles = 0;
+  Loop loop = nullptr;
+};
+
+// By op. The first entry that fits is used.
+using LoopTable = std::map<std::string_view, std::vector<LoopEntry>>;
+
+// For float32, in the widest vectors that this CPU has.
+void AddVectorLoops(LoopTable& table);
+void AddScalarLoops(LoopTable& table);
+
+}  // namespace sluice::internal

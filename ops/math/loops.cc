@@ -1,0 +1,116 @@
+#include "ops/math/loops.h"
+
+#include <algorithm>
+
+#include "core/convert.h"
+#include "ops/math/loop_table.h"
+
+namespace sluice::internal {
+namespace {
+
+constexpr int kConversionCycles = 64;
+
+const LoopTable& Table() {
+  static const LoopTable* const table = [] {
+    constexpr std::pair<std::string_view, std::string_view> kAliases[] = {{"AddV2", "Add"},
+                                                                          {"RealDiv", "Div"},
+                                                                          {"TruncateMod", "Mod"},
+                                                                          {"Inv", "Reciprocal"},
+                                                                          {"InvGrad", "ReciprocalGrad"},
+                                                                          {"Rint", "Round"},
+                                                                          {"SelectV2", "Select"}};
+    auto* loops = new LoopTable;
+    AddVectorLoops(*loops);
+    AddScalarLoops(*loops);
+    for (const auto& [alias, op] : kAliases) (*loops)[alias] = loops->at(op);
+    return loops;
+  }();
+  return *table;
+}
+
+const LoopEntry* FindEntry(std::string_view op, DType operand, DType result = DType::kInvalid) {
+  const auto found = Table().find(op);
+  if (found == Table().end()) return nullptr;
+  for (const LoopEntry& entry : found->second) {
+    if (entry.operand == operand && (result == DType::kInvalid || entry.result == result)) return &entry;
+  }
+  return nullptr;
+}
+
+// The type that has Select's loop for elements of this size.
+DType MovedAs(DType dtype) {
+  if (!IsPlain(dtype)) return StorageType(dtype);
+  switch (SizeOf(dtype)) {
+    case 1: return DType::kUInt8;
+    case 2: return DType::kUInt16;
+    case 4: return DType::kFloat;
+    case 8: return DType::kUInt64;
+    default: return dtype;
+  }
+}
+
+}  // namespace
+
+std::optional<ElementFunction> ElementFunction::Find(std::string_view op, DType dtype, const Attrs& attrs) {
+  const bool selects = op.starts_with("Select");
+  const LoopEntry* entry = op == "Cast" ? nullptr : FindEntry(op, selects ? MovedAs(dtype) : WideType(dtype));
+  if (!entry) return std::nullopt;
+  ElementFunction f;
+  f.loop_ = entry->loop;
+  f.parameter_ = op.ends_with("Shift") ? 8.f * SizeOf(dtype) : attrs.GetOr<float>("alpha", 0);
+  f.arity_ = entry->arity;
+  f.first_type_ = selects ? DType::kBool : dtype;
+  f.type_ = dtype;
+  f.result_type_ = entry->result == entry->operand ? dtype : entry->result;
+  f.in_tiles_ = !selects && entry->operand != StorageType(dtype);
+  f.block_cycles_ = entry->block_cycles + (f.in_tiles_ ? kConversionCycles * (f.arity_ + 1) : 0);
+  return f;
+}
+
+ElementFunction ElementFunction::Of(std::string_view op, DType dtype, const Attrs& attrs) {
+  const std::optional<ElementFunction> f = Find(op, dtype, attrs);
+  if (!f) throw Unimplemented(op, " isn't defined for ", dtype);
+  return *f;
+}
+
+std::optional<ElementFunction> ElementFunction::FindCast(DType from, DType to) {
+  if (!IsPlain(from) || !IsPlain(to)) return std::nullopt;
+  const LoopEntry* entry = FindEntry("Cast", from, to);
+  ElementFunction f;
+  f.loop_ = entry ? entry->loop : nullptr;
+  f.block_cycles_ = entry ? entry->block_cycles : kConversionCycles;
+  f.first_type_ = f.type_ = from;
+  f.result_type_ = to;
+  f.in_tiles_ = !entry;
+  return f;
+}
+
+void ElementFunction::RunInTiles(const LoopArgs& args) const {
+  constexpr int64_t kTile = 128;
+  alignas(64) char tiles[kMaxOperands + 1][kTile * SizeOf(DType::kComplex128)];
+  const DType wide = loop_ ? WideType(type_) : result_type_;
+  char* out = static_cast<char*>(args.out);
+  for (int64_t row = 0; row < args.rows; ++row) {
+    for (int64_t at = 0; at < args.count; at += kTile) {
+      LoopArgs tile{.out = tiles[kMaxOperands], .count = std::min(kTile, args.count - at), .parameter = parameter_};
+      for (int i = 0; i < arity_; ++i) {
+        const LoopArgs::Source& in = args.in[i];
+        const char* from = static_cast<const char*>(in.data) + (row * in.row_step + at * in.step) * SizeOf(type_);
+        ConvertElements(type_, from, wide, tiles[i], in.step ? tile.count : 1);
+        tile.in[i] = {tiles[i], in.step};
+      }
+      if (loop_) {
+        loop_(tile);
+        ConvertElements(WideType(result_type_), tile.out, result_type_, out, tile.count);
+      } else {
+        const size_t width = SizeOf(result_type_);
+        for (int64_t i = 1; i < tile.count && tile.in[0].step == 0; ++i)
+          std::memcpy(tiles[0] + i * width, tiles[0], width);
+        std::memcpy(out, tiles[0], tile.count * width);
+      }
+      out += tile.count * SizeOf(result_type_);
+    }
+  }
+}
+
+}  // namespace sluice::internal

@@ -1,0 +1,14 @@
+#include "ops/families.h"
+#include "ops/math/parts.h"
+
+namespace sluice::internal {
+
+void RegisterMathOps(OpRegistry& registry) {
+  RegisterElementwiseOps(registry);
+  RegisterRangeOps(registry);
+  RegisterReductionOps(registry);
+  RegisterScanOps(registry);
+  RegisterSegmentOps(registry);
+}
+
+}  // namespace sluice::internal

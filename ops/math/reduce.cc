@@ -1,0 +1,218 @@
+#include "ops/math/reduce.h"
+
+#include <algorithm>
+
+#include "core/convert.h"
+#include "ops/common/operands.h"
+#include "ops/math/loops.h"
+#include "ops/math/parts.h"
+
+namespace sluice::internal {
+namespace {
+
+template <Reduction kReduction, typename T>
+T Combine(T x, T y) {
+  if constexpr (kReduction == Reduction::kSum)
+    return T(ComputeType<T>(x) + ComputeType<T>(y));
+  else if constexpr (kReduction == Reduction::kProd)
+    return T(ComputeType<T>(x) * ComputeType<T>(y));
+  else if constexpr (kReduction == Reduction::kMax)
+    return x < y || y != y ? y : x;
+  else
+    return y < x || y != y ? y : x;
+}
+
+template <Reduction kReduction, typename T>
+void EachRow(const void* in, int64_t rows, int64_t count, int64_t stride, void* out) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* x = static_cast<const T*>(in) + row * stride;
+    T result = x[0];
+    for (int64_t i = 1; i < count; ++i) result = Combine<kReduction>(result, x[i]);
+    static_cast<T*>(out)[row] = result;
+  }
+}
+
+template <Reduction kReduction, typename T>
+void EachColumn(const void* in, int64_t rows, int64_t count, int64_t stride, void* out) {
+  const T* x = static_cast<const T*>(in);
+  T* y = static_cast<T*>(out);
+  std::copy_n(x, count, y);
+  for (int64_t row = 1; row < rows; ++row) {
+    for (int64_t i = 0; i < count; ++i) y[i] = Combine<kReduction>(y[i], x[row * stride + i]);
+  }
+}
+
+template <Reduction kReduction>
+ReduceLoops FindLoops(DType dtype) {
+  ReduceLoops loops = dtype == DType::kFloat ? VectorReduceLoops(kReduction) : ReduceLoops();
+  if (loops.each_row) return loops;
+  using Reals = TypeList<double, int32_t, int64_t, uint64_t>;
+  using Types = std::conditional_t<
+      kReduction == Reduction::kSum, Reals::With<std::complex<double>>,
+      std::conditional_t<kReduction == Reduction::kProd, Reals::With<std::complex<double>, float>, Reals::With<bool>>>;
+  Dispatch<Types>(dtype, [&]<typename T>() { loops = {EachRow<kReduction, T>, EachColumn<kReduction, T>}; });
+  return loops;
+}
+
+// Reduces the middle axis of [outer, length, inner] in pieces of at most `piece`, to [outer, pieces, inner].
+struct Pass {
+  int64_t pieces() const { return (length + piece - 1) / piece; }
+
+  int64_t outer, length, inner, piece;
+};
+
+// A pass for each run of reduced axes. A long one takes several, which spreads it over threads and, as in a pairwise
+// sum, keeps rounding errors small.
+std::vector<Pass> PlanPasses(const Shape& shape, const Dims& reduced) {
+  constexpr int64_t kPieceElements = 8192, kFewestRows = 128;
+  std::vector<Pass> passes;
+  int64_t inner = 1;
+  for (int axis = shape.rank() - 1; axis >= 0;) {
+    int64_t length = 1;
+    for (; axis >= 0 && (reduced[axis] || shape.dim(axis) == 1); --axis) length *= shape.dim(axis);
+    while (length > 1) {
+      const int64_t piece = std::min(length, std::max(kFewestRows, kPieceElements / inner));
+      length = passes.emplace_back(Pass{shape.size(0, axis + 1), length, inner, piece}).pieces();
+    }
+    if (axis >= 0) inner *= shape.dim(axis--);
+  }
+  return passes;
+}
+
+void RunPass(const Pass& pass, const ReduceLoops& loops, const Tensor& in, Tensor& out, ThreadPool& pool) {
+  const int64_t elements_a_cycle = in.dtype() == DType::kFloat ? 4 : 1, pieces = pass.pieces();
+  if (pass.inner == 1 && pieces == 1) {
+    return pool.ParallelFor(pass.outer, 8 + pass.length / elements_a_cycle, [&](int64_t begin, int64_t end) {
+      loops.each_row(At(in, begin * pass.length), end - begin, pass.length, pass.length, MutableAt(out, begin));
+    });
+  }
+  const int64_t width = std::min<int64_t>(pass.inner, 1024), strips = (pass.inner + width - 1) / width;
+  pool.ParallelFor(
+      pass.outer * pieces * strips, 40 + pass.piece * width / elements_a_cycle, [&](int64_t begin, int64_t end) {
+        for (int64_t task = begin; task < end; ++task) {
+          const int64_t column = task % strips * width, piece = task / strips, row = piece % pieces * pass.piece;
+          const int64_t rows = std::min(pass.piece, pass.length - row);
+          const void* x = At(in, (piece / pieces * pass.length + row) * pass.inner + column);
+          void* y = MutableAt(out, piece * pass.inner + column);
+          if (pass.inner == 1) {
+            loops.each_row(x, 1, rows, rows, y);
+          } else {
+            loops.each_column(x, rows, std::min(width, pass.inner - column), pass.inner, y);
+          }
+        }
+      });
+}
+
+struct Plan {
+  DType wide = DType::kInvalid;
+  ReduceLoops loops;
+  std::vector<Pass> passes;
+  // For a mean.
+  Tensor count;
+  std::optional<ElementFunction> divide;
+};
+
+Plan MakePlan(KernelContext& k, ReduceLoops (*find_loops)(DType), bool is_mean) {
+  const Tensor& x = k.input(0);
+  Plan plan{.wide = WideType(x.dtype())};
+  if (is_mean && plan.wide == DType::kInt32) plan.wide = DType::kInt64;  // The sum may overflow where the mean doesn't.
+  plan.loops = find_loops(plan.wide);
+  plan.passes = PlanPasses(x.shape(), ReducedAxes(k.input(1).ToInts(), x.rank()));
+  if (is_mean) {
+    plan.count = Tensor::Scalar(x.size() / k.output_shape(0).size()).Cast(plan.wide);
+    plan.divide = ElementFunction::Of("Div", plan.wide);
+  }
+  return plan;
+}
+
+void Reduce(KernelContext& k, Reduction reduction, ReduceLoops (*find_loops)(DType), bool is_mean) {
+  const Tensor& x = k.input(0);
+  const Shape& shape = k.output_shape(0);
+  if (x.size() == shape.size()) return k.set_output(0, x.Reshaped(shape));
+  if (x.size() == 0) {
+    const Tensor nan = Tensor::Scalar(std::numeric_limits<float>::quiet_NaN());  // Becomes 0 as an integer.
+    return FillWith(is_mean ? nan.Cast(x.dtype()) : IdentityOf(reduction, x.dtype()), k.output(0), k.pool());
+  }
+  const Plan& plan = k.Memo([&] { return MakePlan(k, find_loops, is_mean); });
+  Tensor result = Converted(k, x, plan.wide);
+  for (const Pass& pass : plan.passes) {
+    Tensor next =
+        k.Allocate(plan.wide, &pass == &plan.passes.back() ? shape : Shape{pass.outer, pass.pieces(), pass.inner});
+    RunPass(pass, plan.loops, result, next, k.pool());
+    result = std::move(next);
+  }
+  if (is_mean) {
+    LoopArgs args{
+        .in = {{{result.data()}, {plan.count.data(), 0}}}, .out = result.mutable_data(), .count = result.size()};
+    (*plan.divide)(args);
+  }
+  k.set_output(0, plan.wide == x.dtype() ? std::move(result) : Converted(k, result, x.dtype()));
+}
+
+template <Reduction kReduction, bool kIsMean = false>
+void ReduceCpu(KernelContext& k) {
+  Reduce(k, kReduction, FindLoops<kReduction>, kIsMean);
+}
+
+}  // namespace
+
+std::string_view CombiningOp(Reduction reduction) {
+  constexpr std::string_view kOps[] = {"Add", "Mul", "Maximum", "Minimum"};
+  return kOps[static_cast<int>(reduction)];
+}
+
+Tensor IdentityOf(Reduction reduction, DType dtype, bool finite) {
+  if (reduction == Reduction::kSum || reduction == Reduction::kProd) {
+    return Tensor::Scalar(reduction == Reduction::kSum ? 0 : 1).Cast(dtype);
+  }
+  if (dtype == DType::kBool) return Tensor::Scalar(reduction == Reduction::kMin);
+  double extreme = std::numeric_limits<double>::infinity();  // Integers saturate.
+  if (finite && dtype == DType::kDouble) extreme = std::numeric_limits<double>::max();
+  if (finite && dtype == DType::kFloat) extreme = std::numeric_limits<float>::max();
+  if (finite && dtype == DType::kBFloat16) extreme = 0x1.fep127;
+  if (finite && dtype == DType::kHalf) extreme = 65504;
+  return Tensor::Scalar(reduction == Reduction::kMax ? -extreme : extreme).Cast(dtype);
+}
+
+Dims ReducedAxes(const Dims& axes, int rank) {
+  Dims reduced(rank);
+  for (const int64_t axis : axes) reduced[ShapeContext::Axis(axis, rank)] = 1;
+  return reduced;
+}
+
+void ReductionShape(ShapeContext& c) {
+  const PartialShape& x = c.input(0);
+  if (c.input(1).rank() > 1)
+    throw InvalidArgument("the axes must be a scalar or a vector, but have shape ", c.input(1));
+  const std::optional<Dims> axes = c.ints(1);
+  const bool keep_dims = c.attr<bool>("keep_dims");
+  if (!x.has_rank() || !axes) return c.set_output(0, PartialShape::OfRank(keep_dims || x.rank() == 0 ? x.rank() : -1));
+  const Dims reduced = ReducedAxes(*axes, x.rank());
+  Dims dims;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (!reduced[axis] || keep_dims) dims.push_back(reduced[axis] ? 1 : x.dims()[axis]);
+  }
+  c.set_output(0, dims);
+}
+
+void RegisterReductionOps(OpRegistry& registry) {
+  const auto define = [&](std::string_view op, std::string_view type, KernelFn kernel) {
+    return registry.Define(op)
+        .Input(StrCat("input: ", type))
+        .Input("reduction_indices: Tidx")
+        .Output(StrCat("output: ", type))
+        .Attr("keep_dims: bool = false")
+        .Attr("Tidx: {int32, int64} = int32")
+        .Shape(ReductionShape)
+        .Cpu(kernel);
+  };
+  define("Sum", "T", ReduceCpu<Reduction::kSum>).Attr("T: numbertype");
+  define("Mean", "T", ReduceCpu<Reduction::kSum, true>).Attr("T: numbertype");
+  define("Prod", "T", ReduceCpu<Reduction::kProd>).Attr("T: numbertype");
+  define("Max", "T", ReduceCpu<Reduction::kMax>).Attr("T: {realnumbertype, quantizedtype}");
+  define("Min", "T", ReduceCpu<Reduction::kMin>).Attr("T: {realnumbertype, quantizedtype}");
+  define("Any", "bool", ReduceCpu<Reduction::kMax>);
+  define("All", "bool", ReduceCpu<Reduction::kMin>);
+}
+
+}  // namespace sluice::internal
