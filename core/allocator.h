@@ -31,6 +31,13 @@ struct TensorAccess {
   // Never holds the elements locally, so that copies of even a scalar see later writes.
   static Tensor AllocateShared(Allocator& allocator, DType dtype, const Shape& shape);
 
+  // Makes a scalar of a tensor that has only ever been one, or empty.
+  template <typename T>
+  static void SetLocal(Tensor& tensor, T value) {
+    std::memcpy(tensor.at_.local, &value, sizeof value);
+    tensor.dtype_ = kDTypeOf<T>;
+  }
+
   // Null if the elements are local.
   static Buffer* buffer(const Tensor& tensor) { return tensor.buffer_; }
   static bool Is(const Tensor& tensor, Buffer::Kind kind) { return tensor.buffer_ && tensor.buffer_->kind == kind; }

@@ -37,6 +37,7 @@ DType TypeOf(const ArgDef& arg, int64_t position, const Attrs& attrs) {
 DType TypeOf(Output input) { return input ? InfoOf(input).dtype : DType::kInvalid; }
 
 void InferTypeAttrs(Node& node, const OpDef& op) {
+  std::vector<const AttrDef*> defaults;
   for (size_t a = 0, i = 0; a < op.inputs.size(); ++a) {
     const ArgDef& arg = op.inputs[a];
     std::vector<DType> types;
@@ -46,8 +47,12 @@ void InferTypeAttrs(Node& node, const OpDef& op) {
       node.attrs.Set(arg.type_attr, std::move(types));
     } else if (const auto known = std::ranges::find_if(types, SizeOf); known != types.end()) {
       node.attrs.Set(arg.type_attr, *known);
+      // TensorFlow has widened many index types over the years, and its older versions reject the new attributes.
+      const AttrDef* attr = op.FindAttr(arg.type_attr);
+      if (attr && attr->name != "T" && IsInteger(*known) && attr->default_value == *known) defaults.push_back(attr);
     }
   }
+  for (const AttrDef* attr : defaults) node.attrs.Erase(attr->name);
 }
 
 // TensorFlow gives each new attribute a default that keeps the old behaviour, and that is nearly always zero or empty.
@@ -161,7 +166,6 @@ std::vector<uint8_t> MatchInputs(const OpDef& op, int count, Attrs& attrs) {
 
 void Bind(Node& node, const OpDef& op) {
   node.def = nullptr;
-  node.written_attrs = static_cast<int>(node.attrs.size());
   node.input_args = MatchInputs(op, static_cast<int>(node.inputs.size()), node.attrs);
   InferTypeAttrs(node, op);
   node.written_attrs = static_cast<int>(node.attrs.size());

@@ -67,8 +67,7 @@ struct ScratchGuard {
     if (!(context.values_read() >> std::min(i, 63) & 1) || (i < 64 && call.constant_inputs >> i & 1)) continue;
     const Tensor& input = slots[call.inputs[i].slot];
     if (!IsPlain(input.dtype()) || input.byte_size() > kLargestRememberedValue) return;
-    state.input_values.emplace_back(i, TensorAccess::Allocate(*run.allocator, input.dtype(), input.shape()));
-    CopyElements(input, 0, state.input_values.back().second, 0, input.size());
+    state.input_values.emplace_back(i, input.Clone());
   }
   state.has_shapes = true;
 }

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "sluice/op_registry.h"
+
+namespace sluice::internal {
+
+void RegisterFlowOps(OpRegistry& registry);
+void RegisterCheckOps(OpRegistry& registry);
+
+}  // namespace sluice::internal

@@ -1,0 +1,74 @@
+// Stacks, which carry the values of a loop's iterations to its gradient.
+#include "ops/state/run_resource.h"
+#include "ops/state/state.h"
+
+namespace sluice::internal {
+namespace {
+
+struct Stack final : Resource {
+  Stack(std::string name, DType dtype, int64_t limit) : name(std::move(name)), dtype(dtype), limit(limit) {}
+  std::string Describe() const override { return StrCat("stack '", name, "'"); }
+
+  const std::string name;
+  const DType dtype;
+  const int64_t limit;  // None if negative.
+  std::vector<Tensor> items;
+  bool closed = false;
+};
+
+Stack& OpenStack(const KernelContext& k) {
+  Stack& stack = HandleInput<Stack>(k, 0);
+  if (stack.closed) throw InvalidArgument(stack.Describe(), " has been closed");
+  if (stack.dtype != k.output_type(0)) {
+    throw InvalidArgument(stack.Describe(), " holds ", stack.dtype, ", not ", k.output_type(0));
+  }
+  return stack;
+}
+
+void StackCpu(KernelContext& k) {
+  const int64_t limit = k.num_inputs() > 0 ? k.input(0).ToInt() : -1;
+  SetHandleOutput(k, 0, {}, Handle::Make<Stack>(k.name(), k.attr<DType>("elem_type"), limit));
+}
+
+void PushShape(ShapeContext& c) { c.set_output(0, c.input(1)); }
+
+void PushCpu(KernelContext& k) {
+  Stack& stack = OpenStack(k);
+  if (std::ssize(stack.items) == stack.limit) throw InvalidArgument(stack.Describe(), " is full at ", stack.limit);
+  // The output is a copy of a reference variable's value, so that the stack doesn't follow later writes.
+  k.set_output(0, k.input(1));
+  stack.items.push_back(k.output(0));
+}
+
+void PopCpu(KernelContext& k) {
+  Stack& stack = OpenStack(k);
+  if (stack.items.empty()) throw InvalidArgument(stack.Describe(), " is empty");
+  k.set_output(0, std::move(stack.items.back()));
+  stack.items.pop_back();
+}
+
+void CloseCpu(KernelContext& k) {
+  Stack& stack = HandleInput<Stack>(k, 0);
+  stack.items.clear();
+  stack.closed = true;
+}
+
+void DefineGeneration(OpRegistry& registry, std::string_view version, std::string_view handle) {
+  const auto define = [&](std::string_view op) { return registry.Define(StrCat(op, version)).Stateful(); };
+  OpBuilder stack = define("Stack");
+  stack.Output(handle).Attr("elem_type: type").Attr("stack_name: string = ''").Cpu(StackCpu);
+  if (!version.empty()) stack.Input("max_size: int32");
+  define("StackPush").Input(handle).Input("elem: T").Output("output: T").Attr("T: type")
+      .Attr("swap_memory: bool = false").Shape(PushShape).Cpu(PushCpu);
+  define("StackPop").Input(handle).Output("elem: elem_type").Attr("elem_type: type").Cpu(PopCpu);
+  define("StackClose").Input(handle).Cpu(CloseCpu);
+}
+
+}  // namespace
+
+void RegisterStackOps(OpRegistry& registry) {
+  DefineGeneration(registry, "", "handle: string");
+  DefineGeneration(registry, "V2", "handle: resource");
+}
+
+}  // namespace sluice::internal

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "graph/run_context.h"
+#include "sluice/op_registry.h"
+
+namespace sluice::internal {
+
+void RegisterValueOps(OpRegistry& registry);
+void RegisterVariableOps(OpRegistry& registry);
+void RegisterAccumulateOps(OpRegistry& registry);
+void RegisterTensorArrayOps(OpRegistry& registry);
+void RegisterStackOps(OpRegistry& registry);
+
+// The scalar handle that a variable node gives in this session. It holds a VariableState.
+Tensor VariableHandle(SessionState& session, const Node& variable);
+
+}  // namespace sluice::internal

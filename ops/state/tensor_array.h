@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "sluice/kernel.h"
+
+namespace sluice::internal {
+
+// A list of tensors that belongs to one run, and so to one thread.
+class TensorArrayState final : public Resource {
+ public:
+  struct Options {
+    DType dtype = DType::kInvalid;
+    PartialShape element_shape;
+    bool dynamic_size = false, clear_after_read = true, identical_shapes = false;
+    bool adds_writes = false;  // A gradient's array sums what is written to one index.
+  };
+
+  TensorArrayState(std::string name, Options options, int64_t size);
+  std::string Describe() const override;
+
+  int64_t size() const;
+  bool grows() const { return options_.dynamic_size; }
+  const PartialShape& element_shape() const { return options_.element_shape; }
+  // Throws unless the elements have this type, and could have this shape, which they then must.
+  void Expect(DType dtype, const PartialShape& shape = PartialShape::Unknown());
+
+  // An element that was never written reads as zeros, if its shape is known.
+  Tensor Read(KernelContext& k, int64_t index);
+  void Write(KernelContext& k, int64_t index, Tensor value);
+  void Close();
+
+  // The array for one pass's gradients. Its elements have the shapes of this one's, after `prefix`.
+  Handle GradientFor(const std::string& pass, const PartialShape& prefix);
+
+ private:
+  struct Element {
+    Tensor value;
+    std::optional<Shape> shape;  // It outlives the value.
+    bool written = false, read = false;
+  };
+
+  void CheckOpen() const;
+  void Resize(int64_t size);
+
+  const std::string name_;
+  Options options_;
+  std::vector<Element> elements_;
+  std::map<std::string, Handle> gradients_;
+  bool closed_ = false;
+};
+
+}  // namespace sluice::internal

@@ -1,0 +1,49 @@
+// Passes that drop control edges which carry neither an effect nor deadness.
+#include <algorithm>
+
+#include "session/passes/dependencies.h"
+#include "session/passes/passes.h"
+
+namespace sluice::internal {
+
+// A gate also keeps a weight from being updated while another gradient still reads it. The schedule sees to that.
+void DropGradientGates(PlanGraph& graph) {
+  const std::vector<bool> effects = FindEffects(graph);
+  const Liveness liveness(graph);
+  graph.ForEach([&](Node& node) {
+    if (node.op != "Identity" || InfoOf(node.inputs[0]).is_ref) return;
+    std::erase_if(node.control_inputs, [&](Operation input) {
+      const Node& gate = NodeOf(input);
+      return gate.op == "NoOp" && !effects[gate.id] &&
+             std::ranges::binary_search(gate.control_inputs, node.inputs[0].op().id(), {}, &Operation::id) &&
+             Liveness::Implies(liveness.Of(node.inputs[0]), liveness.Of(gate));
+    });
+  });
+}
+
+void FreeConstants(PlanGraph& graph) {
+  const std::vector<bool> effects = FindEffects(graph);
+  const Liveness liveness(graph);
+  std::vector<Output> freed(graph.size());
+  const auto is_guarded = [](Output input) { return ConstantValue(input) && !NodeOf(input).control_inputs.empty(); };
+  graph.ForEach([&](Node& node) {
+    // A stateful node may count on the order that its constant's control inputs give it.
+    if (node.flow == Flow::kMerge || node.def->writes_variables || std::ranges::none_of(node.inputs, is_guarded)) return;
+    Liveness::Conditions known;
+    for (const Output input : node.inputs) {
+      if (!is_guarded(input)) known = Liveness::Both(known, liveness.Of(input));
+    }
+    for (Output& input : node.inputs) {
+      if (!is_guarded(input)) continue;
+      const Node& constant = NodeOf(input);
+      if (effects[constant.id] || !Liveness::Implies(known, liveness.Of(constant))) {
+        known = Liveness::Both(known, liveness.Of(constant));
+        continue;
+      }
+      if (!freed[constant.id]) freed[constant.id] = graph.AddConstant(constant, *ConstantValue(input));
+      input = freed[constant.id];
+    }
+  });
+}
+
+}  // namespace sluice::internal

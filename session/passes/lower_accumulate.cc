@@ -1,0 +1,23 @@
+#include <algorithm>
+
+#include "session/passes/passes.h"
+
+namespace sluice::internal {
+
+void LowerAccumulateN(PlanGraph& graph) {
+  graph.ForEach([&](Node& node) {
+    if (node.op != "AccumulateNV2") return;
+    std::vector<Output> terms = node.inputs;
+    std::ranges::stable_sort(terms, {}, [](Output term) { return term.op().id(); });
+    const PartialShape shape = node.attrs.Get<PartialShape>("shape");
+    Output sum = terms[0];
+    for (const Output term : std::span(terms).subspan(1)) {
+      Node& step = graph.Add(node, "_Accumulate", {sum, term});
+      if (sum == terms[0]) step.control_inputs = node.control_inputs;
+      sum = step.output();
+    }
+    PlanGraph::Rewrite(node, "EnsureShape", {sum}, {{"shape", shape}});
+  });
+}
+
+}  // namespace sluice::internal

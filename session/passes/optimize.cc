@@ -1,0 +1,16 @@
+#include "session/passes/passes.h"
+
+namespace sluice::internal {
+
+void Optimize(PlanGraph& graph) {
+  // What was inferred when the graph was built may rest on tensors that are now fed.
+  graph.Infer();
+  DropGradientGates(graph);
+  ForwardIdentities(graph);
+  FoldConstants(graph);
+  FreeConstants(graph);
+  MergeCommonSubexpressions(graph);
+  LowerAccumulateN(graph);
+}
+
+}  // namespace sluice::internal

@@ -1,0 +1,24 @@
+// The optimiser. No pass changes what a fetch, a feed or a stateful op observes.
+#pragma once
+
+#include "session/plan_graph.h"
+
+namespace sluice::internal {
+
+// Runs all the passes below, on a placed graph.
+void Optimize(PlanGraph& graph);
+
+// Drops the control edges with which Python's optimizers make each gradient of an op wait for the others.
+void DropGradientGates(PlanGraph& graph);
+void ForwardIdentities(PlanGraph& graph);
+// Computes what follows from constants and known shapes.
+void FoldConstants(PlanGraph& graph);
+// Lets a node read a bare constant where the constant's control inputs tell it nothing new.
+void FreeConstants(PlanGraph& graph);
+void MergeCommonSubexpressions(PlanGraph& graph);
+
+// Turns each AccumulateNV2 into a chain of _Accumulate steps, in the order that the terms are made.
+// This one is no optimisation: every plan needs it.
+void LowerAccumulateN(PlanGraph& graph);
+
+}  // namespace sluice::internal

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "session/executor.h"
+#include "session/placer.h"
+#include "session/spare_pool.h"
+
+namespace sluice::internal {
+
+// One request, compiled. It never changes, and any number of threads may run it at once.
+class Plan {
+ public:
+  // Prunes, places, optimises, partitions and compiles.
+  Plan(const Graph& graph, const Request& request, Placer& placer, SessionState& session, bool optimize);
+
+  size_t num_fetches() const { return program_.fetches.size(); }
+  const PlanGraph& graph() const { return graph_; }
+
+  // Throws kInvalidArgument if the feeds don't fit.
+  void Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds, std::span<Tensor> results) const;
+
+ private:
+  PlanGraph graph_;
+  Program program_;
+  mutable SparePool<Executor> executors_;
+};
+
+}  // namespace sluice::internal

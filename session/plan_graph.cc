@@ -1,0 +1,107 @@
+#include "session/plan_graph.h"
+
+#include <algorithm>
+
+#include "graph/infer.h"
+#include "graph/order.h"
+#include "session/prune.h"
+
+namespace sluice::internal {
+
+PlanGraph::PlanGraph(const Graph& graph, const Request& request) : nodes_(Prune(graph, request)) { Tidy(); }
+
+Node& PlanGraph::Add(const Node& like, std::string_view op, std::vector<Output> inputs, Attrs attrs) {
+  auto node = std::make_unique<Node>(Node{.name = like.name, .device = like.device, .id = like.id});
+  Rewrite(*node, op, std::move(inputs), std::move(attrs));
+  return *nodes_.emplace_back(std::move(node));
+}
+
+Output PlanGraph::AddConstant(const Node& like, const Tensor& value) {
+  return Add(like, "Const", {}, {{"dtype", value.dtype()}, {"value", value}}).output();
+}
+
+void PlanGraph::Rewrite(Node& node, std::string_view op, std::vector<Output> inputs, Attrs attrs) {
+  const OpDef* def = OpRegistry::Global().Find(op);
+  if (!def) throw Internal("planning needs the op '", op, "', which is not registered");
+  node.op = def->name;
+  node.inputs = std::move(inputs);
+  node.attrs = std::move(attrs);
+  Bind(node, *def);
+  Node* const one = &node;
+  InferAll({&one, 1});
+}
+
+void PlanGraph::ApplyReplacements(Node& node) const {
+  if (replacements_.empty()) return;
+  const auto resolve = [&](Output tensor) {
+    for (auto found = replacements_.find(tensor); found != replacements_.end(); found = replacements_.find(tensor)) {
+      tensor = found->second;
+    }
+    return tensor;
+  };
+  for (Output& input : node.inputs) input = resolve(input);
+  for (Operation& input : node.control_inputs) input = resolve({input, -1});
+}
+
+void PlanGraph::ForEach(FunctionRef<void(Node&)> visit) {
+  for (int i = 0, count = size(); i < count; ++i) {
+    ApplyReplacements(*nodes_[i]);
+    visit(*nodes_[i]);
+  }
+  Tidy();
+}
+
+void PlanGraph::Tidy() {
+  std::ranges::stable_sort(nodes_, {}, &Node::id);
+  std::vector<const Node*> pending;
+  for (int i = 0; i < size(); ++i) {
+    Node& node = *nodes_[i];
+    node.id = i;
+    ApplyReplacements(node);
+    if (node.op == "_Fetch" || node.op == "_Targets" || node.op == "_Feed") pending.push_back(&node);
+  }
+  replacements_.clear();
+
+  std::vector<bool> needed(nodes_.size());
+  while (!pending.empty()) {
+    const Node& node = *pending.back();
+    pending.pop_back();
+    if (needed[node.id]) continue;
+    needed[node.id] = true;
+    ForEachInput(node, [&](const Node& input) { pending.push_back(&input); });
+  }
+  std::erase_if(nodes_, [&](const auto& node) { return !needed[node->id]; });
+  SortInputsFirst(nodes_);
+  for (const auto& node : nodes_) {
+    std::ranges::sort(node->control_inputs, {}, &Operation::id);
+    node->control_inputs.erase(std::ranges::unique(node->control_inputs).begin(), node->control_inputs.end());
+  }
+}
+
+void PlanGraph::Infer() {
+  std::vector<Node*> all;
+  all.reserve(nodes_.size());
+  for (const auto& node : nodes_) all.push_back(node.get());
+  InferAll(all);
+}
+
+Consumers::Consumers(const PlanGraph& graph) : uses_(graph.size()) {
+  for (const auto& node : graph.nodes()) {
+    for (int i = 0; i < std::ssize(node->inputs); ++i) {
+      uses_[node->inputs[i].op().id()].push_back({node.get(), i, node->inputs[i].index()});
+    }
+    for (const Operation input : node->control_inputs) uses_[input.id()].push_back({node.get(), -1, -1});
+  }
+}
+
+Node* Consumers::Only(Output tensor) const {
+  const std::vector<Use>& uses = Of(NodeOf(tensor));
+  return uses.size() == 1 && uses[0].output == tensor.index() ? uses[0].node : nullptr;
+}
+
+const Tensor* ConstantValue(Output tensor) {
+  const Node& node = NodeOf(tensor);
+  return node.op == "Const" ? &node.attrs.Get<Tensor>("value") : nullptr;
+}
+
+}  // namespace sluice::internal

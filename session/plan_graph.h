@@ -1,0 +1,85 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/node.h"
+
+namespace sluice::internal {
+
+// What a run is asked for.
+struct Request {
+  std::span<const Output> feeds, fetches;
+  std::span<const Operation> targets;
+};
+
+// A private copy of the nodes that one request needs, which the steps of planning rewrite.
+//
+// Feeds, fetches and targets are nodes too (_Feed, _Fetch and _Targets), so a fetched tensor simply has one more
+// consumer. A constant or a variable with no control inputs belongs to no frame, and any node may read it.
+class PlanGraph {
+ public:
+  // Throws if the request needs a placeholder that it doesn't feed, or ops that sluice lacks.
+  PlanGraph(const Graph& graph, const Request& request);
+
+  // In order, with each id its index, but for those added since the last Tidy.
+  const std::vector<std::unique_ptr<Node>>& nodes() const { return nodes_; }
+  int size() const { return static_cast<int>(nodes_.size()); }
+  static Node& Mutable(Operation op) { return const_cast<Node&>(NodeOf(op)); }
+
+  // Adds a node with the name and device of `like`, and its place in the order. Its id is that of `like` until Tidy.
+  Node& Add(const Node& like, std::string_view op, std::vector<Output> inputs, Attrs attrs = {});
+  Output AddConstant(const Node& like, const Tensor& value);
+  // Turns `node` into another op. It keeps its name, device, control inputs and consumers.
+  static void Rewrite(Node& node, std::string_view op, std::vector<Output> inputs, Attrs attrs = {});
+  // Makes the consumers of `old` read `replacement`, by the time that ForEach visits them or else at the next Tidy.
+  void Replace(Output old, Output replacement) { replacements_[old] = replacement; }
+  // The same for the nodes that have `old` as a control input.
+  void ReplaceControl(const Node& old, Operation replacement) { Replace(old.output(-1), {replacement, -1}); }
+
+  // Visits the nodes in order, leaving out those that `visit` adds, and then tidies.
+  void ForEach(FunctionRef<void(Node&)> visit);
+  // Applies replacements, drops the nodes that nothing needs, and restores order and ids.
+  void Tidy();
+  // Infers all shapes and small values again.
+  void Infer();
+
+ private:
+  void ApplyReplacements(Node& node) const;
+
+  std::vector<std::unique_ptr<Node>> nodes_;
+  std::unordered_map<Output, Output, HandleHash> replacements_;
+};
+
+// Who reads each node, as the graph stood when this was made.
+class Consumers {
+ public:
+  struct Use {
+    Node* node;
+    int input;   // -1 for a control edge.
+    int output;  // -1 for a control edge.
+  };
+
+  explicit Consumers(const PlanGraph& graph);
+
+  const std::vector<Use>& Of(const Node& node) const { return uses_[node.id]; }
+  // The node that reads `tensor`, if that is the only use of any kind of the node that makes it. Otherwise null.
+  Node* Only(Output tensor) const;
+
+ private:
+  std::vector<std::vector<Use>> uses_;
+};
+
+// The value of `tensor` if a Const node makes it, which may have control inputs. Otherwise null.
+const Tensor* ConstantValue(Output tensor);
+
+// Calls `visit` with the node behind each data input and control input.
+template <typename Visit>
+void ForEachInput(const Node& node, Visit visit) {
+  for (const Output input : node.inputs) visit(NodeOf(input));
+  for (const Operation input : node.control_inputs) visit(NodeOf(input));
+}
+
+}  // namespace sluice::internal

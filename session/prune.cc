@@ -1,0 +1,179 @@
+#include "session/prune.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "graph/graph_impl.h"
+
+namespace sluice::internal {
+namespace {
+
+bool IsPlaceholder(const Node& node) { return node.op == "Placeholder" || node.op == "PlaceholderV2"; }
+
+// Ops that differ from Identity only while a graph is built and differentiated.
+bool RunsAsIdentity(const Node& node) {
+  return node.op == "StopGradient" || node.op == "PreventGradient" || node.op == "PlaceholderWithDefault" ||
+         node.op == "GuaranteeConst";
+}
+
+bool IsInputPipeline(const Node& node) {
+  return node.op.starts_with("IteratorGetNext") || node.op.starts_with("QueueDequeue") ||
+         node.op.starts_with("ReaderRead") || node.op.find("PyFunc") != std::string::npos;
+}
+
+class Pruner {
+ public:
+  Pruner(const Graph& graph, const Request& request) : graph_(graph), request_(request), copies_(graph.impl().nodes.size()) {
+    for (int i = 0; i < std::ssize(request.feeds); ++i) AddFeed(i);
+    FindNeeded();
+    CheckSupported();
+    CheckFed();
+    FindReshapedVariables();
+    for (const Node* node : needed_) copies_[node->id] = Keep(*node);
+    for (const Node* node : needed_) Reconnect(*copies_[node->id]);
+    AddSinks();
+  }
+
+  std::vector<std::unique_ptr<Node>> Take() { return std::move(nodes_); }
+
+ private:
+  const Node& Checked(Operation op, std::string_view role) const {
+    if (!op) throw InvalidArgument("a ", role, " is null");
+    if (NodeOf(op).graph != &graph_) throw InvalidArgument("the ", role, " '", op.name(), "' is in another graph");
+    return NodeOf(op);
+  }
+
+  const TensorInfo& CheckedTensor(Output tensor, std::string_view role) const {
+    Checked(tensor, role);
+    return InfoOf(tensor.op().output(tensor.index()));
+  }
+
+  Node* Keep(Node node) {
+    node.graph = nullptr;
+    node.region = nullptr;
+    return nodes_.emplace_back(std::make_unique<Node>(std::move(node))).get();
+  }
+
+  void AddFeed(int index) {
+    const Output fed = request_.feeds[index];
+    const TensorInfo& info = CheckedTensor(fed, "feed");
+    const Node& original = NodeOf(fed);
+    Node* feed = Keep({.name = fed.index() ? fed.name() : original.name, .device = original.device, .id = original.id});
+    PlanGraph::Rewrite(*feed, "_Feed", {}, {{"T", info.dtype}, {"shape", info.shape}, {"index", index}});
+    if (!feeds_.emplace(fed, feed).second) throw InvalidArgument("'", fed.name(), "' is fed twice");
+    // Nothing is left to run of a placeholder, or of an op that sluice lacks, once it is fed.
+    if (IsPlaceholder(original) || !original.def) feeds_.emplace(original.output(-1), feed);
+  }
+
+  void FindNeeded() {
+    std::vector<bool> seen(copies_.size());
+    std::vector<const Node*> pending;
+    const auto need = [&](Output tensor) {
+      const Node& node = NodeOf(tensor);
+      if (feeds_.contains(tensor) || seen[node.id]) return;
+      seen[node.id] = true;
+      pending.push_back(&node);
+    };
+    for (const Output fetch : request_.fetches) {
+      CheckedTensor(fetch, "fetch");
+      need(fetch);
+    }
+    for (const Operation target : request_.targets) need(Checked(target, "target").output(-1));
+    while (!pending.empty()) {
+      const Node* node = needed_.emplace_back(pending.back());
+      pending.pop_back();
+      for (const Output input : node->inputs) need(input);
+      for (const Operation input : node->control_inputs) need({input, -1});
+    }
+    std::ranges::sort(needed_, {}, &Node::id);
+  }
+
+  void CheckSupported() const {
+    std::map<std::string_view, const Node*> missing;
+    const Node* pipeline = nullptr;
+    for (const Node* node : needed_) {
+      if (node->def) continue;
+      if (node->problem->code() == Code::kNotFound) missing.emplace(node->op, node);
+      if (IsInputPipeline(*node)) pipeline = node;
+    }
+    if (!missing.empty()) {
+      std::string list, remedy;
+      for (const auto& [op, node] : missing) list += StrCat(list.empty() ? "" : ", ", op, " (node '", node->name, "')");
+      if (pipeline) remedy = StrCat("; feed the outputs of '", pipeline->name, "' in place of what produces them");
+      throw NotFound("the run needs ", missing.size() == 1 ? "an op" : "ops", " that sluice doesn't have: ", list, remedy);
+    }
+    for (const Node* node : needed_) {
+      if (!node->def) throw node->problem->WithContext(node->Describe());
+      if (node->op.starts_with('_') && !node->def->cpu) throw InvalidArgument(node->Describe(), " is only for plans");
+    }
+  }
+
+  void CheckFed() const {
+    std::string list;
+    int count = 0;
+    for (const Node* node : needed_) {
+      if (!IsPlaceholder(*node)) continue;
+      list += StrCat(count++ ? ", '" : "'", node->name, "' (", node->outputs[0].dtype, node->outputs[0].shape, ")");
+    }
+    if (count) throw InvalidArgument("the run needs a value for the placeholder", count > 1 ? "s " : " ", list, "; feed ",
+                                     count > 1 ? "them" : "it");
+  }
+
+  // The declared shape of these can't be relied on, whichever run does the assigning.
+  void FindReshapedVariables() {
+    for (const auto& node : graph_.impl().nodes) {
+      if (node->def && node->op == "Assign" && !node->attrs.Get<bool>("validate_shape")) {
+        reshaped_.insert(VariableBehind(node->inputs[0]));
+      }
+    }
+  }
+
+  Output Copied(Output tensor) const {
+    const auto fed = feeds_.find(tensor);
+    return fed != feeds_.end() ? fed->second->output() : copies_[tensor.op().id()]->output(tensor.index());
+  }
+
+  void Reconnect(Node& node) const {
+    for (Output& input : node.inputs) input = Copied(input);
+    for (Operation& input : node.control_inputs) input = Copied({input, -1});
+    if (RunsAsIdentity(node)) PlanGraph::Rewrite(node, "Identity", node.inputs);
+    if (IsVariable(node) && reshaped_.contains(graph_.impl().nodes[node.id].get())) {
+      node.attrs.Set("shape", PartialShape::Unknown());
+    }
+    // A fed value in place of a variable is no reference.
+    if (!node.def->stateful && !node.inputs.empty() && !InfoOf(node.inputs[0]).is_ref) {
+      for (TensorInfo& output : node.outputs) output.is_ref = false;
+    }
+  }
+
+  void AddSinks() {
+    const int last = static_cast<int>(copies_.size());
+    for (int i = 0; i < std::ssize(request_.fetches); ++i) {
+      const Output value = Copied(request_.fetches[i]);
+      Node* fetch = Keep({.name = request_.fetches[i].name(), .device = NodeOf(value).device, .id = last});
+      PlanGraph::Rewrite(*fetch, "_Fetch", {value}, {{"T", InfoOf(value).dtype}, {"index", i}});
+    }
+    if (request_.targets.empty()) return;
+    Node* targets = Keep({.name = "_targets", .id = last});
+    for (const Operation target : request_.targets) targets->control_inputs.push_back(Copied({target, -1}));
+    PlanGraph::Rewrite(*targets, "_Targets", {});
+  }
+
+  const Graph& graph_;
+  const Request& request_;
+  std::vector<std::unique_ptr<Node>> nodes_;
+  std::vector<Node*> copies_;  // By the id of the original.
+  std::vector<const Node*> needed_;
+  std::unordered_map<Output, const Node*, HandleHash> feeds_;
+  std::unordered_set<const Node*> reshaped_;
+};
+
+}  // namespace
+
+std::vector<std::unique_ptr<Node>> Prune(const Graph& graph, const Request& request) {
+  const std::shared_lock lock(graph.impl().mutex);
+  return Pruner(graph, request).Take();
+}
+
+}  // namespace sluice::internal

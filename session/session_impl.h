@@ -1,0 +1,35 @@
+#pragma once
+
+#include "core/variable.h"
+#include "session/plan.h"
+#include "session/plan_cache.h"
+
+namespace sluice::internal {
+
+// A Session's contents. The C API calls it directly, with spans over its caller's arrays.
+class SessionImpl {
+ public:
+  SessionImpl(std::shared_ptr<const Graph> graph, const SessionOptions& options);
+
+  const std::shared_ptr<const Graph>& graph() const { return graph_; }
+  const std::vector<std::string>& devices() const { return placer_.devices(); }
+  SessionState& state() { return state_; }
+  VariableState& StateOf(const Variable& variable);
+
+  std::shared_ptr<const Plan> PlanFor(const Request& request);
+  // For what runs only once: it is neither optimised nor kept.
+  void RunOnce(std::span<const Operation> targets);
+  void Run(const Plan& plan, std::span<const Tensor* const> feeds, std::span<Tensor> results, const RunOptions& options);
+
+ private:
+  using Arenas = std::vector<Arena::Pointer>;
+
+  const std::shared_ptr<const Graph> graph_;
+  SessionOptions options_;
+  SessionState state_;
+  Placer placer_;
+  SparePool<Arenas> arenas_;  // Shared by all plans, so that memory is held once.
+  PlanCache plans_;
+};
+
+}  // namespace sluice::internal
