@@ -6,6 +6,7 @@ OpRegistry& OpRegistry::Global() {
   // Never destroyed, since other threads may still be running sessions at exit.
   static OpRegistry* const global = [] {
     auto* registry = new OpRegistry;
+    internal::RegisterControlOps(*registry);
     internal::RegisterFileOps(*registry);
     internal::RegisterLinalgOps(*registry);
     internal::RegisterNnOps(*registry);
@@ -13,6 +14,7 @@ OpRegistry& OpRegistry::Global() {
     internal::RegisterArrayOps(*registry);
     internal::RegisterMathOps(*registry);
     internal::RegisterRandomOps(*registry);
+    internal::RegisterStateOps(*registry);
     return registry;
   }();
   return *global;

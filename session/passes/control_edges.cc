@@ -36,7 +36,8 @@ void FreeConstants(PlanGraph& graph) {
     for (Output& input : node.inputs) {
       if (!is_guarded(input)) continue;
       const Node& constant = NodeOf(input);
-      if (effects[constant.id] || !Liveness::Implies(known, liveness.Of(constant))) {
+      const auto is_stateful = [](Operation op) { return NodeOf(op).def->stateful && op.type() != "_Feed"; };
+      if (effects[constant.id] || std::ranges::any_of(constant.control_inputs, is_stateful) || !Liveness::Implies(known, liveness.Of(constant))) {
         known = Liveness::Both(known, liveness.Of(constant));
         continue;
       }
