@@ -22,7 +22,8 @@ void TF_GraphImportGraphDef(TF_Graph* graph, const TF_Buffer* graph_def, const T
   Guarded(status, [&] {
     const std::lock_guard guard(NotNull(graph, "graph").adding);
     sluice::Scope(graph->graph)
-        .Import(sluice::internal::BytesOf(&NotNull(graph_def, "graph_def")), options ? options->options : sluice::ImportOptions());
+        .Import(sluice::internal::BytesOf(&NotNull(graph_def, "graph_def")),
+                options ? options->options : sluice::ImportOptions());
   });
 }
 

@@ -45,7 +45,8 @@ void TF_SetConfig(TF_SessionOptions* options, const void* config, size_t length,
 
 TF_Session* TF_NewSession(TF_Graph* graph, const TF_SessionOptions* options, TF_Status* status) {
   return Guarded(status, [&] {
-    return new TF_Session(sluice::Session(NotNull(graph, "graph").graph, (options ? *options : TF_SessionOptions()).options));
+    return new TF_Session(
+        sluice::Session(NotNull(graph, "graph").graph, (options ? *options : TF_SessionOptions()).options));
   });
 }
 
@@ -79,7 +80,8 @@ void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_O
     arguments.results.resize(noutputs);
 
     const std::string_view option_bytes = sluice::internal::BytesOf(run_options);
-    sluice::RunOptions options = option_bytes.empty() ? sluice::RunOptions() : sluice::internal::RunOptionsFromProto(option_bytes);
+    sluice::RunOptions options =
+        option_bytes.empty() ? sluice::RunOptions() : sluice::internal::RunOptionsFromProto(option_bytes);
     std::optional<sluice::RunMetadata> metadata;
     if (run_metadata) options.metadata = &metadata.emplace();
 

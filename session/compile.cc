@@ -42,7 +42,8 @@ class Compiler {
     for (int frame = 0; frame < frames_.size(); ++frame) {
       CheckDepth(frame);
       for (const Step& step : orders[frame]) {
-        step.node ? Emit(*step.node, frame) : void(program_.frames[frame].push_back({.opcode = Opcode::kLoop, .index = step.frame}));
+        step.node ? Emit(*step.node, frame)
+                  : void(program_.frames[frame].push_back({.opcode = Opcode::kLoop, .index = step.frame}));
       }
     }
     PlanReleases();
@@ -85,7 +86,8 @@ class Compiler {
   int Preload(const Node& node) {
     Tensor value = IsVariable(node) ? VariableHandle(session_, node) : node.attrs.Get<Tensor>("value");
     if (!IsVariable(node) && value.dtype() != node.outputs[0].dtype) {
-      throw InvalidArgument(node.Describe(), ": 'dtype' is ", node.outputs[0].dtype, ", but the value is ", value.dtype());
+      throw InvalidArgument(node.Describe(), ": 'dtype' is ", node.outputs[0].dtype, ", but the value is ",
+                            value.dtype());
     }
     return NewSlot({.lifetime = Lifetime::kWholeRun}, std::move(value));
   }
@@ -128,7 +130,8 @@ class Compiler {
   void AssignTokens(const Node& node) {
     for (const Operation input : node.control_inputs) {
       NodeFacts& source = facts_[input.id()];
-      if (HeedsControl(node) && source.may_be_dead && source.token < 0) source.token = NewSlot(OutputFacts(NodeOf(input)));
+      if (HeedsControl(node) && source.may_be_dead && source.token < 0)
+        source.token = NewSlot(OutputFacts(NodeOf(input)));
     }
   }
 
@@ -207,7 +210,8 @@ class Compiler {
         facts.last_reader->releases.push_back(slot);
       } else if (facts.lifetime == Lifetime::kUntilLastUse && facts.writer) {
         facts.writer->releases.push_back(slot);
-        if (slot != facts.writer->token) facts.writer->call.unread_outputs.push_back(slot - facts.writer->call.first_output);
+        if (slot != facts.writer->token)
+          facts.writer->call.unread_outputs.push_back(slot - facts.writer->call.first_output);
       }
     }
     for (std::vector<Instruction>& code : program_.frames) {

@@ -133,7 +133,8 @@ void Executor::WatchedCall(const Instruction& instruction) {
   }
   for (size_t i = 0; checked && i < call.node->outputs.size(); ++i) {
     const bool unread = std::ranges::binary_search(call.unread_outputs, i);
-    if (!unread && !AllFinite(slots_[call.first_output + i])) throw InvalidArgument("output ", i, " holds a NaN or an infinity");
+    if (!unread && !AllFinite(slots_[call.first_output + i]))
+      throw InvalidArgument("output ", i, " holds a NaN or an infinity");
   }
 }
 
@@ -147,7 +148,8 @@ void Executor::Poll() const {
 void Executor::TakeResults(std::span<Tensor> results) {
   for (size_t i = 0; i < results.size(); ++i) {
     const auto& [node, slot] = program_.fetches[i];
-    if (!slots_[slot]) throw InvalidArgument("'", node->name, "' has no value, since it is in a branch that wasn't taken");
+    if (!slots_[slot])
+      throw InvalidArgument("'", node->name, "' has no value, since it is in a branch that wasn't taken");
     Tensor value = std::move(slots_[slot]);
     // Anything else is shared with a constant, a variable, a feed or another result.
     results[i] = TensorAccess::IsExclusive(value) ? std::move(value) : value.Clone();

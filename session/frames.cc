@@ -5,7 +5,9 @@
 namespace sluice::internal {
 
 Frames::Frames(const PlanGraph& graph) : runs_in_(graph.size()), read_in_(graph.size()) {
-  const auto describe = [&](int frame) { return frame == 0 ? "outside all loops" : StrCat("in the loop '", name(frame), "'"); };
+  const auto describe = [&](int frame) {
+    return frame == 0 ? "outside all loops" : StrCat("in the loop '", name(frame), "'");
+  };
   std::map<std::pair<int, std::string>, int> children;
   for (const auto& node : graph.nodes()) {
     const Node* first = nullptr;
@@ -28,7 +30,8 @@ Frames::Frames(const PlanGraph& graph) : runs_in_(graph.size()), read_in_(graph.
     }
     if (node->flow == Flow::kExit) read_in_[node->id] = parent(frame);
     if (node->flow == Flow::kEnter) {
-      const auto [child, is_new] = children.emplace(std::pair(frame, node->attrs.Get<std::string>("frame_name")), size());
+      const auto [child, is_new] =
+          children.emplace(std::pair(frame, node->attrs.Get<std::string>("frame_name")), size());
       if (is_new) frames_.push_back({frame, child->first.second});
       read_in_[node->id] = child->second;
     }

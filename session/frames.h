@@ -29,6 +29,8 @@ class Frames {
 };
 
 // Whether the node's value is there before a run starts, so that it needs no instruction and is in no frame.
-inline bool IsPreloaded(const Node& node) { return node.control_inputs.empty() && (node.op == "Const" || IsVariable(node)); }
+inline bool IsPreloaded(const Node& node) {
+  return node.control_inputs.empty() && (node.op == "Const" || IsVariable(node));
+}
 
 }  // namespace sluice::internal

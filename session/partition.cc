@@ -55,7 +55,8 @@ std::map<std::string, std::string> PartitionGraphs(const PlanGraph& graph) {
     def.set_name(names[node->id]);
     def.clear_input();
     for (const Output input : node->inputs) {
-      if (node->op != "_Recv") def.add_input(names[input.op().id()] + (input.index() ? StrCat(':', input.index()) : ""));
+      if (node->op != "_Recv")
+        def.add_input(names[input.op().id()] + (input.index() ? StrCat(':', input.index()) : ""));
     }
     for (const Operation input : node->control_inputs) {
       if (input.device() == node->device) def.add_input('^' + names[input.id()]);

@@ -39,7 +39,8 @@ std::vector<std::string_view> ColocatedNames(const Node& node) {
 // A variable can't be written, nor a handle used, from another device.
 bool TiesDevices(const Node& node, int input) {
   const TensorInfo& info = InfoOf(node.inputs[input]);
-  return info.dtype == DType::kResource || (info.is_ref && node.input_arg(input).is_ref) || IsBackEdge(node.inputs[input]);
+  return info.dtype == DType::kResource || (info.is_ref && node.input_arg(input).is_ref) ||
+         IsBackEdge(node.inputs[input]);
 }
 
 Groups Colocate(const PlanGraph& graph) {
@@ -58,11 +59,13 @@ Groups Colocate(const PlanGraph& graph) {
 
 }  // namespace
 
-Placer::Placer(const SessionOptions& options) : soft_(options.allow_soft_placement), log_(options.log_device_placement) {
+Placer::Placer(const SessionOptions& options)
+    : soft_(options.allow_soft_placement), log_(options.log_device_placement) {
   if (options.cpu_devices < 1 || options.cpu_devices > kMaxCpuDevices) {
     throw InvalidArgument("a session has from 1 to ", kMaxCpuDevices, " CPU devices, not ", options.cpu_devices);
   }
-  for (int i = 0; i < options.cpu_devices; ++i) names_.push_back(ToString(specs_.emplace_back(DeviceSpec::Local("CPU", i))));
+  for (int i = 0; i < options.cpu_devices; ++i)
+    names_.push_back(ToString(specs_.emplace_back(DeviceSpec::Local("CPU", i))));
 }
 
 int Placer::IndexOf(const std::string& device) const {
@@ -117,7 +120,8 @@ void Placer::Place(PlanGraph& graph, const Graph& original) {
     if (chosen[group] < 0 && wanted[group]) chosen[group] = Choose(*wanted[group], *node);
   }
   const auto device_of = [&](const Node& node) -> int& { return chosen[groups.Of(node.id)]; };
-  // To save copies, a constant that asks for nothing goes with its first consumer, and a shape or a fetch with its input.
+  // To save copies, a constant that asks for nothing goes with its first consumer, and a shape or a fetch with its
+  // input.
   for (const auto& node : graph.nodes()) {
     const bool follows = !node->inputs.empty() && (node->def->reads_only_shapes || node->op == "_Fetch");
     int& device = device_of(*node);

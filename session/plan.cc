@@ -36,7 +36,8 @@ Plan::Plan(const Graph& graph, const Request& request, Placer& placer, SessionSt
   program_ = Compile(graph_, placer, session);
 }
 
-void Plan::Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds, std::span<Tensor> results) const {
+void Plan::Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds,
+               std::span<Tensor> results) const {
   if (feeds.size() != program_.feeds.size()) {
     throw InvalidArgument("the run was prepared for ", program_.feeds.size(), " feeds, but was given ", feeds.size());
   }

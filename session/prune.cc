@@ -24,7 +24,8 @@ bool IsInputPipeline(const Node& node) {
 
 class Pruner {
  public:
-  Pruner(const Graph& graph, const Request& request) : graph_(graph), request_(request), copies_(graph.impl().nodes.size()) {
+  Pruner(const Graph& graph, const Request& request)
+      : graph_(graph), request_(request), copies_(graph.impl().nodes.size()) {
     for (int i = 0; i < std::ssize(request.feeds); ++i) AddFeed(i);
     FindNeeded();
     CheckSupported();
@@ -101,7 +102,8 @@ class Pruner {
       std::string list, remedy;
       for (const auto& [op, node] : missing) list += StrCat(list.empty() ? "" : ", ", op, " (node '", node->name, "')");
       if (pipeline) remedy = StrCat("; feed the outputs of '", pipeline->name, "' in place of what produces them");
-      throw NotFound("the run needs ", missing.size() == 1 ? "an op" : "ops", " that sluice doesn't have: ", list, remedy);
+      throw NotFound("the run needs ", missing.size() == 1 ? "an op" : "ops", " that sluice doesn't have: ", list,
+                     remedy);
     }
     for (const Node* node : needed_) {
       if (!node->def) throw node->problem->WithContext(node->Describe());
@@ -116,8 +118,9 @@ class Pruner {
       if (!IsPlaceholder(*node)) continue;
       list += StrCat(count++ ? ", '" : "'", node->name, "' (", node->outputs[0].dtype, node->outputs[0].shape, ")");
     }
-    if (count) throw InvalidArgument("the run needs a value for the placeholder", count > 1 ? "s " : " ", list, "; feed ",
-                                     count > 1 ? "them" : "it");
+    if (count)
+      throw InvalidArgument("the run needs a value for the placeholder", count > 1 ? "s " : " ", list, "; feed ",
+                            count > 1 ? "them" : "it");
   }
 
   // The declared shape of these can't be relied on, whichever run does the assigning.

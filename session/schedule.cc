@@ -125,7 +125,8 @@ class Scheduler {
         const int variable = aliases[node->inputs[i].op().id()];
         if (variable < 0) continue;
         const TensorInfo& input = InfoOf(node->inputs[i]);
-        const bool writes = node->def->writes_variables && IsHandle(input) && (!input.is_ref || node->input_arg(i).is_ref);
+        const bool writes =
+            node->def->writes_variables && IsHandle(input) && (!input.is_ref || node->input_arg(i).is_ref);
         // What a node does to a variable, each loop around it does too.
         for (int id = node->id;; id = FrameUnit(units_[id].frame)) {
           Access& access = accesses_[{variable, units_[id].frame}];
@@ -148,7 +149,8 @@ class Scheduler {
     const int stuck = *std::ranges::find_if(members_[frame].rbegin(), members_[frame].rend(),
                                             [&](int id) { return units_[id].waiting > 0; });
     if (stuck < graph_.size()) throw InvalidArgument(graph_.nodes()[stuck]->Describe(), " depends on itself");
-    throw InvalidArgument("the loop '", frames_.name(stuck - graph_.size()), "' has an input that depends on its results");
+    throw InvalidArgument("the loop '", frames_.name(stuck - graph_.size()),
+                          "' has an input that depends on its results");
   }
 
   const PlanGraph& graph_;

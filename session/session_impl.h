@@ -19,7 +19,8 @@ class SessionImpl {
   std::shared_ptr<const Plan> PlanFor(const Request& request);
   // For what runs only once: it is neither optimised nor kept.
   void RunOnce(std::span<const Operation> targets);
-  void Run(const Plan& plan, std::span<const Tensor* const> feeds, std::span<Tensor> results, const RunOptions& options);
+  void Run(const Plan& plan, std::span<const Tensor* const> feeds, std::span<Tensor> results,
+           const RunOptions& options);
 
  private:
   using Arenas = std::vector<Arena::Pointer>;

@@ -50,7 +50,8 @@ Outputs Cond(const Scope& outer, const Input& predicate, const std::function<Out
     throw InvalidArgument("the branches of '", s.prefix(), "' return ", yes.size(), " and ", no.size(), " tensors");
   }
   Outputs results;
-  for (size_t i = 0; i < yes.size(); ++i) results.push_back(AddFlow(graph, "Merge", s.prefix(), {no[i], yes[i]}).output());
+  for (size_t i = 0; i < yes.size(); ++i)
+    results.push_back(AddFlow(graph, "Merge", s.prefix(), {no[i], yes[i]}).output());
   return results;
 }
 
@@ -84,7 +85,8 @@ Outputs While(const Scope& outer, const InputList& initial,
   const BuildIn in_body(graph, loop.body());
   const Outputs next = body(s, each(&LoopBuilder::Variable::value));
   if (next.size() != variables.size()) {
-    throw InvalidArgument("'", s.prefix(), "' has ", variables.size(), " variables, but its body returns ", next.size());
+    throw InvalidArgument("'", s.prefix(), "' has ", variables.size(), " variables, but its body returns ",
+                          next.size());
   }
   for (size_t i = 0; i < next.size(); ++i) {
     CheckNextValue(s, i, variables[i].merge, next[i]);

@@ -55,16 +55,45 @@ void PassCpu(KernelContext& k) { k.set_output(0, k.input(0)); }
 }  // namespace
 
 void RegisterCheckOps(OpRegistry& registry) {
-  registry.Define("Assert").Input("condition: bool").Input("data: T").Attr("T: list(type)").Attr("summarize: int = 3")
-      .Shape(AssertShape).Cpu(AssertCpu).Stateful();
-  registry.Define("CheckNumerics").Input("tensor: T").Output("output: T").Attr("T: floattype").Attr("message: string")
-      .Shape(UnchangedShape).Cpu(CheckNumericsCpu).Stateful().View();
+  registry.Define("Assert")
+      .Input("condition: bool")
+      .Input("data: T")
+      .Attr("T: list(type)")
+      .Attr("summarize: int = 3")
+      .Shape(AssertShape)
+      .Cpu(AssertCpu)
+      .Stateful();
+  registry.Define("CheckNumerics")
+      .Input("tensor: T")
+      .Output("output: T")
+      .Attr("T: floattype")
+      .Attr("message: string")
+      .Shape(UnchangedShape)
+      .Cpu(CheckNumericsCpu)
+      .Stateful()
+      .View();
   registry.DefineLike("CheckNumericsV2", "CheckNumerics");
-  registry.Define("Print").Input("input: T").Input("data: U").Output("output: T").Attr("T: type")
-      .Attr("U: list(type) >= 0").Attr("message: string = ''").Attr("first_n: int = -1").Attr("summarize: int = 3")
-      .Shape(UnchangedShape).Cpu(PrintCpu).Stateful().View();
-  registry.Define("EnsureShape").Input("input: T").Output("output: T").Attr("shape: shape").Attr("T: type")
-      .Shape(EnsureShapeShape).Cpu(PassCpu).View();
+  registry.Define("Print")
+      .Input("input: T")
+      .Input("data: U")
+      .Output("output: T")
+      .Attr("T: type")
+      .Attr("U: list(type) >= 0")
+      .Attr("message: string = ''")
+      .Attr("first_n: int = -1")
+      .Attr("summarize: int = 3")
+      .Shape(UnchangedShape)
+      .Cpu(PrintCpu)
+      .Stateful()
+      .View();
+  registry.Define("EnsureShape")
+      .Input("input: T")
+      .Output("output: T")
+      .Attr("shape: shape")
+      .Attr("T: type")
+      .Shape(EnsureShapeShape)
+      .Cpu(PassCpu)
+      .View();
 }
 
 }  // namespace sluice::internal

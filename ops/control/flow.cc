@@ -27,12 +27,25 @@ void LoopCondShape(ShapeContext& c) { c.set_output(0, c.InputOfRank(0, 0)); }
 void DefineFlow(OpRegistry& registry, std::string_view prefix, std::string_view type) {
   const auto define = [&](std::string_view op) { return registry.Define(StrCat(prefix, op)).Attr("T: type").View(); };
   const std::string data = StrCat("data: ", type), output = StrCat("output: ", type);
-  define("Switch").Input(data).Input("pred: bool")
-      .Output(StrCat("output_false: ", type)).Output(StrCat("output_true: ", type)).Shape(SwitchShape);
-  define("Merge").Input(prefix.empty() ? "inputs: N * T" : "inputs: Ref(N * T)").Output(output)
-      .Output("value_index: int32").Attr("N: int >= 1").Shape(MergeShape);
-  define("Enter").Input(data).Output(output).Attr("frame_name: string").Attr("is_constant: bool = false")
-      .Attr("parallel_iterations: int = 10").Shape(ForwardShape);
+  define("Switch")
+      .Input(data)
+      .Input("pred: bool")
+      .Output(StrCat("output_false: ", type))
+      .Output(StrCat("output_true: ", type))
+      .Shape(SwitchShape);
+  define("Merge")
+      .Input(prefix.empty() ? "inputs: N * T" : "inputs: Ref(N * T)")
+      .Output(output)
+      .Output("value_index: int32")
+      .Attr("N: int >= 1")
+      .Shape(MergeShape);
+  define("Enter")
+      .Input(data)
+      .Output(output)
+      .Attr("frame_name: string")
+      .Attr("is_constant: bool = false")
+      .Attr("parallel_iterations: int = 10")
+      .Shape(ForwardShape);
   define("Exit").Input(data).Output(output).Shape(ForwardShape);
   define("NextIteration").Input(data).Output(output).Shape(ForwardShape);
 }
@@ -41,14 +54,33 @@ void FeedShape(ShapeContext& c) { c.set_output(0, c.attr<PartialShape>("shape"))
 
 // The ends of a plan, and the two halves of a copy between devices.
 void DefinePlanOps(OpRegistry& registry) {
-  registry.Define("_Feed").Output("output: T").Attr("T: type").Attr("shape: shape").Attr("index: int")
-      .Shape(FeedShape).Stateful();
+  registry.Define("_Feed")
+      .Output("output: T")
+      .Attr("T: type")
+      .Attr("shape: shape")
+      .Attr("index: int")
+      .Shape(FeedShape)
+      .Stateful();
   registry.Define("_Fetch").Input("input: T").Attr("T: type").Attr("index: int").Stateful();
   registry.Define("_Targets").Stateful();
-  registry.Define("_Send").Input("tensor: T").Output("sent: T").Attr("T: type").Attr("tensor_name: string")
-      .Attr("send_device: string").Attr("recv_device: string").Shape(ForwardShape).View();
-  registry.Define("_Recv").Input("sent: tensor_type").Output("tensor: tensor_type").Attr("tensor_type: type")
-      .Attr("tensor_name: string").Attr("send_device: string").Attr("recv_device: string").Shape(ForwardShape).View();
+  registry.Define("_Send")
+      .Input("tensor: T")
+      .Output("sent: T")
+      .Attr("T: type")
+      .Attr("tensor_name: string")
+      .Attr("send_device: string")
+      .Attr("recv_device: string")
+      .Shape(ForwardShape)
+      .View();
+  registry.Define("_Recv")
+      .Input("sent: tensor_type")
+      .Output("tensor: tensor_type")
+      .Attr("tensor_type: type")
+      .Attr("tensor_name: string")
+      .Attr("send_device: string")
+      .Attr("recv_device: string")
+      .Shape(ForwardShape)
+      .View();
 }
 
 }  // namespace

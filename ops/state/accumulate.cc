@@ -24,10 +24,20 @@ void AccumulateCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterAccumulateOps(OpRegistry& registry) {
-  registry.Define("AccumulateNV2").Input("inputs: N * T").Output("sum: T").Attr("N: int >= 1").Attr("T: numbertype")
-      .Attr("shape: shape").Shape(AccumulateNShape);
-  registry.Define("_Accumulate").Input("sum: T").Input("term: T").Output("output: T").Attr("T: numbertype")
-      .Shape(SameShape).Cpu(AccumulateCpu);
+  registry.Define("AccumulateNV2")
+      .Input("inputs: N * T")
+      .Output("sum: T")
+      .Attr("N: int >= 1")
+      .Attr("T: numbertype")
+      .Attr("shape: shape")
+      .Shape(AccumulateNShape);
+  registry.Define("_Accumulate")
+      .Input("sum: T")
+      .Input("term: T")
+      .Output("output: T")
+      .Attr("T: numbertype")
+      .Shape(SameShape)
+      .Cpu(AccumulateCpu);
 }
 
 }  // namespace sluice::internal

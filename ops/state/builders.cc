@@ -6,7 +6,8 @@ namespace {
 Operation Update(const Scope& s, std::string_view op, const sluice::Variable& variable, const Input& value) {
   const std::string_view type_attr = variable.is_resource() ? "dtype" : "T";
   return s.ColocatedWith(variable.handle)
-      .Add(StrCat(op, variable.is_resource() ? "VariableOp" : ""), {variable.handle, value}, {{type_attr, variable.dtype()}});
+      .Add(StrCat(op, variable.is_resource() ? "VariableOp" : ""), {variable.handle, value},
+           {{type_attr, variable.dtype()}});
 }
 
 Output FirstIndices(const Scope& s, Output count) { return s.Unnamed().Apply("Range", {0, count, 1}); }

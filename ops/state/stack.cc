@@ -58,8 +58,14 @@ void DefineGeneration(OpRegistry& registry, std::string_view version, std::strin
   OpBuilder stack = define("Stack");
   stack.Output(handle).Attr("elem_type: type").Attr("stack_name: string = ''").Cpu(StackCpu);
   if (!version.empty()) stack.Input("max_size: int32");
-  define("StackPush").Input(handle).Input("elem: T").Output("output: T").Attr("T: type")
-      .Attr("swap_memory: bool = false").Shape(PushShape).Cpu(PushCpu);
+  define("StackPush")
+      .Input(handle)
+      .Input("elem: T")
+      .Output("output: T")
+      .Attr("T: type")
+      .Attr("swap_memory: bool = false")
+      .Shape(PushShape)
+      .Cpu(PushCpu);
   define("StackPop").Input(handle).Output("elem: elem_type").Attr("elem_type: type").Cpu(PopCpu);
   define("StackClose").Input(handle).Cpu(CloseCpu);
 }

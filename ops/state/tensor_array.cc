@@ -50,7 +50,8 @@ void TensorArrayState::Expect(DType dtype, const PartialShape& shape) {
 }
 
 Tensor TensorArrayState::Read(KernelContext& k, int64_t index) {
-  if (index < 0 || index >= size()) throw InvalidArgument("can't read index ", index, " of ", Describe(), ", of size ", size());
+  if (index < 0 || index >= size())
+    throw InvalidArgument("can't read index ", index, " of ", Describe(), ", of size ", size());
   Element& element = elements_[index];
   if (element.read && options_.clear_after_read) {
     throw InvalidArgument("index ", index, " of ", Describe(), " was cleared by an earlier read; ",
@@ -71,7 +72,9 @@ Tensor TensorArrayState::Read(KernelContext& k, int64_t index) {
 
 void TensorArrayState::Write(KernelContext& k, int64_t index, Tensor value) {
   if (index >= size() && options_.dynamic_size) Resize(index + 1);
-  const auto refusal = [&](const auto&... why) { return InvalidArgument("can't write index ", index, " of ", Describe(), why...); };
+  const auto refusal = [&](const auto&... why) {
+    return InvalidArgument("can't write index ", index, " of ", Describe(), why...);
+  };
   if (index < 0 || index >= size()) throw refusal(", of size ", size());
   if (!element_shape().CouldBe(value.shape())) {
     throw refusal(": its elements have shape ", element_shape(), ", but the value has shape ", value.shape());
@@ -100,7 +103,8 @@ void TensorArrayState::Close() {
 Handle TensorArrayState::GradientFor(const std::string& pass, const PartialShape& prefix) {
   Handle& handle = gradients_[pass];
   if (!handle) {
-    const Options options{.dtype = options_.dtype, .element_shape = prefix.Concat(element_shape()), .adds_writes = true};
+    const Options options{
+        .dtype = options_.dtype, .element_shape = prefix.Concat(element_shape()), .adds_writes = true};
     handle = Handle::Make<TensorArrayState>(StrCat(name_, '@', pass), options, 0);
   }
   // This array may have grown since the last call.

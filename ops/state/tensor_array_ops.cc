@@ -99,7 +99,8 @@ void GatherCpu(KernelContext& k) {
     const Tensor element = array.Read(k, indices[i]);
     if (i == 0) k.output(0, PartialShape(first = element.shape()).WithNewDim(0, indices.size()).ToShape());
     if (element.shape() != first) {
-      throw InvalidArgument("the elements of ", array.Describe(), " differ in shape: ", first, " and ", element.shape());
+      throw InvalidArgument("the elements of ", array.Describe(), " differ in shape: ", first, " and ",
+                            element.shape());
     }
     CopyElements(element, 0, k.output(0), i * element.size(), element.size());
   }
@@ -182,13 +183,24 @@ void DefineGeneration(OpRegistry& registry, std::string_view version) {
   const auto define = [&](std::string_view op) {
     return registry.Define(StrCat("TensorArray", op, version)).Input(handle).Stateful();
   };
-  const auto reader = [&](OpBuilder op) { return op.Input("flow_in: float").Output("value: dtype").Attr("dtype: type"); };
-  const auto writer = [&](OpBuilder op) { return op.Input("flow_in: float").Output("flow_out: float").Attr("T: type"); };
+  const auto reader = [&](OpBuilder op) {
+    return op.Input("flow_in: float").Output("value: dtype").Attr("dtype: type");
+  };
+  const auto writer = [&](OpBuilder op) {
+    return op.Input("flow_in: float").Output("flow_out: float").Attr("T: type");
+  };
 
   OpBuilder create = registry.Define(StrCat("TensorArray", version));
-  create.Input("size: int32").Output(handle).Attr("dtype: type").Attr("element_shape: shape = ?")
-      .Attr("dynamic_size: bool = false").Attr("clear_after_read: bool = true").Attr("tensor_array_name: string = ''")
-      .Shape(CreateShape).Cpu(CreateCpu).Stateful();
+  create.Input("size: int32")
+      .Output(handle)
+      .Attr("dtype: type")
+      .Attr("element_shape: shape = ?")
+      .Attr("dynamic_size: bool = false")
+      .Attr("clear_after_read: bool = true")
+      .Attr("tensor_array_name: string = ''")
+      .Shape(CreateShape)
+      .Cpu(CreateCpu)
+      .Stateful();
   OpBuilder grad = define("Grad");
   grad.Input("flow_in: float").Output(StrCat("grad_", handle)).Attr("source: string").Shape(HandleShape).Cpu(GradCpu);
   if (latest) {
@@ -197,8 +209,11 @@ void DefineGeneration(OpRegistry& registry, std::string_view version) {
   }
   reader(define("Read").Input("index: int32")).Shape(ReadShape).Cpu(ReadCpu);
   reader(define("Gather").Input("indices: int32")).Attr("element_shape: shape = ?").Shape(GatherShape).Cpu(GatherCpu);
-  reader(define("Concat")).Output("lengths: int64").Attr("element_shape_except0: shape = ?")
-      .Shape(ConcatShape).Cpu(ConcatCpu);
+  reader(define("Concat"))
+      .Output("lengths: int64")
+      .Attr("element_shape_except0: shape = ?")
+      .Shape(ConcatShape)
+      .Cpu(ConcatCpu);
   writer(define("Write").Input("index: int32").Input("value: T")).Shape(WriteShape).Cpu(WriteCpu);
   writer(define("Scatter").Input("indices: int32").Input("value: T")).Shape(ScatterShape).Cpu(ScatterCpu);
   writer(define("Split").Input("value: T").Input("lengths: int64")).Shape(SplitShape).Cpu(SplitCpu);

@@ -39,23 +39,48 @@ void CopyCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterValueOps(OpRegistry& registry) {
-  registry.Define("Const").Output("output: dtype").Attr("value: tensor").Attr("dtype: type")
-      .Shape(ConstShape).Cpu(ConstCpu);
-  registry.Define("Placeholder").Output("output: dtype").Attr("dtype: type").Attr("shape: shape = ?")
+  registry.Define("Const")
+      .Output("output: dtype")
+      .Attr("value: tensor")
+      .Attr("dtype: type")
+      .Shape(ConstShape)
+      .Cpu(ConstCpu);
+  registry.Define("Placeholder")
+      .Output("output: dtype")
+      .Attr("dtype: type")
+      .Attr("shape: shape = ?")
       .Shape(PlaceholderShape);
   registry.DefineLike("PlaceholderV2", "Placeholder").Attr("shape: shape");
-  registry.Define("PlaceholderWithDefault").Input("input: dtype").Output("output: dtype").Attr("dtype: type")
-      .Attr("shape: shape").Shape(PlaceholderWithDefaultShape).View();
+  registry.Define("PlaceholderWithDefault")
+      .Input("input: dtype")
+      .Output("output: dtype")
+      .Attr("dtype: type")
+      .Attr("shape: shape")
+      .Shape(PlaceholderWithDefaultShape)
+      .View();
 
-  registry.Define("Identity").Input("input: T").Output("output: T").Attr("T: type")
-      .Shape(IdentityShape).Cpu(IdentityCpu).View();
+  registry.Define("Identity")
+      .Input("input: T")
+      .Output("output: T")
+      .Attr("T: type")
+      .Shape(IdentityShape)
+      .Cpu(IdentityCpu)
+      .View();
   registry.DefineLike("StopGradient", "Identity");
   registry.DefineLike("GuaranteeConst", "Identity");
   registry.DefineLike("PreventGradient", "Identity").Attr("message: string = ''");
-  registry.Define("RefIdentity").Input("input: Ref(T)").Output("output: Ref(T)").Attr("T: type")
-      .Shape(IdentityShape).View();
-  registry.Define("IdentityN").Input("input: T").Output("output: T").Attr("T: list(type)")
-      .Shape(IdentityShape).Cpu(IdentityCpu);
+  registry.Define("RefIdentity")
+      .Input("input: Ref(T)")
+      .Output("output: Ref(T)")
+      .Attr("T: type")
+      .Shape(IdentityShape)
+      .View();
+  registry.Define("IdentityN")
+      .Input("input: T")
+      .Output("output: T")
+      .Attr("T: list(type)")
+      .Shape(IdentityShape)
+      .Cpu(IdentityCpu);
   registry.Define("Snapshot").Input("input: T").Output("output: T").Attr("T: type").Shape(UnchangedShape).Cpu(CopyCpu);
   registry.DefineLike("DeepCopy", "Snapshot").Stateful();
 }

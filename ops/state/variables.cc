@@ -106,44 +106,129 @@ void CountUpToCpu(KernelContext& k) {
 }
 
 void DefineReferenceOps(OpRegistry& registry) {
-  registry.Define("VariableV2").Output("ref: Ref(dtype)").Attr("shape: shape").Attr("dtype: type")
-      .Attr("container: string = ''").Attr("shared_name: string = ''").Shape(ReferenceShape).Stateful();
+  registry.Define("VariableV2")
+      .Output("ref: Ref(dtype)")
+      .Attr("shape: shape")
+      .Attr("dtype: type")
+      .Attr("container: string = ''")
+      .Attr("shared_name: string = ''")
+      .Shape(ReferenceShape)
+      .Stateful();
   registry.DefineLike("Variable", "VariableV2");
-  registry.Define("TemporaryVariable").Output("ref: Ref(dtype)").Attr("shape: shape").Attr("dtype: type")
-      .Attr("var_name: string = ''").Shape(ReferenceShape).Cpu(TemporaryVariableCpu).Stateful();
-  registry.Define("DestroyTemporaryVariable").Input("ref: Ref(T)").Output("value: T").Attr("T: type")
-      .Attr("var_name: string").Shape(HeldShape).Cpu(DestroyTemporaryVariableCpu).WritesVariables();
-  registry.Define("IsVariableInitialized").Input("ref: Ref(dtype)").Output("is_initialized: bool").Attr("dtype: type")
-      .Shape(ScalarShape).Cpu(IsInitializedCpu).Stateful();
-  registry.Define("Assign").Input("ref: Ref(T)").Input("value: T").Output("output_ref: Ref(T)").Attr("T: type")
-      .Attr("validate_shape: bool = true").Attr("use_locking: bool = true")
-      .Shape(AssignShape).Cpu(AssignCpu).WritesVariables();
-  registry.Define("AssignAdd").Input("ref: Ref(T)").Input("value: T").Output("output_ref: Ref(T)").Attr("T: numbertype")
-      .Attr("use_locking: bool = false").Shape(UpdateShape).Cpu(UpdateCpu<AddTo>).WritesVariables();
+  registry.Define("TemporaryVariable")
+      .Output("ref: Ref(dtype)")
+      .Attr("shape: shape")
+      .Attr("dtype: type")
+      .Attr("var_name: string = ''")
+      .Shape(ReferenceShape)
+      .Cpu(TemporaryVariableCpu)
+      .Stateful();
+  registry.Define("DestroyTemporaryVariable")
+      .Input("ref: Ref(T)")
+      .Output("value: T")
+      .Attr("T: type")
+      .Attr("var_name: string")
+      .Shape(HeldShape)
+      .Cpu(DestroyTemporaryVariableCpu)
+      .WritesVariables();
+  registry.Define("IsVariableInitialized")
+      .Input("ref: Ref(dtype)")
+      .Output("is_initialized: bool")
+      .Attr("dtype: type")
+      .Shape(ScalarShape)
+      .Cpu(IsInitializedCpu)
+      .Stateful();
+  registry.Define("Assign")
+      .Input("ref: Ref(T)")
+      .Input("value: T")
+      .Output("output_ref: Ref(T)")
+      .Attr("T: type")
+      .Attr("validate_shape: bool = true")
+      .Attr("use_locking: bool = true")
+      .Shape(AssignShape)
+      .Cpu(AssignCpu)
+      .WritesVariables();
+  registry.Define("AssignAdd")
+      .Input("ref: Ref(T)")
+      .Input("value: T")
+      .Output("output_ref: Ref(T)")
+      .Attr("T: numbertype")
+      .Attr("use_locking: bool = false")
+      .Shape(UpdateShape)
+      .Cpu(UpdateCpu<AddTo>)
+      .WritesVariables();
   registry.DefineLike("AssignSub", "AssignAdd").Cpu(UpdateCpu<SubtractFrom>);
-  registry.Define("CountUpTo").Input("ref: Ref(T)").Output("output: T").Attr("limit: int").Attr("T: {int32, int64}")
-      .Shape(ScalarShape).Cpu(CountUpToCpu).WritesVariables();
+  registry.Define("CountUpTo")
+      .Input("ref: Ref(T)")
+      .Output("output: T")
+      .Attr("limit: int")
+      .Attr("T: {int32, int64}")
+      .Shape(ScalarShape)
+      .Cpu(CountUpToCpu)
+      .WritesVariables();
 }
 
 void DefineResourceOps(OpRegistry& registry) {
-  registry.Define("VarHandleOp").Output("resource: resource").Attr("container: string = ''")
-      .Attr("shared_name: string = ''").Attr("debug_name: string = ''").Attr("dtype: type").Attr("shape: shape")
-      .Attr("allowed_devices: list(string) = []").Shape(VarHandleShape).Stateful();
-  registry.Define("ReadVariableOp").Input("resource: resource").Output("value: dtype").Attr("dtype: type")
-      .Shape(HeldShape).Cpu(ReadCpu).Stateful().View();
-  registry.Define("VarIsInitializedOp").Input("resource: resource").Output("is_initialized: bool")
-      .Shape(ScalarShape).Cpu(IsInitializedCpu).Stateful();
-  registry.Define("VariableShape").Input("input: resource").Output("output: out_type")
-      .Attr("out_type: {int32, int64} = int32").Shape(VariableShapeShape).Cpu(VariableShapeCpu).Stateful();
-  registry.Define("DestroyResourceOp").Input("resource: resource").Attr("ignore_lookup_error: bool = true")
-      .Cpu(DestroyResourceCpu).WritesVariables();
-  registry.Define("AssignVariableOp").Input("resource: resource").Input("value: dtype").Attr("dtype: type")
-      .Attr("validate_shape: bool = false").Shape(UpdateShape).Cpu(AssignCpu).WritesVariables();
-  registry.Define("AssignAddVariableOp").Input("resource: resource").Input("value: dtype").Attr("dtype: type")
-      .Shape(UpdateShape).Cpu(UpdateCpu<AddTo>).WritesVariables();
+  registry.Define("VarHandleOp")
+      .Output("resource: resource")
+      .Attr("container: string = ''")
+      .Attr("shared_name: string = ''")
+      .Attr("debug_name: string = ''")
+      .Attr("dtype: type")
+      .Attr("shape: shape")
+      .Attr("allowed_devices: list(string) = []")
+      .Shape(VarHandleShape)
+      .Stateful();
+  registry.Define("ReadVariableOp")
+      .Input("resource: resource")
+      .Output("value: dtype")
+      .Attr("dtype: type")
+      .Shape(HeldShape)
+      .Cpu(ReadCpu)
+      .Stateful()
+      .View();
+  registry.Define("VarIsInitializedOp")
+      .Input("resource: resource")
+      .Output("is_initialized: bool")
+      .Shape(ScalarShape)
+      .Cpu(IsInitializedCpu)
+      .Stateful();
+  registry.Define("VariableShape")
+      .Input("input: resource")
+      .Output("output: out_type")
+      .Attr("out_type: {int32, int64} = int32")
+      .Shape(VariableShapeShape)
+      .Cpu(VariableShapeCpu)
+      .Stateful();
+  registry.Define("DestroyResourceOp")
+      .Input("resource: resource")
+      .Attr("ignore_lookup_error: bool = true")
+      .Cpu(DestroyResourceCpu)
+      .WritesVariables();
+  registry.Define("AssignVariableOp")
+      .Input("resource: resource")
+      .Input("value: dtype")
+      .Attr("dtype: type")
+      .Attr("validate_shape: bool = false")
+      .Shape(UpdateShape)
+      .Cpu(AssignCpu)
+      .WritesVariables();
+  registry.Define("AssignAddVariableOp")
+      .Input("resource: resource")
+      .Input("value: dtype")
+      .Attr("dtype: type")
+      .Shape(UpdateShape)
+      .Cpu(UpdateCpu<AddTo>)
+      .WritesVariables();
   registry.DefineLike("AssignSubVariableOp", "AssignAddVariableOp").Cpu(UpdateCpu<SubtractFrom>);
-  registry.Define("ResourceCountUpTo").Input("resource: resource").Output("output: T").Attr("limit: int")
-      .Attr("T: {int32, int64}").Shape(ScalarShape).Cpu(CountUpToCpu).WritesVariables();
+  registry.Define("ResourceCountUpTo")
+      .Input("resource: resource")
+      .Output("output: T")
+      .Attr("limit: int")
+      .Attr("T: {int32, int64}")
+      .Shape(ScalarShape)
+      .Cpu(CountUpToCpu)
+      .WritesVariables();
 }
 
 }  // namespace
@@ -156,8 +241,8 @@ Tensor VariableHandle(SessionState& session, const Node& variable) {
       session.resources().FindOrCreate(key, [&] { return Handle::Make<VariableState>(variable.name, dtype, kind); });
   const auto* state = dynamic_cast<const VariableState*>(handle.get());
   if (!state || state->dtype() != dtype) {
-    throw InvalidArgument(variable.Describe(), " holds ", dtype, ", but shares its name with ", handle.get()->Describe(),
-                          ", which doesn't");
+    throw InvalidArgument(variable.Describe(), " holds ", dtype, ", but shares its name with ",
+                          handle.get()->Describe(), ", which doesn't");
   }
   return Tensor::Scalar(handle);
 }

@@ -28,7 +28,8 @@ void FreeConstants(PlanGraph& graph) {
   const auto is_guarded = [](Output input) { return ConstantValue(input) && !NodeOf(input).control_inputs.empty(); };
   graph.ForEach([&](Node& node) {
     // A stateful node may count on the order that its constant's control inputs give it.
-    if (node.flow == Flow::kMerge || node.def->writes_variables || std::ranges::none_of(node.inputs, is_guarded)) return;
+    if (node.flow == Flow::kMerge || node.def->writes_variables || std::ranges::none_of(node.inputs, is_guarded))
+      return;
     Liveness::Conditions known;
     for (const Output input : node.inputs) {
       if (!is_guarded(input)) known = Liveness::Both(known, liveness.Of(input));
@@ -37,7 +38,8 @@ void FreeConstants(PlanGraph& graph) {
       if (!is_guarded(input)) continue;
       const Node& constant = NodeOf(input);
       const auto is_stateful = [](Operation op) { return NodeOf(op).def->stateful && op.type() != "_Feed"; };
-      if (effects[constant.id] || std::ranges::any_of(constant.control_inputs, is_stateful) || !Liveness::Implies(known, liveness.Of(constant))) {
+      if (effects[constant.id] || std::ranges::any_of(constant.control_inputs, is_stateful) ||
+          !Liveness::Implies(known, liveness.Of(constant))) {
         known = Liveness::Both(known, liveness.Of(constant));
         continue;
       }

@@ -10,8 +10,8 @@ constexpr size_t kMostConditions = 32;
 
 bool HasEffect(const Node& node) {
   if (!node.def->stateful || IsVariable(node)) return false;
-  static constexpr std::string_view kHarmless[] = {"_Feed",  "ReadVariableOp", "ResourceGather", "VariableShape",
-                                                   "Random", "TruncatedNormal", "TensorArray",   "Stack"};
+  static constexpr std::string_view kHarmless[] = {"_Feed",  "ReadVariableOp",  "ResourceGather", "VariableShape",
+                                                   "Random", "TruncatedNormal", "TensorArray",    "Stack"};
   return std::ranges::none_of(kHarmless, [&](std::string_view prefix) { return node.op.starts_with(prefix); });
 }
 
@@ -56,7 +56,8 @@ Liveness::Liveness(const PlanGraph& graph) : conditions_(graph.size()), predicat
       const bool stable = !InfoOf(node->inputs[1]).is_ref && !NodeOf(node->inputs[1]).def->view;
       predicates_[node->id] = stable ? condition_for(predicates, node->inputs[1]) : NewCondition();
     }
-    const bool opaque = node->flow == Flow::kExit || node->flow == Flow::kControlTrigger || (node->flow == Flow::kEnter && !invariant);
+    const bool opaque =
+        node->flow == Flow::kExit || node->flow == Flow::kControlTrigger || (node->flow == Flow::kEnter && !invariant);
     if (opaque || conditions.size() > kMostConditions) conditions = {NewCondition()};
   }
 }
@@ -78,7 +79,9 @@ Liveness::Conditions Liveness::OfMerge(const Node& merge) {
   return {NewCondition()};
 }
 
-bool Liveness::Implies(const Conditions& known, const Conditions& wanted) { return std::ranges::includes(known, wanted); }
+bool Liveness::Implies(const Conditions& known, const Conditions& wanted) {
+  return std::ranges::includes(known, wanted);
+}
 
 Liveness::Conditions Liveness::Both(const Conditions& a, const Conditions& b) {
   Conditions both;
