@@ -50,7 +50,12 @@ std::string LatestInState(const std::string& path) {
   throw NotFound("'", path, "' names the checkpoint '", named, "', but there is no '", beside, ".index'");
 }
 
-int64_t StepOf(const std::string& prefix) { return ParseInteger(prefix.substr(prefix.rfind('-') + 1)).value_or(-1); }
+void WriteState(const std::string& folder, const std::vector<std::string>& names) {
+  proto::CheckpointState state;
+  state.set_model_checkpoint_path(names.back());
+  state.mutable_all_model_checkpoint_paths()->Add(names.begin(), names.end());
+  WriteFile(JoinPath(folder, std::string(kStateFile)), ToText(state));
+}
 
 std::optional<std::string> LatestInFolder(const std::string& folder) {
   const std::string state = JoinPath(folder, std::string(kStateFile));
@@ -118,13 +123,13 @@ void RecordCheckpoint(const std::string& prefix, int keep) {
   }
   names.push_back(name);
   const auto first_kept = keep > 0 && std::ssize(names) > keep ? names.end() - keep : names.begin();
-
-  proto::CheckpointState state;
-  state.set_model_checkpoint_path(name);
-  state.mutable_all_model_checkpoint_paths()->Add(first_kept, names.end());
-  WriteFile(path, ToText(state));
+  WriteState(folder, {first_kept, names.end()});
   std::for_each(names.begin(), first_kept, [&](const std::string& old) { RemoveCheckpoint(JoinPath(folder, old)); });
 }
+
+void RecordFirstCheckpoint(const std::string& prefix) { WriteState(FolderOf(prefix), {BaseName(prefix)}); }
+
+int64_t StepOf(const std::string& prefix) { return ParseInteger(prefix.substr(prefix.rfind('-') + 1)).value_or(-1); }
 
 void RemoveCheckpoint(const std::string& prefix) {
   RemoveIfPresent(prefix + ".index");

@@ -1,6 +1,7 @@
 // Which files make up a checkpoint, and which checkpoint a folder stands for.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +24,11 @@ std::optional<std::string> FindCheckpoint(const std::string& path);
 // Makes `prefix` the latest in its folder's `checkpoint` file. If `keep` is above 0, it then deletes the oldest of
 // those in that folder that the file lists, to leave `keep`.
 void RecordCheckpoint(const std::string& prefix, int keep = 0);
+// The same, but as the first of a new list. The files of the old list stay.
+void RecordFirstCheckpoint(const std::string& prefix);
+
+// The number after a prefix's last dash, or -1.
+int64_t StepOf(const std::string& prefix);
 
 // Deletes the index, data and .meta files of a V2 checkpoint.
 void RemoveCheckpoint(const std::string& prefix);

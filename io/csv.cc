@@ -30,6 +30,8 @@ class CsvTable : public Table {
   int64_t size() override { return size_; }
   std::shared_ptr<DataSource> Select(const std::vector<std::string>& fields, DType dtype) override;
 
+  std::string PlaceOf(int64_t row) override { return LineOf(Load({&row, 1})[0]); }
+
   Tensor Cell(int64_t row, const std::string& field, DType dtype) override {
     const std::vector<size_t> columns = ColumnsNamed({field});
     if (Load({&row, 1})[0].cell(columns[0]).empty()) return {};
@@ -116,9 +118,9 @@ class CsvTable : public Table {
   double Number(const CsvRecord& record, size_t column) const {
     const std::string_view cell = record.cell(column);
     if (const std::optional<double> number = layout_.Number(cell)) return *number;
-    if (cell.empty()) throw InvalidArgument(PlaceOf(record, column), " is empty, where a number is needed");
+    if (cell.empty()) throw InvalidArgument(CellAt(record, column), " is empty, where a number is needed");
     const bool marks = cell.find_first_not_of("+-0123456789.,' ") == std::string_view::npos;
-    throw InvalidArgument(PlaceOf(record, column), " holds '", cell.substr(0, 60), "', which is not a number",
+    throw InvalidArgument(CellAt(record, column), " holds '", cell.substr(0, 60), "', which is not a number",
                           marks ? "; use one decimal mark throughout, and no thousands separators" : "");
   }
 
@@ -127,13 +129,13 @@ class CsvTable : public Table {
     constexpr double kLargestExact = 0x1p53;
     const double number = Number(record, column);
     if (number == std::trunc(number) && std::abs(number) <= kLargestExact) return static_cast<int64_t>(number);
-    throw InvalidArgument(PlaceOf(record, column), " holds '", record.cell(column), "', where an integer is needed");
+    throw InvalidArgument(CellAt(record, column), " holds '", record.cell(column), "', where an integer is needed");
   }
 
   std::string LineOf(const CsvRecord& record) const {
     return StrCat("line ", record.start.line, " of '", file_.path(), "'");
   }
-  std::string PlaceOf(const CsvRecord& record, size_t column) const {
+  std::string CellAt(const CsvRecord& record, size_t column) const {
     const std::string name = layout_.header.empty() ? StrCat(column) : StrCat("'", layout_.header[column], "'");
     return StrCat(LineOf(record), ", column ", name, ",");
   }

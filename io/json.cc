@@ -126,7 +126,6 @@ class JsonTable : public Table {
  protected:
   // It lasts until the next call.
   virtual const Json& Record(int64_t row) = 0;
-  virtual std::string PlaceOf(int64_t row) const = 0;
 
   // Examples may leave keys out, so this looks at a good many.
   void FindFields() {
@@ -201,9 +200,7 @@ class JsonLines : public JsonTable {
     loaded_row_ = row;
     return loaded_;
   }
-  std::string PlaceOf(int64_t row) const override {
-    return StrCat("line ", lines_[row].number, " of '", file_.path(), "'");
-  }
+  std::string PlaceOf(int64_t row) override { return StrCat("line ", lines_[row].number, " of '", file_.path(), "'"); }
 
   InputFile file_;
   std::vector<Line> lines_;
@@ -259,7 +256,7 @@ class JsonDocument : public JsonTable {
     }
     return gathered_;
   }
-  std::string PlaceOf(int64_t row) const override { return StrCat("item ", row + 1, " of ", name_); }
+  std::string PlaceOf(int64_t row) override { return StrCat("item ", row + 1, " of ", name_); }
 
   std::string name_;
   const Json root_;

@@ -73,6 +73,7 @@ class NpzTable : public Table {
     const ArrayFile array = Open(keys);
     return ConvertExactly(array.ReadAll(), dtype, Naming(array.path()));
   }
+  std::string PlaceOf(int64_t row) override { return StrCat("row ", row, " of '", path_, "'"); }
 
  private:
   ArrayFile Open(const std::vector<std::string>& keys) const {

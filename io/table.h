@@ -28,6 +28,8 @@ class Table : public std::enable_shared_from_this<Table> {
   virtual Tensor ReadAll(const std::vector<std::string>& fields, DType dtype);
   // One field of one example, or no tensor where the file leaves it empty.
   virtual Tensor Cell(int64_t row, const std::string& field, DType dtype);
+  // Where an example is, for an error: "line 7 of 't.csv'".
+  virtual std::string PlaceOf(int64_t row) = 0;
 
  private:
   std::map<std::string, std::shared_ptr<DataSource>> columns_;

@@ -1,0 +1,309 @@
+#include "model/export.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "graph/graph_def.h"
+#include "graph/node.h"
+#include "io/checkpoint_paths.h"
+#include "io/file.h"
+#include "io/message.h"
+#include "io/text.h"
+#include "model/freeze.h"
+#include "model/meta_graph.h"
+#include "model/meta_writer.h"
+#include "model/walk.h"
+#include "sluice/data.h"
+
+namespace sluice {
+namespace internal {
+namespace {
+
+// Turns a session's graph into the MetaGraphDef that ExportOptions describes.
+class Exporter {
+ public:
+  Exporter(const Session& session, const ModelInfo& info, const ExportOptions& options)
+      : session_(session),
+        graph_(*session.graph()),
+        info_(info),
+        options_(options),
+        meta_(info.stored ? *info.stored : proto::MetaGraphDef()),
+        editor_(Filled(graph_, meta_)) {
+    for (const auto& [name, tensor] : options.inputs) cut_.push_back(tensor);
+    const std::vector<Operation> nodes = Prune();
+    Freeze(editor_, nodes, options.freeze ? &session : nullptr);
+    AddPlaceholders();
+    if (options.freeze) {
+      for (proto::NodeDef& node : *editor_.graph().mutable_node()) node.clear_device();
+    }
+    ChooseSaver();
+    WriteCollections(graph_, keys_, whole_, editor_, meta_);
+    WriteSignatures();
+    std::ranges::copy_if(info.assets, std::back_inserter(assets_), [&](auto& asset) { return Has(asset.tensor); });
+    WriteInitialization(assets_, InitOp(), meta_);
+    meta_.clear_object_graph_def();  // It describes Python objects, and we hold only a part of it.
+    meta_.mutable_meta_info_def()->clear_stripped_op_list();
+    meta_.mutable_meta_info_def()->set_stripped_default_attrs(true);
+  }
+
+  proto::MetaGraphDef& meta() { return meta_; }
+  const std::vector<VariableKey>& keys() const { return keys_; }
+
+  // Only a SavedModel's loader feeds assets their paths. Elsewhere the graph has to know where they are.
+  void PointAtAssets() {
+    for (const ModelInfo::Asset& asset : assets_) {
+      const Tensor path = Tensor::Scalar(std::filesystem::absolute(asset.path).lexically_normal().string());
+      GraphEditor::Become(*editor_.Find(asset.tensor.op().name()), "Const", {},
+                          {{"dtype", path.dtype()}, {"value", path}});
+    }
+    WriteInitialization({}, init_op_, meta_);
+  }
+
+  void WriteSavedModel(const std::string& folder, bool text) {
+    if (meta_.signature_def().empty()) AddDefaultSignature();
+    if (meta_.meta_info_def().tags().empty()) meta_.mutable_meta_info_def()->add_tags("serve");
+    MakeFolders(JoinPath(folder, "variables"));
+    for (const auto& asset : assets_)
+      WriteFile(JoinPath(folder, "assets/" + BaseName(asset.path)), ReadFile(asset.path));
+    const std::string prefix = JoinPath(folder, "variables/variables");
+    if (!WriteWeights(prefix)) RemoveCheckpoint(prefix);
+    proto::SavedModel saved;
+    saved.set_saved_model_schema_version(1);
+    *saved.add_meta_graphs() = std::move(meta_);
+    WriteMessage(JoinPath(folder, text ? "saved_model.pbtxt" : "saved_model.pb"), saved);
+    RemoveIfPresent(JoinPath(folder, text ? "saved_model.pb" : "saved_model.pbtxt"));
+  }
+
+  // Returns false if there are none.
+  bool WriteWeights(const std::string& prefix) {
+    if (!keys_.empty()) WriteBundle(prefix, TensorsToSave(session_, keys_));
+    return !keys_.empty();
+  }
+
+ private:
+  static proto::GraphDef& Filled(const Graph& graph, proto::MetaGraphDef& meta) {
+    ExportGraphDef(graph, meta.mutable_graph_def());
+    return *meta.mutable_graph_def();
+  }
+
+  const std::map<std::string, SignatureDef>& signatures() const {
+    return options_.signatures.empty() ? info_.signatures : options_.signatures;
+  }
+
+  std::string NameOf(Output tensor) const {
+    for (const auto& [name, replaced] : options_.inputs) {
+      if (replaced == tensor) return name + ":0";
+    }
+    return tensor.index() < 0 ? tensor.op().name() : tensor.name();
+  }
+  bool Has(Output tensor) const { return editor_.Find(NodeNameOf(NameOf(tensor))) != nullptr; }
+
+  // Removes what the outputs don't need, and returns the rest.
+  std::vector<Operation> Prune() {
+    std::vector<Output> outputs = options_.outputs;
+    if (outputs.empty() && options_.freeze) {
+      for (const auto& [name, signature] : signatures()) {
+        for (const auto& [key, tensor] : signature.outputs) outputs.push_back(tensor);
+      }
+      if (outputs.empty()) throw InvalidArgument("to freeze a model that has no signatures, name its outputs");
+    }
+    whole_ = outputs.empty();
+    if (whole_) return graph_.operations();
+
+    std::vector<Operation> roots(outputs.begin(), outputs.end()), nodes;
+    const std::vector<Variable> variables = graph_.variables();
+    const std::vector<Operation> fillers = TableInitializers(graph_);
+    std::unordered_set<std::string> names;
+    // Variables and tables bring their initializers, which may bring more of them.
+    for (size_t before = -1; before != nodes.size();) {
+      before = nodes.size();
+      nodes = Ancestors(graph_, roots, cut_);
+      for (const Operation op : nodes) names.insert(op.name());
+      for (const Variable& variable : variables) {
+        if (!options_.freeze && variable.initializer && names.contains(variable.name()))
+          roots.push_back(variable.initializer);
+      }
+      for (const Operation op : fillers) {
+        if (names.contains(op.input(0).op().name())) roots.push_back(op);
+      }
+    }
+    editor_.Keep(names);
+    return nodes;
+  }
+
+  void AddPlaceholders() {
+    if (options_.inputs.empty()) return;
+    whole_ = false;
+    std::unordered_map<std::string, std::string> renamed;
+    for (const auto& [name, tensor] : options_.inputs) {
+      const Attrs attrs = {{"dtype", tensor.dtype()}, {"shape", tensor.shape()}};
+      proto::NodeDef* same = editor_.Find(name);
+      if (same && name == tensor.op().name() && tensor.op().num_outputs() == 1) {
+        same->clear_input();
+        GraphEditor::Become(*same, "Placeholder", {}, attrs);
+      } else {
+        editor_.Add(name, "Placeholder", {}, attrs);
+      }
+      renamed[tensor.name()] = name;
+      if (tensor.index() == 0) renamed[tensor.op().name()] = name;
+      if (tensor.op().num_outputs() == 1) renamed["^" + tensor.op().name()] = "^" + name;
+    }
+    for (proto::NodeDef& node : *editor_.graph().mutable_node()) {
+      for (std::string& input : *node.mutable_input()) {
+        if (const auto found = renamed.find(input); found != renamed.end()) input = found->second;
+      }
+    }
+  }
+
+  // The graph's own saver serves if it covers just these variables, in the format that we write.
+  void ChooseSaver() {
+    const SaverLayout layout(graph_, info_.restore_op);
+    for (const VariableKey& key : layout.keys) {
+      const proto::NodeDef* node = editor_.Find(key.variable.name());
+      const bool wanted = key.required || session_.IsInitialized(key.variable);
+      if (wanted && node && node->op() == key.variable.handle.op().type()) keys_.push_back(key);
+    }
+    for (const proto::NodeDef& node : editor_.graph().node()) {
+      if (!layout.opaque || !node.op().starts_with("Mutable") || node.op().find("HashTable") == std::string::npos)
+        continue;
+      throw Unimplemented("the contents of the table '", node.name(),
+                          "' cannot be saved but by the graph's own save op");
+    }
+    const bool covers = whole_ && info_.restore_op && info_.save_op && layout.reads_v2 && !layout.opaque &&
+                        std::ranges::all_of(keys_, &VariableKey::required);
+    if (keys_.empty()) {
+      meta_.clear_saver_def();
+    } else if (!covers) {
+      *meta_.mutable_saver_def() = AddSaver(editor_, keys_);
+    }
+  }
+
+  // Of a pruned graph's signatures, what is left.
+  void WriteSignatures() {
+    meta_.clear_signature_def();
+    for (auto [name, signature] : signatures()) {
+      const auto is_gone = [&](const auto& entry) { return !Has(entry.second); };
+      std::erase_if(signature.inputs, is_gone);
+      if (std::erase_if(signature.outputs, is_gone) > 0 && signature.outputs.empty()) continue;
+      AddSignature(name, signature);
+    }
+  }
+
+  void AddSignature(const std::string& name, SignatureDef signature) {
+    std::vector<Operation> roots;
+    for (const auto& [key, tensor] : signature.outputs) roots.push_back(tensor.op());
+    for (const Operation op : cut_.empty() ? std::vector<Operation>() : Ancestors(graph_, roots, cut_)) {
+      for (const auto& [key, tensor] : options_.inputs) {
+        const auto is_listed = [&, &tensor = tensor](const auto& entry) { return entry.second == tensor; };
+        if (std::ranges::count(op.inputs(), tensor) && std::ranges::none_of(signature.inputs, is_listed)) {
+          signature.inputs[key] = tensor;
+        }
+      }
+    }
+    (*meta_.mutable_signature_def())[name] = SignatureToProto(signature, [&](Output tensor) { return NameOf(tensor); });
+  }
+
+  void AddDefaultSignature() {
+    SignatureDef signature;
+    for (const Output output : options_.outputs) {
+      signature.outputs[output.index() > 0 ? output.name() : output.op().name()] = output;
+    }
+    for (const Operation op : Ancestors(graph_, {options_.outputs.begin(), options_.outputs.end()}, cut_)) {
+      if (op.type() == "Placeholder" || op.type() == "PlaceholderV2") signature.inputs[op.name()] = op.output();
+    }
+    if (!signature.outputs.empty()) AddSignature("serving_default", signature);
+  }
+
+  // The model's own, if the graph still has it. Otherwise one for the tables and local variables that it has.
+  const std::string& InitOp() {
+    if (info_.init_op && editor_.Find(info_.init_op.name())) return init_op_ = info_.init_op.name();
+    std::vector<Operation> steps = TableInitializers(graph_);
+    for (const Variable& variable : graph_.variables()) {
+      if (variable.local && variable.initializer && !options_.freeze) steps.push_back(variable.initializer);
+    }
+    std::vector<std::string> inputs;
+    for (const Operation op : steps) {
+      if (editor_.Find(op.name())) inputs.push_back("^" + op.name());
+    }
+    if (!inputs.empty()) init_op_ = editor_.Add(editor_.UniqueName("init_all_tables"), "NoOp", inputs).name();
+    return init_op_;
+  }
+
+  const Session& session_;
+  const Graph& graph_;
+  const ModelInfo& info_;
+  const ExportOptions& options_;
+  proto::MetaGraphDef meta_;
+  GraphEditor editor_;
+  std::vector<Output> cut_;
+  bool whole_ = true;
+  std::vector<VariableKey> keys_;
+  std::vector<ModelInfo::Asset> assets_;
+  std::string init_op_;
+};
+
+// The variables that the outputs need, or the float constants if there are none.
+void WriteWeightsNpz(const Session& session, const std::string& path, const ExportOptions& options) {
+  const Graph& graph = *session.graph();
+  const std::vector<Operation> nodes =
+      options.outputs.empty() ? graph.operations() : Ancestors(graph, {options.outputs.begin(), options.outputs.end()});
+  const std::unordered_set<Operation, HandleHash> needed(nodes.begin(), nodes.end());
+  std::map<std::string, Tensor> weights;
+  for (const Variable& variable : graph.variables()) {
+    if (variable.local || !needed.contains(variable.handle.op()) || !session.IsInitialized(variable)) continue;
+    weights[variable.name()] = session.GetVariable(variable);
+  }
+  for (const Operation op : weights.empty() ? nodes : std::vector<Operation>()) {
+    const Tensor* value = op.type() == "Const" && op.is_supported() ? op.output().constant() : nullptr;
+    if (value && IsFloating(value->dtype()) && value->rank() > 0) weights[op.name()] = *value;
+  }
+  WriteNpz(path, weights);
+}
+
+}  // namespace
+
+ExportKind ContainerAt(const std::string& path) {
+  const std::string extension = LowerExtension(path);
+  if (extension == ".npz") return ExportKind::kNpz;
+  if (extension == ".meta") return ExportKind::kMetaGraph;
+  const bool is_graph = (extension == ".pb" || IsTextMessagePath(path)) && BaseName(path) != "saved_model" + extension;
+  return is_graph ? ExportKind::kGraphDef : ExportKind::kSavedModel;
+}
+
+void WriteGraph(const Graph& graph, const std::string& path) {
+  proto::GraphDef message;
+  ExportGraphDef(graph, &message);
+  WriteMessage(path, message);
+}
+
+void ExportModel(const Session& session, const ModelInfo& info, const std::string& path, const ExportOptions& options) {
+  const ExportKind kind = ContainerAt(path);
+  if (kind == ExportKind::kNpz) return WriteWeightsNpz(session, path, options);
+  Exporter exporter(session, info, options);
+  if (kind == ExportKind::kSavedModel) {
+    const bool names_file = BaseName(path).starts_with("saved_model.pb");
+    return exporter.WriteSavedModel(names_file ? FolderOf(path) : path, names_file && IsTextMessagePath(path));
+  }
+  exporter.PointAtAssets();
+  const std::string prefix = path.substr(0, path.rfind('.'));
+  const bool has_weights = exporter.WriteWeights(prefix);
+  if (kind == ExportKind::kGraphDef) return WriteMessage(path, exporter.meta().graph_def());
+  WriteMessage(path, exporter.meta());
+  if (has_weights) RecordCheckpoint(prefix);
+}
+
+SavedGraph::SavedGraph(const Session& session, const ModelInfo& info) {
+  const ExportOptions whole;
+  Exporter exporter(session, info, whole);
+  exporter.PointAtAssets();
+  meta = ToBinary(exporter.meta());
+  keys = exporter.keys();
+}
+
+}  // namespace internal
+
+void Export(const Session& session, const std::string& path, const ExportOptions& options) {
+  internal::ExportModel(session, {}, path, options);
+}
+
+}  // namespace sluice
