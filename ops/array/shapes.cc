@@ -106,8 +106,6 @@ void SqueezeShape(ShapeContext& c) {
   c.set_output(0, dims);
 }
 
-void EnsureShapeShape(ShapeContext& c) { c.set_output(0, c.Merge(c.input(0), c.attr<PartialShape>("shape"))); }
-
 void BitcastShape(ShapeContext& c) {
   const PartialShape& x = c.input(0);
   const auto from = static_cast<int64_t>(SizeOf(c.attr<DType>("T"))),
@@ -206,7 +204,6 @@ void RegisterShapeOps(OpRegistry& registry) {
   view("Reshape", "tensor: T", ReshapeShape).Input("shape: Tshape").Attr("Tshape: {int32, int64} = int32");
   view("ExpandDims", "input: T", ExpandDimsShape).Input("dim: Tdim").Attr("Tdim: {int32, int64} = int32");
   view("Squeeze", "input: T", SqueezeShape).Attr("squeeze_dims: list(int) >= 0 = []");
-  view("EnsureShape", "input: T", EnsureShapeShape).Attr("shape: shape");
   registry.Define("Bitcast")
       .Input("input: T")
       .Output("output: type")
