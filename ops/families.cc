@@ -8,6 +8,7 @@ OpRegistry& OpRegistry::Global() {
     auto* registry = new OpRegistry;
     internal::RegisterControlOps(*registry);
     internal::RegisterFileOps(*registry);
+    internal::RegisterFusedOps(*registry);
     internal::RegisterLinalgOps(*registry);
     internal::RegisterNnOps(*registry);
     internal::RegisterOptimizerOps(*registry);

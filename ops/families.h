@@ -9,6 +9,7 @@ void RegisterArrayOps(OpRegistry& registry);
 void RegisterAudioOps(OpRegistry& registry);
 void RegisterControlOps(OpRegistry& registry);
 void RegisterFileOps(OpRegistry& registry);
+void RegisterFusedOps(OpRegistry& registry);
 void RegisterImageOps(OpRegistry& registry);
 void RegisterLinalgOps(OpRegistry& registry);
 void RegisterLookupOps(OpRegistry& registry);

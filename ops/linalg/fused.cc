@@ -1,6 +1,7 @@
 #include "ops/linalg/fused.h"
 
 #include "ops/linalg/gemm_kernels.h"
+#include "ops/math/broadcast.h"
 
 namespace sluice::internal {
 namespace {
@@ -11,28 +12,15 @@ Activation ActivationOf(const Attrs& attrs) {
   return {attrs.Get<float>("floor"), attrs.Get<float>("ceiling"), attrs.Get<float>("negative_slope")};
 }
 
-// Where element `index` of `shape` is in a tensor of shape `part`, which broadcasts to it.
-int64_t BroadcastOffset(const Shape& shape, const Shape& part, int64_t index) {
-  int64_t offset = 0;
-  for (int64_t axis = 1, stride = 1; axis <= part.rank(); ++axis) {
-    const int from_end = static_cast<int>(-axis);
-    offset += index % shape.dim(from_end) % part.dim(from_end) * stride;
-    index /= shape.dim(from_end);
-    stride *= part.dim(from_end);
-  }
-  return offset;
-}
-
-// Sizes that the graph left unknown may turn out to broadcast. That is rare, so it need only be right.
-void AddBroadcast(const Tensor& a, const Tensor& b, Tensor& sum) {
-  const std::span<const float> x = a.values<float>(), y = b.values<float>();
-  const std::span<float> out = sum.mutable_values<float>();
-  for (int64_t i = 0; i < sum.size(); ++i) {
-    out[i] = x[BroadcastOffset(sum.shape(), a.shape(), i)] + y[BroadcastOffset(sum.shape(), b.shape(), i)];
-  }
-}
-
 }  // namespace
+
+Tensor BroadcastSum(KernelContext& k, const Tensor& a, const Tensor& b) {
+  Tensor sum = k.Allocate(DType::kFloat, ShapeContext::Broadcast(a.shape(), b.shape()).ToShape());
+  const Shape shapes[] = {a.shape(), b.shape()};
+  BroadcastLoop(ElementFunction::Of("Add", DType::kFloat), shapes, sum.shape())
+      .Run({a.data(), b.data()}, sum.mutable_data(), k.pool());
+  return sum;
+}
 
 OpBuilder WithEpilogue(OpBuilder op) {
   return op.Input("scale: scales * T")
@@ -79,8 +67,8 @@ void ComputeFused(KernelContext& k, const Shape& sums, FunctionRef<void(float* o
   }
   Tensor partial = k.Allocate(DType::kFloat, sums);
   compute(partial.mutable_values<float>().data(), epilogue);
+  k.set_output(0, BroadcastSum(k, partial, addend));
   Tensor& output = k.output(0);
-  AddBroadcast(partial, addend, output);
   float* data = output.mutable_values<float>().data();
   BestGemmKernels().finish(data, output.size(), {.activation = activation}, data);
 }

@@ -18,4 +18,7 @@ void SetFusedShape(ShapeContext& c, const PartialShape& sums);
 // Makes the output by calling `compute`, which writes sums of shape `sums` through an epilogue.
 void ComputeFused(KernelContext& k, const Shape& sums, FunctionRef<void(float* output, const Epilogue&)> compute);
 
+// For when sizes that the graph left unknown turn out to broadcast, so that a float32 sum can't be made in place.
+Tensor BroadcastSum(KernelContext& k, const Tensor& a, const Tensor& b);
+
 }  // namespace sluice::internal

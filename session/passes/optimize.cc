@@ -10,6 +10,12 @@ void Optimize(PlanGraph& graph) {
   FoldConstants(graph);
   FreeConstants(graph);
   MergeCommonSubexpressions(graph);
+  FoldTransposes(graph);
+  FoldPadding(graph);
+  SumProducts(graph);
+  FuseEpilogues(graph);
+  FoldConstants(graph);
+  FuseElementwise(graph);
   LowerAccumulateN(graph);
 }
 

@@ -17,6 +17,13 @@ void FoldConstants(PlanGraph& graph);
 void FreeConstants(PlanGraph& graph);
 void MergeCommonSubexpressions(PlanGraph& graph);
 
+void FoldTransposes(PlanGraph& graph);
+void FoldPadding(PlanGraph& graph);
+void SumProducts(PlanGraph& graph);
+// Leaves nodes that compute scales and biases, for FoldConstants.
+void FuseEpilogues(PlanGraph& graph);
+void FuseElementwise(PlanGraph& graph);
+
 // Turns each AccumulateNV2 into a chain of _Accumulate steps, in the order that the terms are made.
 // This one is no optimisation: every plan needs it.
 void LowerAccumulateN(PlanGraph& graph);

@@ -1,0 +1,12 @@
+#include "ops/fused/fused.h"
+
+#include "ops/families.h"
+
+namespace sluice::internal {
+
+void RegisterFusedOps(OpRegistry& registry) {
+  RegisterElementwiseProgram(registry);
+  RegisterProductSum(registry);
+}
+
+}  // namespace sluice::internal

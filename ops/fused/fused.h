@@ -1,0 +1,11 @@
+// Ops that only the optimiser adds to a graph.
+#pragma once
+
+#include "sluice/op_registry.h"
+
+namespace sluice::internal {
+
+void RegisterElementwiseProgram(OpRegistry& registry);
+void RegisterProductSum(OpRegistry& registry);
+
+}  // namespace sluice::internal

@@ -1,0 +1,127 @@
+// A running sum of products A' B, such as the gradient of a weight that is used at every step of a sequence.
+//
+// Each product is thin, so adding it costs a pass over the whole sum for little arithmetic. The operands are set aside
+// instead, one under another, until they are deep enough to be worth a pass. The optimiser gives a sum's handle one
+// reader at a time, so it changes in place.
+#include <algorithm>
+
+#include "ops/fused/fused.h"
+#include "ops/linalg/fused.h"
+#include "ops/linalg/gemm.h"
+
+namespace sluice::internal {
+namespace {
+
+class ProductSum final : public Resource {
+ public:
+  explicit ProductSum(Tensor initial) : total_(std::move(initial)) {}
+
+  std::string Describe() const override { return "a sum of products"; }
+
+  void Add(KernelContext& k, const Tensor& a, const Tensor& b) {
+    const Shape shape{a.dim(1), b.dim(1)};
+    if (waiting_ > 0 && (a_.dim(1) != shape.dim(0) || b_.dim(1) != shape.dim(1))) Flush(k);
+    // Those that wait never take more than a quarter of the memory that the sum does.
+    const int64_t depth = a.dim(0), room = std::min(kMostDepth, shape.size() / (4 * (shape.dim(0) + shape.dim(1)) + 1));
+    if (waiting_ + depth > room) Flush(k);
+    if (depth == 0 || 2 * depth > room) return Multiply(k, a, b, depth);
+    if (waiting_ == 0)
+      a_ = k.Allocate(DType::kFloat, {room, a.dim(1)}), b_ = k.Allocate(DType::kFloat, {room, b.dim(1)});
+    std::ranges::copy(a.values<float>(), a_.mutable_values<float>().begin() + waiting_ * a.dim(1));
+    std::ranges::copy(b.values<float>(), b_.mutable_values<float>().begin() + waiting_ * b.dim(1));
+    waiting_ += depth;
+  }
+
+  Tensor Finish(KernelContext& k) {
+    Flush(k);
+    if (!total_) throw InvalidArgument("the sum has no terms");
+    return std::move(total_);
+  }
+
+ private:
+  static constexpr int64_t kMostDepth = 256;
+
+  void Flush(KernelContext& k) {
+    if (waiting_ > 0) Multiply(k, a_, b_, std::exchange(waiting_, 0));
+    a_.Reset(), b_.Reset();
+  }
+
+  void Multiply(KernelContext& k, const Tensor& a, const Tensor& b, int64_t depth) {
+    const Shape shape{a.dim(1), b.dim(1)};
+    const bool in_place = total_ && total_.shape() == shape;
+    Tensor product = in_place ? std::move(total_) : k.Allocate(DType::kFloat, shape);
+    float* c = product.mutable_values<float>().data();
+    Gemm({.a = MatrixView::RowMajor(a.values<float>().data(), depth, a.dim(1)).Transposed(),
+          .b = MatrixView::RowMajor(b.values<float>().data(), depth, b.dim(1)),
+          .c = c,
+          .c_rows = {a.dim(1), b.dim(1)},
+          .epilogue = {.addend = in_place ? c : nullptr}},
+         k.pool());
+    if (!total_) {
+      total_ = std::move(product);
+    } else if (k.attr<bool>("broadcasts")) {
+      total_ = BroadcastSum(k, total_, product);
+    } else {
+      throw InvalidArgument("the terms of a sum must have one shape, but have ", total_.shape(), " and ", shape);
+    }
+  }
+
+  Tensor total_;  // Nothing else holds it.
+  Tensor a_, b_;
+  int64_t waiting_ = 0;  // How many rows of those are in use.
+};
+
+ProductSum& Begin(KernelContext& k, Tensor initial) {
+  const Handle& handle = k.output(0).mutable_values<Handle>()[0] = Handle::Make<ProductSum>(std::move(initial));
+  return static_cast<ProductSum&>(*handle.get());
+}
+
+void BeginCpu(KernelContext& k) {
+  if (k.OwnsInput(0)) return void(Begin(k, k.input(0)));
+  Tensor copy = k.Allocate(DType::kFloat, k.input(0).shape());
+  std::ranges::copy(k.input(0).values<float>(), copy.mutable_values<float>().begin());
+  Begin(k, std::move(copy));
+}
+
+void AddShape(ShapeContext& c) {
+  const PartialShape a = c.InputOfRank(0, 2), b = c.InputOfRank(1, 2);
+  if (!a.dim(0).CouldBe(b.dim(0))) {
+    throw InvalidArgument("can't multiply ", a, " transposed by ", b, ": the inner dimensions must be equal");
+  }
+  c.set_output(0, {});
+}
+
+void AddCpu(KernelContext& k) {
+  if (k.num_inputs() == 2) return Begin(k, {}).Add(k, k.input(0), k.input(1));
+  k.resource<ProductSum>(2).Add(k, k.input(0), k.input(1));
+  k.set_output(0, k.input(2));
+}
+
+}  // namespace
+
+void RegisterProductSum(OpRegistry& registry) {
+  registry.Define("_BeginProductSum")
+      .Input("initial: float")
+      .Output("sum: variant")
+      .Stateful()
+      .Shape(ScalarShape)
+      .Cpu(BeginCpu);
+  // With no sum to add to, it begins one.
+  registry.Define("_AddProduct")
+      .Input("a: float")
+      .Input("b: float")
+      .Input("sum: N * variant")
+      .Output("same_sum: variant")
+      .Attr("N: int >= 0")
+      .Attr("broadcasts: bool")
+      .Stateful()
+      .Shape(AddShape)
+      .Cpu(AddCpu);
+  registry.Define("_EndProductSum")
+      .Input("sum: variant")
+      .Output("total: float")
+      .Attr("broadcasts: bool")
+      .Cpu([](KernelContext& k) { k.set_output(0, k.resource<ProductSum>(0).Finish(k)); });
+}
+
+}  // namespace sluice::internal

@@ -1,0 +1,34 @@
+// What the passes that merge nodes share.
+#pragma once
+
+#include <vector>
+
+#include "session/plan_graph.h"
+
+namespace sluice::internal {
+
+// Tells when a node's work may be left to a node that reads it, as the graph stood when this was made. A pass may go on
+// asking while it rewrites, so long as the nodes that it asks about keep their number of uses.
+class Fusibility {
+ public:
+  explicit Fusibility(const PlanGraph& graph);
+
+  const Consumers& consumers() const { return consumers_; }
+
+  // Whether `producer` would compute the same, on the same device, at the time that `consumer` runs.
+  bool CanDelay(const Node& producer, const Node& consumer) const;
+  // The same, and `tensor`, an input of `consumer`, is the only use of the node that makes it.
+  bool CanAbsorb(Output tensor, const Node& consumer) const;
+
+ private:
+  Consumers consumers_;
+  std::vector<bool> follows_a_write_, views_a_variable_;
+};
+
+// Makes `node` wait for what `absorbed` did, and be dead when that would have been.
+void InheritControlInputs(Node& node, const Node& absorbed);
+
+// For reusing a node's attributes, less those that binding is to infer afresh.
+Attrs Without(Attrs attrs, std::initializer_list<std::string_view> names);
+
+}  // namespace sluice::internal
