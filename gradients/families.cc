@@ -8,6 +8,8 @@ GradientRegistry& GradientRegistry::Global() {
     auto* registry = new GradientRegistry;
     internal::RegisterLinalgGradients(*registry);
     internal::RegisterNnGradients(*registry);
+    internal::RegisterArrayGradients(*registry);
+    internal::RegisterMathGradients(*registry);
     return registry;
   }();
   return *global;

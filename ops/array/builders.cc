@@ -57,6 +57,7 @@ Output MirrorPad(const Scope& s, const Input& x, const Input& paddings, std::str
   return s.Apply("MirrorPad", {x, paddings}, {{"mode", mode}});
 }
 Output Concat(const Scope& s, const InputList& values, const Input& axis) {
+  if (values.size() == 1) return s.Apply("Identity", values);  // TensorFlow's ConcatV2 wants two.
   return s.Apply("ConcatV2", Joined(values, {axis}));
 }
 Output Pack(const Scope& s, const InputList& values, int axis) { return s.Apply("Pack", values, {{"axis", axis}}); }

@@ -1,0 +1,15 @@
+// What RegisterMathGradients and RegisterArrayGradients call.
+#pragma once
+
+#include "sluice/gradients.h"
+
+namespace sluice::internal {
+
+void RegisterElementwiseGradients(GradientRegistry& registry);
+void RegisterIndexingGradients(GradientRegistry& registry);
+void RegisterSegmentGradients(GradientRegistry& registry);
+
+// The gradient of the rows `indices`, of any shape, that were read from `params`.
+Gradient RowsGradient(const GradientContext& g, Output params, Output indices, Output rows);
+
+}  // namespace sluice::internal
