@@ -1,5 +1,7 @@
 #include "gradients/formula.h"
 
+#include <optional>
+
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 

@@ -152,8 +152,10 @@ namespace sluice {
 // ones: ! && || and == keep their meaning for handles, so compare values with ops::Equal.
 template <typename T>
 concept InGraph = std::same_as<T, Output> || std::same_as<T, Variable>;
+template <typename T>
+concept Literal = std::is_arithmetic_v<T> || std::same_as<T, Tensor>;
 template <typename X, typename Y>
-concept Operands = (InGraph<X> || InGraph<Y>) && std::convertible_to<X, Input> && std::convertible_to<Y, Input>;
+concept Operands = (InGraph<X> && (InGraph<Y> || Literal<Y>)) || (Literal<X> && InGraph<Y>);
 
 namespace ops {
 // Where an operator on these operands adds its node. Throws kInvalidArgument if neither is part of a graph.
