@@ -5,18 +5,13 @@
 namespace sluice::internal {
 namespace {
 
-Operation AddIn(GraphImpl& graph, Region* region, Node node) {
-  node.name = graph.node_names.Unique(node.name);
+Operation AddMarker(GraphImpl& graph, Region* region, const std::string& name, std::vector<Operation> after) {
+  Node node{.name = graph.node_names.Unique(name),
+            .op = "Const",
+            .attrs = {{"dtype", DType::kBool}, {"value", Tensor::Scalar(true)}},
+            .control_inputs = std::move(after)};
   PlaceIn(graph, region, node);
   return graph.Add(std::move(node));
-}
-
-Operation AddMarker(GraphImpl& graph, Region* region, const std::string& name, std::vector<Operation> after) {
-  return AddIn(graph, region,
-               {.name = name,
-                .op = "Const",
-                .attrs = {{"dtype", DType::kBool}, {"value", Tensor::Scalar(true)}},
-                .control_inputs = std::move(after)});
 }
 
 // The output of a Switch in `branch`'s parent that carries `tensor` into `branch`.
@@ -24,10 +19,10 @@ Output SwitchInto(GraphImpl& graph, Region* branch, Output tensor) {
   if (const auto other = branch->opposite->captured.find(tensor); other != branch->opposite->captured.end()) {
     return other->second.op().output(branch->side);
   }
-  const Node node{.name = PrefixOf(branch->predicate) + "Switch",
-                  .op = InfoOf(tensor).is_ref ? "RefSwitch" : "Switch",
-                  .inputs = {tensor, branch->predicate}};
-  return AddIn(graph, branch->parent, node).output(branch->side);
+  Node data{.inputs = {tensor}};
+  PlaceIn(graph, branch->parent, data);
+  return AddFlow(graph, "Switch", PrefixOf(branch->predicate), {data.inputs[0], branch->predicate}, {}, data.control_inputs)
+      .output(branch->side);
 }
 
 Operation Pivot(GraphImpl& graph, Region* region) {

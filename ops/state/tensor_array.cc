@@ -33,6 +33,13 @@ void TensorArrayState::CheckOpen() const {
 void TensorArrayState::Resize(int64_t size) {
   if (size > kMaxElements) throw ResourceExhausted(size, " elements are over a TensorArray's limit of ", kMaxElements);
   elements_.resize(size);
+  shapes_->resize(size);
+}
+
+PartialShape TensorArrayState::ShapeAt(int64_t index) const {
+  if (const std::optional<Shape>& own = (*shapes_)[index]) return *own;
+  if (forward_shapes_ && (*forward_shapes_)[index]) return prefix_.Concat(*(*forward_shapes_)[index]);
+  return element_shape();
 }
 
 int64_t TensorArrayState::size() const {
@@ -58,12 +65,12 @@ Tensor TensorArrayState::Read(KernelContext& k, int64_t index) {
                           "set clear_after_read to false");
   }
   if (!element.value) {
-    if (!element.shape && !element_shape().IsFullyKnown()) {
+    const PartialShape shape = ShapeAt(index);
+    if (!shape.IsFullyKnown()) {
       throw InvalidArgument("index ", index, " of ", Describe(), " was never written, and can't read as zeros since ",
-                            "its shape is only known to be ", element_shape(), "; set element_shape");
+                            "its shape is only known to be ", shape, "; set element_shape");
     }
-    if (!element.shape) element.shape = element_shape().ToShape();
-    element.value = k.Allocate(options_.dtype, *element.shape);
+    element.value = k.Allocate(options_.dtype, (*shapes_)[index].emplace(shape.ToShape()));
     FillZeros(element.value);
   }
   element.read = true;
@@ -83,15 +90,15 @@ void TensorArrayState::Write(KernelContext& k, int64_t index, Tensor value) {
   Element& element = elements_[index];
   if (element.read) throw refusal(", which has been read already");
   if (element.written && !options_.adds_writes) throw refusal(", which has been written already");
-  if (options_.adds_writes && element.shape && *element.shape != value.shape()) {
-    throw refusal(": it has shape ", *element.shape, ", but the value has shape ", value.shape());
+  if (element.written && element.value.shape() != value.shape()) {
+    throw refusal(": it has shape ", element.value.shape(), ", but the value has shape ", value.shape());
   }
   if (element.written) {
     if (!TensorAccess::IsExclusive(element.value)) element.value = CopyOf(k, element.value);
     return AddTo(element.value, value, k.pool());
   }
   element.written = true;
-  element.shape = value.shape();
+  (*shapes_)[index] = value.shape();
   element.value = TensorAccess::Is(value, Buffer::Kind::kVariable) ? CopyOf(k, value) : std::move(value);
 }
 
@@ -107,12 +114,10 @@ Handle TensorArrayState::GradientFor(const std::string& pass, const PartialShape
         .dtype = options_.dtype, .element_shape = prefix.Concat(element_shape()), .adds_writes = true};
     handle = Handle::Make<TensorArrayState>(StrCat(name_, '@', pass), options, 0);
   }
-  // This array may have grown since the last call.
   auto& gradient = static_cast<TensorArrayState&>(*handle.get());
-  for (int64_t i = gradient.size(); i < size(); ++i) {
-    Element& element = gradient.elements_.emplace_back();
-    if (elements_[i].shape) element.shape = prefix.Concat(*elements_[i].shape).ToShape();
-  }
+  gradient.forward_shapes_ = shapes_;
+  gradient.prefix_ = prefix;
+  gradient.Resize(size());  // This array may have grown since the last call.
   return handle;
 }
 

@@ -38,16 +38,23 @@ class TensorArrayState final : public Resource {
  private:
   struct Element {
     Tensor value;
-    std::optional<Shape> shape;  // It outlives the value.
     bool written = false, read = false;
   };
 
+  using Shapes = std::vector<std::optional<Shape>>;
+
+  // What is known of the shape at `index`, though it may not have been written.
+  PartialShape ShapeAt(int64_t index) const;
   void CheckOpen() const;
   void Resize(int64_t size);
 
   const std::string name_;
   Options options_;
   std::vector<Element> elements_;
+  // These outlive the values, and the array too, for its gradients' sake.
+  std::shared_ptr<Shapes> shapes_ = std::make_shared<Shapes>();
+  std::shared_ptr<const Shapes> forward_shapes_;
+  PartialShape prefix_;
   std::map<std::string, Handle> gradients_;
   bool closed_ = false;
 };

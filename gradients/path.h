@@ -1,0 +1,40 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "graph/graph_impl.h"
+
+namespace sluice::internal {
+
+// The tensors that a gradient flows through: those that depend on some x, and that some y depends on.
+class Path {
+ public:
+  // The variables of any loop around `base`, where the gradient is being built, count as constants.
+  Path(const GraphImpl& graph, const Region* base, const std::vector<Output>& ys, const std::vector<Output>& xs,
+       const std::vector<Output>& stops);
+
+  bool Has(Output tensor) const { return tensors_.contains(tensor); }
+  // The nodes that hand a gradient on, in the graph's order.
+  const std::vector<const Node*>& nodes() const { return nodes_; }
+  // Whether a gradient goes from `node` to its input `i`.
+  bool Feeds(const Node& node, int i) const { return Carries(node, i) && Has(node.inputs[i]); }
+  // Whether a gradient goes from `tensor` into the node that makes it.
+  bool Passes(Output tensor) const { return Has(tensor) && !stops_.contains(tensor); }
+  // Every node that read an output of `node` when the path was found.
+  const std::vector<const Node*>& ConsumersOf(const Node& node) const { return consumers_[node.id]; }
+
+ private:
+  using Tensors = std::unordered_set<Output, HandleHash>;
+
+  bool Carries(const Node& node, int i) const;
+  Tensors FindDependents(const GraphImpl& graph, const std::vector<Output>& xs) const;
+
+  const Region* base_;
+  std::vector<std::vector<const Node*>> consumers_;
+  Tensors stops_, tensors_;
+  std::vector<const Node*> nodes_;
+};
+
+bool IsStackPop(const Node& node);
+
+}  // namespace sluice::internal
