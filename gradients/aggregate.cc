@@ -12,7 +12,8 @@ namespace {
 
 Gradient JoinRows(const Scope& s, const std::vector<Gradient>& terms) {
   if (terms.size() == 1) return terms[0];
-  const bool wide = std::ranges::any_of(terms, [](const Gradient& term) { return term.indices.dtype() == DType::kInt64; });
+  const bool wide =
+      std::ranges::any_of(terms, [](const Gradient& term) { return term.indices.dtype() == DType::kInt64; });
   std::vector<Output> values, indices;
   for (const Gradient& term : terms) {
     values.push_back(term.values);

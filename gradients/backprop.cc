@@ -13,7 +13,8 @@ namespace {
 
 class Backprop {
  public:
-  Backprop(const Scope& scope, const std::vector<Output>& ys, const std::vector<Output>& xs, const GradientOptions& options)
+  Backprop(const Scope& scope, const std::vector<Output>& ys, const std::vector<Output>& xs,
+           const GradientOptions& options)
       : scope_(scope),
         graph_(scope.graph()->impl()),
         path_(graph_, graph_.building_in, ys, xs, options.stop_gradients),
@@ -41,7 +42,9 @@ class Backprop {
   };
 
   // The loop that `region` is in, or null if that is no deeper than where the gradient is built.
-  Region* LoopAround(Region* region) const { return region->frame()->Contains(tape_.base()) ? nullptr : region->frame(); }
+  Region* LoopAround(Region* region) const {
+    return region->frame()->Contains(tape_.base()) ? nullptr : region->frame();
+  }
 
   // Enter and Exit belong to their loop.
   Region* LoopOf(const Node& node) const {
@@ -87,7 +90,8 @@ class Backprop {
       const Node& node = *ready.top().second;
       ready.pop();
       if (node.flow == Flow::kLoopCond) {
-        AddLoopGradient(node.output(), frames_[node.region].nodes, path_, tape_, terms_, [&] { VisitFrame(node.region); });
+        AddLoopGradient(node.output(), frames_[node.region].nodes, path_, tape_, terms_,
+                        [&] { VisitFrame(node.region); });
       } else if (std::ranges::binary_search(path_.nodes(), node.id, {}, &Node::id)) {
         node.flow == Flow::kNone ? VisitOp(node) : VisitFlow(node, loop);
       }
@@ -168,7 +172,8 @@ class Backprop {
 void CheckEnds(const Scope& s, const std::vector<Output>& tensors, std::string_view role) {
   GraphImpl& graph = s.graph()->impl();
   for (const Output tensor : tensors) {
-    if (!tensor || NodeOf(tensor).graph != s.graph().get()) throw InvalidArgument("one of ", role, " is not in this graph");
+    if (!tensor || NodeOf(tensor).graph != s.graph().get())
+      throw InvalidArgument("one of ", role, " is not in this graph");
     const Region* frame = graph.regions.Of(tensor.op().output(tensor.index()))->frame();
     if (frame->Contains(graph.building_in)) continue;
     throw InvalidArgument("'", tensor.name(), "' is inside the loop '", frame->frame_name,

@@ -10,6 +10,7 @@ GradientRegistry& GradientRegistry::Global() {
     internal::RegisterNnGradients(*registry);
     internal::RegisterArrayGradients(*registry);
     internal::RegisterMathGradients(*registry);
+    internal::RegisterStateGradients(*registry);
     return registry;
   }();
   return *global;

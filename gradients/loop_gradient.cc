@@ -20,7 +20,8 @@ class LoopGradient {
     outside_ = tape_.Mirror(NodeOf(loop_cond_).region->parent);
     std::vector<Variable> variables;
     for (const Node* node : members) {
-      if (node->flow == Flow::kMerge && std::ranges::any_of(node->inputs, IsBackEdge)) variables.push_back(Describe(*node));
+      if (node->flow == Flow::kMerge && std::ranges::any_of(node->inputs, IsBackEdge))
+        variables.push_back(Describe(*node));
       CheckShape(*node);
     }
 
@@ -51,7 +52,8 @@ class LoopGradient {
   void CheckShape(const Node& node) const {
     if (node.flow == Flow::kExit) {
       const Node& fork = NodeOf(node.inputs[0]);
-      if (!IsFork(fork) || node.inputs[0].index() != 0 || NodeOf(fork.inputs[0]).flow != Flow::kMerge) throw Irregular(node);
+      if (!IsFork(fork) || node.inputs[0].index() != 0 || NodeOf(fork.inputs[0]).flow != Flow::kMerge)
+        throw Irregular(node);
     } else if (node.flow == Flow::kEnter && !node.attrs.Get<bool>("is_constant")) {
       const auto is_merge = [](const Node* consumer) { return consumer->flow == Flow::kMerge; };
       if (!std::ranges::all_of(path_.ConsumersOf(node), is_merge)) throw Irregular(node);
@@ -77,8 +79,8 @@ class LoopGradient {
       }
     }
     const BuildIn build_in(graph_, outside_);
-    variable.last_gradient = results.empty() ? ZerosLike(s, LastValue(variable, s))
-                                             : Aggregate(s, results, Aggregation::kAddN).ToDense(s);
+    variable.last_gradient =
+        results.empty() ? ZerosLike(s, LastValue(variable, s)) : Aggregate(s, results, Aggregation::kAddN).ToDense(s);
     return variable;
   }
 
@@ -123,7 +125,9 @@ class LoopGradient {
       return terms_.Add(invariant, accumulate(ZerosLike(s, invariant), shape, add), outside_);
     }
     const Gradient none = NoRowsLike(s, term, invariant);
-    const auto append = [&](Output rows) { return [&s, rows](Output total) { return ops::Concat(s, {total, rows}, 0); }; };
+    const auto append = [&](Output rows) {
+      return [&s, rows](Output total) { return ops::Concat(s, {total, rows}, 0); };
+    };
     const Output values = accumulate(none.values, shape.WithDim(0, {}), append(term.values));
     terms_.Add(invariant, {values, accumulate(none.indices, {-1}, append(term.indices)), none.dense_shape}, outside_);
   }
@@ -139,8 +143,8 @@ class LoopGradient {
 
 }  // namespace
 
-void AddLoopGradient(Output loop_cond, const std::vector<const Node*>& members, const Path& path, Tape& tape, Terms& terms,
-                     FunctionRef<void()> visit_body) {
+void AddLoopGradient(Output loop_cond, const std::vector<const Node*>& members, const Path& path, Tape& tape,
+                     Terms& terms, FunctionRef<void()> visit_body) {
   LoopGradient(loop_cond, path, tape, terms).Build(members, visit_body);
 }
 

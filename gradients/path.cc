@@ -47,7 +47,8 @@ Path::Tensors Path::FindDependents(const GraphImpl& graph, const std::vector<Out
     const Node& source = *pending.back();
     pending.pop_back();
     for (const Node* node : ConsumersOf(source)) {
-      if (reached[node->id] || std::ranges::none_of(node->inputs, [&](Output in) { return dependents.contains(in); })) continue;
+      if (reached[node->id] || std::ranges::none_of(node->inputs, [&](Output in) { return dependents.contains(in); }))
+        continue;
       reached[node->id] = true;
       if (IsStackPush(*node)) {
         for (auto [pop, end] = pops.equal_range(StackOf(*node)); pop != end; ++pop) add(pop->second->output());

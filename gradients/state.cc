@@ -1,6 +1,6 @@
 // Gradients of the ops that hand values on, and of TensorArrays. Backpropagation itself deals with loops and branches.
-#include "gradients/families.h"
 #include "sluice/ops/state.h"
+#include "gradients/families.h"
 
 namespace sluice::internal {
 namespace {
@@ -64,9 +64,13 @@ class GradientArray {
 };
 
 void ReadGrad(GradientContext& g) { g.set(2, GradientArray::OfReader(g).Write("Write", {g.input(1), g.upstream(0)})); }
-void GatherGrad(GradientContext& g) { g.set(2, GradientArray::OfReader(g).Write("Scatter", {g.input(1), g.upstream(0)})); }
+void GatherGrad(GradientContext& g) {
+  g.set(2, GradientArray::OfReader(g).Write("Scatter", {g.input(1), g.upstream(0)}));
+}
 void PackGrad(GradientContext& g) { g.set(1, GradientArray::OfReader(g).Write("Unpack", {g.upstream(0)})); }
-void ConcatGrad(GradientContext& g) { g.set(1, GradientArray::OfReader(g).Write("Split", {g.upstream(0), g.output(1)})); }
+void ConcatGrad(GradientContext& g) {
+  g.set(1, GradientArray::OfReader(g).Write("Split", {g.upstream(0), g.output(1)}));
+}
 
 void WriteGrad(GradientContext& g) {
   const GradientArray array = GradientArray::OfWriter(g);
@@ -124,8 +128,8 @@ void RegisterStateGradients(GradientRegistry& registry) {
   for (const char* op : {"StackPop", "StackPopV2"}) registry.Add(op, StackPopGrad);
   registry.NoGradient({"Const", "Placeholder", "PlaceholderV2", "StopGradient", "NoOp", "Assert", "Stack", "StackV2",
                        "StackClose", "StackCloseV2"});
-  registry.NoGradient({"Variable", "VariableV2", "TemporaryVariable", "DestroyTemporaryVariable", "IsVariableInitialized",
-                       "Assign", "AssignAdd", "AssignSub", "CountUpTo"});
+  registry.NoGradient({"Variable", "VariableV2", "TemporaryVariable", "DestroyTemporaryVariable",
+                       "IsVariableInitialized", "Assign", "AssignAdd", "AssignSub", "CountUpTo"});
   registry.NoGradient({"VarHandleOp", "VarIsInitializedOp", "VariableShape", "DestroyResourceOp", "AssignVariableOp",
                        "AssignAddVariableOp", "AssignSubVariableOp", "ResourceCountUpTo"});
   RegisterTensorArrayGradients(registry);

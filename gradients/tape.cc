@@ -17,13 +17,15 @@ bool OnlyCarries(const Node& node) {
 }  // namespace
 
 Tape::Tape(const Scope& scope) : scope_(scope), graph_(scope.graph()->impl()), base_(graph_.building_in) {
-  outer_substitute_ = std::exchange(graph_.substitute, [this](Output tensor) { return suspended_ ? tensor : Recall(tensor); });
+  outer_substitute_ =
+      std::exchange(graph_.substitute, [this](Output tensor) { return suspended_ ? tensor : Recall(tensor); });
 }
 
 Tape::~Tape() { graph_.substitute = std::move(outer_substitute_); }
 
 Tape::Loop* Tape::LoopOf(Region* region) {
-  const auto found = std::ranges::find(loops_, region->frame(), [](const Loop& loop) { return loop.forward.loop->frame(); });
+  const auto found =
+      std::ranges::find(loops_, region->frame(), [](const Loop& loop) { return loop.forward.loop->frame(); });
   return found == loops_.end() ? nullptr : &*found;
 }
 
@@ -65,7 +67,8 @@ Output Tape::Remember(Output tensor, Loop& loop) {
     loop.forward.stack_ops.push_back(s.After({loop.forward.count.value}).Add("StackPushV2", {stack, tensor}));
     suspended_ = false;
   }
-  const Output popped = s.After({loop.backward.count.value}).Apply("StackPopV2", {stack}, {{"elem_type", tensor.dtype()}});
+  const Output popped =
+      s.After({loop.backward.count.value}).Apply("StackPopV2", {stack}, {{"elem_type", tensor.dtype()}});
   graph_.SetShape(popped, tensor.shape());
   loop.backward.stack_ops.push_back(popped);
   return popped;
@@ -73,7 +76,9 @@ Output Tape::Remember(Output tensor, Loop& loop) {
 
 LoopBuilder& Tape::BeginLoop(Output loop_cond) {
   Loop* outer = loops_.empty() ? nullptr : &loops_.back();
-  const auto after = [&](Counter Loop::* side) { return outer ? std::vector<Operation>{(outer->*side).count.value} : std::vector<Operation>(); };
+  const auto after = [&](Counter Loop::* side) {
+    return outer ? std::vector<Operation>{(outer->*side).count.value} : std::vector<Operation>();
+  };
   const Scope s = scope_.Nested(PrefixOf(loop_cond) + "loop");
   Loop loop{.scope = s};
 
@@ -107,8 +112,9 @@ LoopBuilder& Tape::BeginLoop(Output loop_cond) {
 void Tape::Advance(const Scope& s, Counter& counter, int step) {
   // A ControlTrigger runs even if some of these are in a branch that wasn't taken.
   counter.stack_ops.push_back(counter.count.value);
-  const Operation done = graph_.Add(
-      {.name = graph_.node_names.Unique(s.prefix() + "sync"), .op = "ControlTrigger", .control_inputs = counter.stack_ops});
+  const Operation done = graph_.Add({.name = graph_.node_names.Unique(s.prefix() + "sync"),
+                                     .op = "ControlTrigger",
+                                     .control_inputs = counter.stack_ops});
   const BuildIn in_body(graph_, counter.loop->body());
   counter.loop->Close(counter.count, s.After({done}).Apply("Add", {counter.count.value, step}));
 }

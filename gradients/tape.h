@@ -12,7 +12,8 @@ namespace sluice::internal {
 //
 // Outside loops that is the same region, so there is nothing to do. Each loop has a backward loop that runs as many
 // times, and each branch in it a mirror there. A value that changes from one iteration to the next is pushed on a stack
-// where it is made, and popped in the mirror. While a Tape lives, builders do this for any forward tensor that they get.
+// where it is made, and popped in the mirror. While a Tape lives, builders do this for any forward tensor that they
+// get.
 class Tape {
  public:
   // Gradients are built in the region that the graph is building in now, with names under `scope`.

@@ -49,7 +49,8 @@ Gradient Terms::SumIn(Region* region, Output tensor, const std::vector<Term>& te
     if (branch->kind != Region::Kind::kBranch) {
       throw Unimplemented("can't differentiate '", tensor.name(), "', which is read outside the branch that makes it");
     }
-    if (!within.contains(branch) && !within.contains(branch->opposite)) branches.push_back(branch->side ? branch->opposite : branch);
+    if (!within.contains(branch) && !within.contains(branch->opposite))
+      branches.push_back(branch->side ? branch->opposite : branch);
     within[branch].push_back(term);
   }
   for (Region* if_false : branches) {

@@ -21,7 +21,8 @@ Output SwitchInto(GraphImpl& graph, Region* branch, Output tensor) {
   }
   Node data{.inputs = {tensor}};
   PlaceIn(graph, branch->parent, data);
-  return AddFlow(graph, "Switch", PrefixOf(branch->predicate), {data.inputs[0], branch->predicate}, {}, data.control_inputs)
+  return AddFlow(graph, "Switch", PrefixOf(branch->predicate), {data.inputs[0], branch->predicate}, {},
+                 data.control_inputs)
       .output(branch->side);
 }
 

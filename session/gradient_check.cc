@@ -55,7 +55,8 @@ double GradientError(const Scope& s, const std::vector<Output>& ys, const std::v
                      const GradientCheckOptions& options) {
   std::vector<Output> xs, seeds;
   for (const Feed& feed : at) {
-    if (!IsFloating(feed.value.dtype())) throw InvalidArgument("the value for '", feed.output.name(), "' must be real floats");
+    if (!IsFloating(feed.value.dtype()))
+      throw InvalidArgument("the value for '", feed.output.name(), "' must be real floats");
     xs.push_back(feed.output);
   }
   for (const Output y : ys) seeds.push_back(ops::Placeholder(s.Unnamed(), y.dtype(), y.shape()));
@@ -65,7 +66,8 @@ double GradientError(const Scope& s, const std::vector<Output>& ys, const std::v
   // One row of the symbolic Jacobian for each element of the ys.
   std::vector<Feed> seeded = at;
   const std::vector<Tensor> values = probe.Run(at, ys);
-  for (size_t i = 0; i < ys.size(); ++i) seeded.push_back({seeds[i], Tensor::Zeros(values[i].dtype(), values[i].shape())});
+  for (size_t i = 0; i < ys.size(); ++i)
+    seeded.push_back({seeds[i], Tensor::Zeros(values[i].dtype(), values[i].shape())});
   std::vector<std::vector<double>> rows;
   for (Feed& seed : std::span(seeded).subspan(at.size())) {
     const Tensor zeros = seed.value;
@@ -74,7 +76,8 @@ double GradientError(const Scope& s, const std::vector<Output>& ys, const std::v
       const std::vector<Tensor> row = probe.Run(seeded, gradients);
       for (size_t x = 0; x < at.size(); ++x) {
         if (row[x].shape() == at[x].value.shape()) continue;
-        throw InvalidArgument("'", xs[x].name(), "' has shape ", at[x].value.shape(), ", but its gradient has shape ", row[x].shape());
+        throw InvalidArgument("'", xs[x].name(), "' has shape ", at[x].value.shape(), ", but its gradient has shape ",
+                              row[x].shape());
       }
       rows.push_back(Flatten(row));
     }
@@ -95,7 +98,8 @@ double GradientError(const Scope& s, const std::vector<Output>& ys, const std::v
         return Flatten(probe.Run(moved, ys));
       };
       const std::vector<double> above = y_at(x[i] + delta), below = y_at(x[i] - delta);
-      if (above.size() != rows.size() || below.size() != rows.size()) throw InvalidArgument("the ys change size near this point");
+      if (above.size() != rows.size() || below.size() != rows.size())
+        throw InvalidArgument("the ys change size near this point");
       for (size_t row = 0; row < rows.size(); ++row) {
         const double numeric = (above[row] - below[row]) / (2 * delta);
         const double error = std::abs(numeric - rows[row][column]) / std::max(1.0, std::abs(numeric));
