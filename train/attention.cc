@@ -1,0 +1,47 @@
+#include <cmath>
+
+#include "sluice/nn.h"
+#include "sluice/ops.h"
+#include "train/sizes.h"
+
+namespace sluice::nn {
+
+using internal::SizeAlong;
+
+Attention::Attention(const Scope& s, int64_t heads, int64_t head_width)
+    : Layer(s, "attention"), heads_(heads), head_width_(head_width) {}
+
+Output Attention::Project(std::string_view name, Output x, int64_t units) {
+  const Variable kernel = Weight(StrCat(name, "/kernel"), {Channels(x, 3), units}, x.dtype(), GlorotUniform());
+  return internal::ProjectLast(scope(), x, kernel, Weight(StrCat(name, "/bias"), {units}, x.dtype(), Constant(0)));
+}
+
+Output Attention::operator()(const Input& queries, const Input& memory, const AttentionOptions& options) {
+  const Scope& s = scope();
+  const Output from = s.Resolve(queries), to = s.Resolve(memory);
+  // [batch, heads, time, head width].
+  const auto by_head = [&](std::string_view name, Output x) {
+    const Output projected = Project(name, x, heads_ * head_width_);
+    const Output shape = ops::Pack(s, {SizeAlong(s, x, 0), SizeAlong(s, x, 1), heads_, head_width_});
+    return ops::Transpose(s, ops::Reshape(s, projected, shape), {0, 2, 1, 3});
+  };
+  const Output q = by_head("query", from), k = by_head("key", to), v = by_head("value", to);
+  Output scores = ops::BatchMatMul(s, q * (1 / std::sqrt(head_width_)), k, {.adj_y = true});
+
+  // A finite penalty, so that a query that may look nowhere gives no NaN.
+  const double hidden = scores.dtype() == DType::kHalf ? -6e4 : -1e9;
+  if (options.mask) {
+    const bool has_batch = options.mask.shape().rank() == 3;
+    scores = ops::Select(s, has_batch ? ops::ExpandDims(s, options.mask, 1) : options.mask, scores, hidden);
+  }
+  if (options.causal) {
+    const Output query_time = ops::ExpandDims(s, ops::Range(s, 0, SizeAlong(s, from, 1)), 1);
+    scores = ops::Select(s, ops::Range(s, 0, SizeAlong(s, to, 1)) <= query_time, scores, hidden);
+  }
+
+  const Output mixed = ops::Transpose(s, ops::BatchMatMul(s, ops::Softmax(s, scores), v), {0, 2, 1, 3});
+  const Output shape = ops::Pack(s, {SizeAlong(s, from, 0), SizeAlong(s, from, 1), heads_ * head_width_});
+  return Project("output", ops::Reshape(s, mixed, shape), Channels(from));
+}
+
+}  // namespace sluice::nn
