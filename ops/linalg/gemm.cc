@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "ops/linalg/gemm_kernels.h"
+#include "ops/linalg/grid.h"
 #include "ops/linalg/scratch.h"
 
 namespace sluice::internal {
@@ -253,30 +253,6 @@ int64_t CacheFloats() {
   return kFloats;
 }
 
-int UsefulThreads(double multiply_adds, int threads) {
-  constexpr double kLeastPerThread = 200e3;  // Some microseconds, which is what a hand-off costs.
-  return static_cast<int>(std::clamp<double>(multiply_adds / kLeastPerThread, 1, threads));
-}
-
-Grid ChooseGrid(int64_t rows, int64_t row_units, int64_t depth, int64_t cols, int threads) {
-  // Fetching a float from beyond the core's own cache takes about as long as this many multiply-adds.
-  constexpr int64_t kFetch = 8;
-  const double work = static_cast<double>(rows + kFetch) * static_cast<double>(cols + kFetch);
-  threads = UsefulThreads(work * static_cast<double>(depth), threads);
-  Grid best;
-  if (threads == 1) return best;
-  const int64_t width = PanelWidth(), panels = CeilDiv(cols, width);
-  int64_t least = std::numeric_limits<int64_t>::max();
-  for (int64_t row_parts = 1; row_parts <= std::min<int64_t>(threads, row_units); ++row_parts) {
-    const int64_t col_parts = std::min(threads / row_parts, panels);
-    const int64_t task_rows = CeilDiv(row_units, row_parts) * CeilDiv(rows, row_units);
-    const int64_t task_cols = std::min(cols, CeilDiv(panels, col_parts) * width);
-    const int64_t cost = (task_rows + kFetch) * (task_cols + kFetch);
-    if (cost < least) least = cost, best = {row_parts, col_parts};
-  }
-  return best;
-}
-
 void Gemm(const Product& p, Range rows, Range cols) {
   if (rows.size() <= 0 || cols.size() <= 0) return;
   if (BothAlongDepth(p)) {
@@ -292,13 +268,10 @@ void Gemm(const Product& p, Range rows, Range cols) {
 void Gemm(const Product& p) { Gemm(p, {0, p.rows()}, {0, p.cols()}); }
 
 void Gemm(const Product& p, ThreadPool& pool) {
-  const Range rows{0, p.rows()}, cols{0, p.cols()};
-  if (rows.size() == 0 || cols.size() == 0) return;
-  const Grid grid = ChooseGrid(rows.size(), CeilDiv(rows.size(), 2), p.depth(), cols.size(), pool.size());
-  if (grid.tasks() == 1) return Gemm(p, rows, cols);
-  pool.Run(grid.tasks(), [&](int task) {
-    Gemm(p, rows.Part(task / grid.col_parts, grid.row_parts, 2),
-         cols.Part(task % grid.col_parts, grid.col_parts, PanelWidth()));
+  if (p.rows() == 0 || p.cols() == 0) return;
+  const int64_t rows = p.rows(), unit = rows >= 48 ? kTileRows : 2;
+  Grid(CeilDiv(rows, unit), unit, p.depth(), p.cols(), pool.size()).Run(pool, [&](Range units, Range cols) {
+    Gemm(p, {units.begin * unit, std::min(units.end * unit, rows)}, cols);
   });
 }
 

@@ -36,18 +36,6 @@ int64_t PackedSize(int64_t rows, int64_t cols);  // In floats.
 void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool);
 void PackMatrix(const MatrixView& b, float* packed);
 
-// How to cut the rows and columns of a product among threads.
-struct Grid {
-  int64_t row_parts = 1, col_parts = 1;
-
-  int tasks() const { return static_cast<int>(row_parts * col_parts); }
-};
-// The rows can be cut into `row_units` pieces at most.
-Grid ChooseGrid(int64_t rows, int64_t row_units, int64_t depth, int64_t cols, int threads);
-
-// How many threads are worth waking for so many multiply-adds.
-int UsefulThreads(double multiply_adds, int threads);
-
 // How many floats a task may keep in use and still find in its own core's cache.
 int64_t CacheFloats();
 

@@ -70,11 +70,11 @@ HWY_EXPORT(SumRows);
 
 namespace {
 
-// Sums run in float32 over blocks that fit the first-level cache, and in float64 across them. `add` is given a block,
+// Sums run in float32 over blocks that stay in the cache, and in float64 across them. `add` is given a block,
 // its offset, room for three rows, and the two rows of totals of the thread's part.
 ChannelSums SumBlocks(const ChannelMatrix& x, ThreadPool& pool,
                       FunctionRef<void(const ChannelMatrix&, int64_t, float*, double*, double*)> add) {
-  const int64_t channels = x.channels, block = std::clamp<int64_t>(4096 / channels, 16, 256);
+  const int64_t channels = x.channels, block = std::clamp<int64_t>(32768 / channels, 32, 512);
   const int parts = static_cast<int>(std::clamp<int64_t>(x.rows * channels / 32768, 1, pool.size()));
   const int64_t stride = 2 * channels + 8;  // No two parts share a cache line.
   std::vector<double> totals(parts * stride);

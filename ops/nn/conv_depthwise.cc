@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ops/common/simd.h"
-#include "ops/linalg/gemm.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/nn/conv_depthwise.cc"
@@ -186,11 +185,10 @@ void ConvolveDepthwise(const ConvShape& s, const float* input, const float* filt
 
 void DepthwiseBackpropFilter(const ConvShape& s, const float* input, const float* output_grad, float* filter_grad,
                              const Workspace& work) {
-  const Range rows{0, s.batch * s.y.output};
-  const int parts = UsefulThreads(4 * static_cast<double>(s.pixels() * s.filter_size()), work.pool.size());
-  SumOverParts(parts, s.filter_size(), filter_grad, work, [&](int part, float* sums) {
-    HWY_DYNAMIC_DISPATCH(BackpropFilterRows)(s, input, output_grad, rows.Part(part, parts), sums);
-  });
+  const int threads = UsefulThreads(4 * static_cast<double>(s.pixels() * s.filter_size()), work.pool.size());
+  SumOverParts(
+      Grid::OfRows(s.batch * s.y.output, 4, threads), s.filter_size(), filter_grad, work,
+      [&](Range rows, float* sums) { HWY_DYNAMIC_DISPATCH(BackpropFilterRows)(s, input, output_grad, rows, sums); });
 }
 
 }  // namespace sluice::internal

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/linalg/gemm.h"
+#include "ops/linalg/grid.h"
 #include "ops/linalg/scratch.h"
 
 namespace sluice::internal {
@@ -131,12 +132,10 @@ Tensor PrepareDirectFilter(const ConvShape& s, const FilterView& f, const Worksp
 void ConvolveDirect(const ConvShape& s, const float* input, const float* filter, const ImageView& output,
                     const Epilogue& epilogue, ThreadPool& pool) {
   const Patches patches(s, input);
-  const Range rows{0, s.batch * s.y.output}, cols{0, s.group_out()};
   const int64_t group_size = PackedSize(s.patch_size(), s.group_out());
-  const Grid grid = ChooseGrid(s.pixels(), rows.size(), s.patch_size() * s.groups, cols.size(), pool.size());
-  pool.Run(grid.tasks(), [&](int task) {
-    const Range task_cols = cols.Part(task % grid.col_parts, grid.col_parts, PanelWidth());
-    patches.ForEachBand(rows.Part(task / grid.col_parts, grid.row_parts), [&](const Band& band, const MatrixView& a) {
+  const Grid grid(s.batch * s.y.output, s.x.output, s.patch_size() * s.groups, s.group_out(), pool.size());
+  grid.Run(pool, [&](Range rows, Range cols) {
+    patches.ForEachBand(rows, [&](const Band& band, const MatrixView& a) {
       for (int64_t g = 0; g < s.groups; ++g) {
         const int64_t channel = g * s.group_out();
         const int64_t offset = band.images.begin * output.image + band.rows.begin * output.y + channel;
@@ -147,7 +146,7 @@ void ConvolveDirect(const ConvShape& s, const float* input, const float* filter,
             .c = output.data + offset,
             .c_rows = {{band.images.size(), output.image}, {band.rows.size(), output.y}, {s.x.output, output.x}},
             .epilogue = epilogue.At(offset, channel)};
-        Gemm(product, {0, product.rows()}, task_cols);
+        Gemm(product, {0, product.rows()}, cols);
       }
     });
   });
@@ -179,13 +178,12 @@ void DirectBackpropFilter(const ConvShape& s, const float* input, const float* o
   const double multiply_adds = static_cast<double>(s.pixels()) * static_cast<double>(s.filter_size());
   const int threads = UsefulThreads(multiply_adds, work.pool.size());
   if (rows.size() >= threads && s.filter_size() * threads <= s.input_size() + s.output_size()) {
-    return SumOverParts(threads, s.filter_size(), filter_grad, work,
-                        [&](int part, float* sums) { accumulate(rows.Part(part, threads), weights, cols, sums); });
+    const Grid grid = Grid::OfRows(rows.size(), 1, threads);
+    return SumOverParts(grid, s.filter_size(), filter_grad, work,
+                        [&](Range part, float* sums) { accumulate(part, weights, cols, sums); });
   }
-  const Grid grid = ChooseGrid(weights.size(), weights.size(), s.pixels() * s.groups, cols.size(), threads);
-  work.pool.Run(grid.tasks(), [&](int task) {
-    accumulate(rows, weights.Part(task / grid.col_parts, grid.row_parts),
-               cols.Part(task % grid.col_parts, grid.col_parts, PanelWidth()), filter_grad);
+  Grid(weights.size(), 1, s.pixels() * s.groups, cols.size(), threads).Run(work.pool, [&](Range part, Range part_cols) {
+    accumulate(rows, part, part_cols, filter_grad);
   });
 }
 

@@ -137,13 +137,15 @@ void ConvolveBackpropFilter(const ConvShape& s, const float* input, const float*
   ImplementationOf(ChooseAlgorithm(s)).backprop_filter(s, input, output_grad, filter_grad, work);
 }
 
-void SumOverParts(int parts, int64_t size, float* total, const Workspace& work,
-                  FunctionRef<void(int part, float* sums)> task) {
-  if (parts == 1) return task(0, total);
+void SumOverParts(const Grid& grid, int64_t size, float* total, const Workspace& work,
+                  FunctionRef<void(Range rows, float* sums)> task) {
+  const int parts = grid.tasks();
+  if (parts == 1) return task(grid.block(0).units, total);
   const int64_t stride = RoundUp(size, 16);  // No two parts share a cache line.
   Tensor storage = work.allocate((parts - 1) * stride);
   float* others = storage.mutable_values<float>().data();
-  work.pool.Run(parts, [&](int part) { task(part, part == 0 ? total : others + (part - 1) * stride); });
+  work.pool.Run(parts,
+                [&](int part) { task(grid.block(part).units, part == 0 ? total : others + (part - 1) * stride); });
   work.pool.ParallelFor(size, parts / 2, [&](int64_t begin, int64_t end) {
     for (const float* other = others; other != others + (parts - 1) * stride; other += stride) {
       for (int64_t i = begin; i < end; ++i) total[i] += other[i];

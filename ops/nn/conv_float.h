@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ops/linalg/epilogue.h"
+#include "ops/linalg/grid.h"
 #include "ops/nn/window.h"
 #include "sluice/tensor.h"
 #include "sluice/thread_pool.h"
@@ -52,8 +53,8 @@ void ConvolveBackpropInput(const ConvShape& s, const float* filter, const float*
 void ConvolveBackpropFilter(const ConvShape& s, const float* input, const float* output_grad, float* filter_grad,
                             const Workspace& work);
 
-// Runs `task` for each of `parts` on the pool. Each writes `size` floats, and `total` receives their sum.
-void SumOverParts(int parts, int64_t size, float* total, const Workspace& work,
-                  FunctionRef<void(int part, float* sums)> task);
+// Runs `task` on the rows of each block of `grid`. Each writes `size` floats, and `total` receives their sum.
+void SumOverParts(const Grid& grid, int64_t size, float* total, const Workspace& work,
+                  FunctionRef<void(Range rows, float* sums)> task);
 
 }  // namespace sluice::internal

@@ -117,25 +117,23 @@ Tensor PrepareWinogradFilter(const ConvShape& s, const FilterView& f, const Work
 
 void ConvolveWinograd(const ConvShape& s, const float* input, const float* filter, const ImageView& output,
                       const Epilogue& epilogue, ThreadPool& pool) {
-  const Range tiles{0, Tiling(s).count}, cols{0, s.out_channels};
   // Threads that share a tile each transform it, so they divide the channels only where the tiles are few.
-  const int64_t row_parts = std::clamp<int64_t>(tiles.size() / 18, 1, pool.size());
-  const Grid grid{row_parts, std::min(pool.size() / row_parts, CeilDiv(cols.size(), PanelWidth()))};
-  pool.Run(grid.tasks(), [&](int task) {
-    ConvolveTiles(s, input, filter, output, epilogue, tiles.Part(task / grid.col_parts, grid.row_parts),
-                  cols.Part(task % grid.col_parts, grid.col_parts, PanelWidth()));
+  const Grid grid = Grid::OfRows(Tiling(s).count, 18, pool.size());
+  const int64_t col_parts = std::clamp<int64_t>(pool.size() / grid.tasks(), 1, CeilDiv(s.out_channels, PanelWidth()));
+  pool.Run(static_cast<int>(grid.tasks() * col_parts), [&](int task) {
+    ConvolveTiles(s, input, filter, output, epilogue, grid.block(static_cast<int>(task / col_parts)).units,
+                  Range{0, s.out_channels}.Part(task % col_parts, col_parts, PanelWidth()));
   });
 }
 
 void WinogradBackpropFilter(const ConvShape& s, const float* input, const float* output_grad, float* filter_grad,
                             const Workspace& work) {
-  const Range tiles{0, Tiling(s).count};
   const int64_t size = s.in_channels * s.out_channels;
-  const int parts = static_cast<int>(std::clamp<int64_t>(tiles.size() / 8, 1, work.pool.size()));
+  const Grid grid = Grid::OfRows(Tiling(s).count, 8, work.pool.size());
   Tensor transformed = work.allocate(kTilePoints * size);
   float* total = transformed.mutable_values<float>().data();
-  SumOverParts(parts, kTilePoints * size, total, work,
-               [&](int part, float* sums) { BackpropTiles(s, input, output_grad, tiles.Part(part, parts), sums); });
+  SumOverParts(grid, kTilePoints * size, total, work,
+               [&](Range tiles, float* sums) { BackpropTiles(s, input, output_grad, tiles, sums); });
   work.pool.ParallelFor(size, 16, [&](int64_t begin, int64_t end) {
     BestWinogradTransforms().filter_grad(s.x.taps, total, size, {begin, end}, filter_grad);
   });
