@@ -12,7 +12,7 @@ sluice_headers(tests ABOVE c_api)
 file(GLOB support CONFIGURE_DEPENDS support/*.cc)
 add_library(sluice_test_support STATIC EXCLUDE_FROM_ALL ${support})
 target_link_libraries(sluice_test_support PUBLIC sluice sluice_tests_headers GTest::gmock_main Eigen3::Eigen
-                      nlohmann_json::nlohmann_json)
+                      nlohmann_json::nlohmann_json PkgConfig::Highway)
 
 # One program a folder.
 add_custom_target(tests)

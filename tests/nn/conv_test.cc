@@ -1,0 +1,127 @@
+#include "ops/nn/conv_float.h"
+#include "sluice/ops/nn.h"
+#include "tests/support/each_target.h"
+
+namespace sluice {
+namespace {
+
+using ops::ConvOptions;
+using ops::Padding;
+
+struct Case {
+  Shape input, filter;
+  ConvOptions options;
+  bool depthwise = false;
+};
+
+// The convolution, and the gradients of its input and its filter.
+std::vector<Tensor> RunAllThree(const Case& c, DType type, int threads) {
+  const Scope s;
+  const auto random = [&](const Shape& shape, uint32_t seed) {
+    return RandomTensor(DType::kFloat, shape, seed).Cast(type);
+  };
+  const Output x = ops::Placeholder(s, type, c.input), w = ops::Const(s, random(c.filter, 2));
+  const Output y = (c.depthwise ? ops::DepthwiseConv2dNative : ops::Conv2D)(s, x, w, c.options);
+  const Output dy = ops::Const(s, random(y.shape().ToShape(), 3));
+  const Output dx =
+      (c.depthwise ? ops::DepthwiseConv2dNativeBackpropInput : ops::Conv2DBackpropInput)(s, c.input, w, dy, c.options);
+  const Output dw = (c.depthwise ? ops::DepthwiseConv2dNativeBackpropFilter : ops::Conv2DBackpropFilter)(s, x, c.filter,
+                                                                                                         dy, c.options);
+  return Session(s.graph(), {.threads = threads, .optimize = false}).Run({{x, random(c.input, 1)}}, {y, dx, dw});
+}
+
+using ConvKernelTest = EachTarget;
+SLUICE_FOR_EACH_TARGET(ConvKernelTest);
+
+// Float64 takes plain loops, which share only the geometry with the tuned kernels.
+TEST_P(ConvKernelTest, AgreesWithFloat64) {
+  const ConvOptions same{.padding = Padding::kSame};
+  const Case cases[] = {
+      {{2, 9, 7, 5}, {1, 1, 5, 70}, {}},
+      {{2, 9, 7, 5}, {1, 1, 5, 6}, {.strides = {2, 3}}},
+      {{3, 11, 13, 3}, {3, 2, 3, 20}, {.strides = {2, 1}, .padding = Padding::kSame}},
+      {{1, 40, 37, 3}, {7, 7, 3, 33}, {.strides = {2, 2}, .padding = Padding::kSame}},
+      {{2, 12, 12, 4}, {3, 3, 4, 5}, {.strides = {2, 3}, .padding = Padding::kSame, .dilations = {2, 2}}},
+      {{1, 9, 9, 4}, {3, 3, 4, 5}, {.padding = Padding::kSame, .dilations = {40, 4}}},
+      {{2, 5, 4, 2}, {2, 3, 2, 3}, {.strides = {3, 2}, .explicit_padding = {{4, 0, 1, 5}}}},
+      {{2, 6, 6, 6}, {3, 3, 2, 9}, same},
+      {{1, 4, 4, 70}, {3, 3, 70, 140}, {.strides = {2, 2}, .padding = Padding::kSame}},
+      {{2, 3, 7, 6}, {2, 3, 3, 4}, {.padding = Padding::kSame, .data_format = ops::DataFormat::kNCHW}},
+      {{1, 150, 130, 9}, {2, 2, 9, 2}, same},
+      {{2, 9, 7, 20}, {3, 4, 20, 3}, {.padding = Padding::kSame, .dilations = {2, 1}}},
+      {{2, 12, 11, 3}, {5, 5, 3, 18}, {.strides = {2, 2}, .padding = Padding::kSame}},
+      {{2, 9, 11, 19}, {3, 3, 19, 1}, same, true},
+      {{1, 3, 14, 17}, {3, 3, 17, 1}, same, true},
+      {{2, 9, 14, 35}, {3, 3, 35, 1}, {.strides = {2, 2}, .padding = Padding::kSame}, true},
+      {{1, 8, 12, 3}, {2, 5, 3, 4}, {.padding = Padding::kSame, .dilations = {2, 1}}, true},
+      {{2, 2, 2, 1}, {5, 5, 1, 3}, same, true},
+      {{0, 4, 4, 2}, {2, 2, 2, 3}, {}},
+      {{1, 2, 2, 2}, {3, 3, 2, 3}, {}},
+      // Winograd's, with 3x3 and 5x5 filters.
+      {{5, 15, 19, 40}, {3, 3, 40, 70}, same},
+      {{1, 16, 14, 70}, {3, 3, 70, 66}, {}},
+      {{3, 11, 9, 33}, {5, 5, 33, 36}, same},
+  };
+  for (const Case& c : cases) {
+    SCOPED_TRACE(StrCat(c.input, " by ", c.filter));
+    const std::vector<Tensor> wanted = RunAllThree(c, DType::kDouble, 2);
+    for (const int threads : {1, 3}) {
+      const std::vector<Tensor> got = RunAllThree(c, DType::kFloat, threads);
+      for (int i = 0; i < 3; ++i) EXPECT_THAT(got[i], IsTensor(wanted[i].Cast(DType::kFloat), 3e-4)) << "result " << i;
+    }
+  }
+}
+
+TEST(ConvTest, UsesWinogradOnlyWhereItPays) {
+  using internal::ConvAlgorithm;
+  const auto algorithm = [](int64_t size, int64_t channels, int64_t stride) {
+    const internal::Window window{size, size / stride, 3, stride, 1, 1};
+    return internal::ChooseAlgorithm({1, window, window, channels, channels});
+  };
+  EXPECT_EQ(algorithm(56, 64, 1), ConvAlgorithm::kWinograd);
+  EXPECT_EQ(algorithm(56, 64, 2), ConvAlgorithm::kDirect);
+  EXPECT_EQ(algorithm(56, 3, 1), ConvAlgorithm::kDirect);
+  EXPECT_EQ(algorithm(7, 512, 1), ConvAlgorithm::kDirect);
+}
+
+TEST(ConvTest, PutsOddPaddingAfter) {
+  for (const DType type : {DType::kFloat, DType::kDouble, DType::kHalf, DType::kInt32}) {
+    const Tensor x = Tensor::Of<float>({1, 2, 3, 4, 5, 6}, {1, 2, 3, 1}).Cast(type);
+    const Tensor w = Tensor::Of<float>({1, 10, 0, 100}, {2, 2, 1, 1}).Cast(type);
+    EXPECT_THAT(Evaluate(ops::Conv2D(Scope(), x, w, {.padding = Padding::kSame})),
+                IsTensor(Tensor::Of<float>({521, 632, 3, 54, 65, 6}, {1, 2, 3, 1}).Cast(type)));
+  }
+}
+
+TEST(ConvTest, KeepsGroupsApart) {
+  const Tensor x = Tensor::Of<float>({1, 10}, {1, 1, 1, 2}), w = Tensor::Of<float>({1, 2, 3, 4}, {1, 1, 2, 2});
+  const Tensor wanted = Tensor::Of<float>({1, 2, 30, 40}, {1, 1, 1, 4});
+  EXPECT_THAT(Evaluate(ops::DepthwiseConv2dNative(Scope(), x, w)), IsTensor(wanted));
+  EXPECT_THAT(Evaluate(ops::Conv2D(Scope(), x, w.Reshaped({1, 1, 1, 4}))), IsTensor(wanted));
+}
+
+TEST(ConvTest, InfersWhatItCanOfTheShape) {
+  const Scope s;
+  const Output x = ops::Placeholder(s, DType::kFloat, {-1, 3, 9, -1});
+  const ConvOptions options{.strides = {2, 2}, .data_format = ops::DataFormat::kNCHW};
+  EXPECT_EQ(ops::Conv2D(s, x, Tensor::Zeros(DType::kFloat, {3, 3, 3, 8}), options).shape(),
+            (PartialShape{-1, 8, 4, -1}));
+}
+
+TEST(ConvTest, SaysWhatDoesNotFit) {
+  const Tensor x = Tensor::Zeros(DType::kFloat, {1, 4, 4, 3});
+  const auto refuses = [&](const Shape& filter, const ConvOptions& options, const char* words) {
+    EXPECT_THAT([&] { ops::Conv2D(Scope(), x, Tensor::Zeros(DType::kFloat, filter), options); },
+                ThrowsError(Code::kInvalidArgument, HasSubstr(words)));
+  };
+  refuses({1, 1, 2, 4}, {}, "is for 2 channels");
+  refuses({1, 1, 1, 4}, {}, "3 groups");
+  refuses({7, 1, 3, 4}, {}, "spans 7 rows");
+  refuses({1, 1, 3, 4}, {.strides = {0, 1}}, "strides must be positive");
+  refuses({1, 1, 3, 4}, {.explicit_padding = {{0, -1, 0, 0}}}, "explicit_paddings");
+  EXPECT_THAT(([&] { ops::Conv2DBackpropInput(Scope(), x.shape(), Tensor::Zeros(DType::kFloat, {2, 2, 3, 3}), x); }),
+              ThrowsError(Code::kInvalidArgument, HasSubstr("[1,3,3,3]")));
+}
+
+}  // namespace
+}  // namespace sluice
