@@ -11,6 +11,9 @@ GradientRegistry& GradientRegistry::Global() {
     internal::RegisterArrayGradients(*registry);
     internal::RegisterMathGradients(*registry);
     internal::RegisterStateGradients(*registry);
+    internal::RegisterDataGradients(*registry);
+    internal::RegisterImageGradients(*registry);
+    internal::RegisterSparseGradients(*registry);
     return registry;
   }();
   return *global;

@@ -68,6 +68,10 @@ Output SizeAlong(const GradientContext& g, Output x, const Input& axis) {
   return ops::Gather(s, shape, index.Op("FloorMod", {ops::Size(s, shape)}));
 }
 
+void RefuseGradient(GradientContext& g) {
+  throw NotFound(g.op().type(), " has no gradient; put StopGradient after it to treat its result as a constant");
+}
+
 void RequireReal(const GradientContext& g) {
   if (IsComplex(g.input(g.num_inputs() - 1).dtype()) || IsComplex(g.output(0).dtype())) {
     throw Unimplemented(g.op().type(), " has no gradient for complex numbers");

@@ -42,6 +42,10 @@ Output Unbroadcast(const GradientContext& g, Output gradient, Output x, Output o
 // The int32 size of `x` along `axis`, a scalar that may be negative.
 Output SizeAlong(const GradientContext& g, Output x, const Input& axis);
 
+// The gradient function of an op that has a derivative which TensorFlow's ops can't express. It throws kNotFound, where
+// a mark of no gradient would give a silent zero.
+void RefuseGradient(GradientContext& g);
+
 // Throws kUnimplemented for complex numbers, whose gradients need conjugates.
 void RequireReal(const GradientContext& g);
 

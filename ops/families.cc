@@ -16,6 +16,12 @@ OpRegistry& OpRegistry::Global() {
     internal::RegisterMathOps(*registry);
     internal::RegisterRandomOps(*registry);
     internal::RegisterStateOps(*registry);
+    internal::RegisterAudioOps(*registry);
+    internal::RegisterImageOps(*registry);
+    internal::RegisterLookupOps(*registry);
+    internal::RegisterParsingOps(*registry);
+    internal::RegisterSparseOps(*registry);
+    internal::RegisterStringOps(*registry);
     return registry;
   }();
   return *global;

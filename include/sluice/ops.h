@@ -4,8 +4,10 @@
 
 #include "sluice/ops/array.h"
 #include "sluice/ops/control.h"
+#include "sluice/ops/image.h"
 #include "sluice/ops/linalg.h"
 #include "sluice/ops/math.h"
 #include "sluice/ops/nn.h"
 #include "sluice/ops/random.h"
 #include "sluice/ops/state.h"
+#include "sluice/ops/strings.h"

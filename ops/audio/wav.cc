@@ -1,0 +1,56 @@
+#include "ops/audio/wav.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "sluice/error.h"
+
+namespace sluice::internal {
+namespace {
+
+template <typename T>
+T Read(std::string_view bytes, size_t at) {
+  T value;
+  std::memcpy(&value, bytes.data() + at, sizeof value);
+  return value;
+}
+
+void ReadFormat(std::string_view chunk, Wav& wav) {
+  constexpr uint16_t kPcm = 1;
+  if (chunk.size() < 16) throw InvalidArgument("the WAV file's format chunk is too short");
+  const auto encoding = Read<uint16_t>(chunk, 0), bits = Read<uint16_t>(chunk, 14);
+  if (encoding != kPcm || bits != 16) {
+    throw InvalidArgument("a WAV file must hold 16-bit PCM, but this has ", bits, " bits in the encoding ", encoding);
+  }
+  wav.channels = Read<uint16_t>(chunk, 2);
+  wav.sample_rate = Read<int32_t>(chunk, 4);
+  if (wav.channels == 0 || wav.sample_rate <= 0 || Read<uint16_t>(chunk, 12) != 2 * wav.channels) {
+    throw InvalidArgument("the WAV file's format chunk is damaged");
+  }
+}
+
+}  // namespace
+
+Wav Wav::Parse(std::string_view file) {
+  if (file.size() < 12 || !file.starts_with("RIFF") || file.substr(8, 4) != "WAVE")
+    throw InvalidArgument("it isn't a WAV file");
+  Wav wav;
+  for (file.remove_prefix(12); file.size() >= 8;) {
+    const size_t size = Read<uint32_t>(file, 4);
+    if (size > file.size() - 8)
+      throw InvalidArgument("the WAV file is cut short: a chunk of ", size, " bytes has only ", file.size() - 8);
+    if (file.starts_with("fmt ")) ReadFormat(file.substr(8, size), wav);
+    if (file.starts_with("data") && wav.channels > 0) {
+      wav.data = file.substr(8, size);
+      return wav;
+    }
+    file.remove_prefix(std::min(file.size(), 8 + size + size % 2));
+  }
+  throw InvalidArgument("the WAV file has no samples after a format chunk");
+}
+
+float Wav::Sample(int64_t frame, int64_t channel) const {
+  return Read<int16_t>(data, 2 * (frame * channels + channel)) / 32768.f;
+}
+
+}  // namespace sluice::internal

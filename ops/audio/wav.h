@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace sluice::internal {
+
+// A WAV file of 16-bit PCM, read in place.
+struct Wav {
+  // Throws kInvalidArgument for any other bytes.
+  static Wav Parse(std::string_view file);
+
+  int64_t frames() const { return static_cast<int64_t>(data.size()) / (2 * channels); }
+  // In [-1, 1).
+  float Sample(int64_t frame, int64_t channel) const;
+
+  int64_t channels = 0;
+  int32_t sample_rate = 0;
+  std::string_view data;
+};
+
+}  // namespace sluice::internal

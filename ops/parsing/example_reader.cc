@@ -1,0 +1,102 @@
+#include "ops/parsing/example_reader.h"
+
+#include <cstring>
+
+#include "sluice/error.h"
+
+namespace sluice::internal {
+namespace {
+
+enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+
+Error Malformed() { return InvalidArgument("it isn't a serialized tf.Example"); }
+
+uint64_t TakeVarint(std::string_view& bytes) {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
+    const auto byte = static_cast<uint8_t>(bytes.front());
+    bytes.remove_prefix(1);
+    value |= uint64_t{byte & 0x7fu} << shift;
+    if (byte < 0x80) return value;
+  }
+  throw Malformed();
+}
+
+// Calls `visit` with the number, wire type and bytes of each field of a message.
+template <typename Visit>
+void ForEachField(std::string_view message, Visit visit) {
+  while (!message.empty()) {
+    const uint64_t tag = TakeVarint(message), type = tag & 7;
+    uint64_t size = type == kFixed32 ? 4 : 8;
+    if (type == kVarint) {
+      std::string_view rest = message;
+      TakeVarint(rest);
+      size = message.size() - rest.size();
+    } else if (type == kDelimited) {
+      size = TakeVarint(message);
+    } else if (type != kFixed32 && type != kFixed64) {
+      throw Malformed();
+    }
+    if (size > message.size() || tag >> 3 == 0) throw Malformed();
+    visit(tag >> 3, static_cast<WireType>(type), message.substr(0, size));
+    message.remove_prefix(size);
+  }
+}
+
+template <typename Visit>
+void ForEachMessage(std::string_view message, Visit visit) {
+  ForEachField(message, [&](uint64_t number, WireType type, std::string_view bytes) {
+    if (type == kDelimited) visit(number, bytes);
+  });
+}
+
+Feature ReadFeature(std::string_view bytes) {
+  constexpr DType kListTypes[] = {DType::kString, DType::kFloat, DType::kInt64};
+  Feature feature;
+  ForEachMessage(bytes, [&](uint64_t number, std::string_view list) {
+    if (number <= std::size(kListTypes)) feature = {kListTypes[number - 1], list};
+  });
+  return feature;
+}
+
+}  // namespace
+
+// Numbers come packed or a field each, and either way the bytes are a run of values.
+int64_t Feature::Read(void* out) const {
+  int64_t count = 0;
+  ForEachField(list, [&](uint64_t number, WireType type, std::string_view bytes) {
+    if (number != 1) return;
+    if (dtype == DType::kString && type == kDelimited) {
+      if (out) static_cast<String*>(out)[count] = bytes;
+      ++count;
+    } else if (dtype == DType::kFloat && (type == kDelimited || type == kFixed32) &&
+               bytes.size() % sizeof(float) == 0) {
+      if (out) std::memcpy(static_cast<float*>(out) + count, bytes.data(), bytes.size());
+      count += static_cast<int64_t>(bytes.size() / sizeof(float));
+    } else if (dtype == DType::kInt64 && (type == kDelimited || type == kVarint)) {
+      for (; !bytes.empty(); ++count) {
+        const uint64_t value = TakeVarint(bytes);
+        if (out) static_cast<int64_t*>(out)[count] = static_cast<int64_t>(value);
+      }
+    } else {
+      throw Malformed();
+    }
+  });
+  return count;
+}
+
+void ForEachFeature(std::string_view example, FunctionRef<void(std::string_view, Feature)> visit) {
+  ForEachMessage(example, [&](uint64_t number, std::string_view features) {
+    if (number != 1) return;
+    ForEachMessage(features, [&](uint64_t field, std::string_view entry) {
+      if (field != 1) return;
+      std::string_view name, value;
+      ForEachMessage(entry, [&](uint64_t part, std::string_view bytes) {
+        if (part <= 2) (part == 1 ? name : value) = bytes;
+      });
+      visit(name, ReadFeature(value));
+    });
+  });
+}
+
+}  // namespace sluice::internal

@@ -1,0 +1,62 @@
+// Ops that turn each string into one result.
+#include <farmhash.h>
+
+#include <algorithm>
+
+#include "ops/families.h"
+#include "ops/strings/parts.h"
+
+namespace sluice::internal {
+namespace {
+
+template <typename Result, typename F>
+void Map(KernelContext& k, F f) {
+  std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<Result>().begin(), f);
+}
+
+void HashBucketCpu(KernelContext& k) {
+  const uint64_t buckets = k.attr<int64_t>("num_buckets");
+  Map<int64_t>(k, [&](std::string_view text) { return util::Fingerprint64(text.data(), text.size()) % buckets; });
+}
+
+void LengthCpu(KernelContext& k) {
+  const bool in_bytes = k.attr<std::string>("unit") == "BYTE";
+  Map<int32_t>(k, [&](std::string_view text) -> size_t {
+    return in_bytes ? text.size() : std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
+  });
+}
+
+template <char kFrom, char kTo>
+void ChangeCaseCpu(KernelContext& k) {
+  if (!k.attr<std::string>("encoding").empty())
+    throw Unimplemented("only ASCII letters can change case: leave 'encoding' empty");
+  Map<String>(k, [](std::string_view text) {
+    std::string changed(text);
+    for (char& c : changed) c = c >= kFrom && c < kFrom + 26 ? static_cast<char>(c - kFrom + kTo) : c;
+    return changed;
+  });
+}
+
+void StripCpu(KernelContext& k) { Map<String>(k, Stripped); }
+
+}  // namespace
+
+std::string_view Stripped(std::string_view text) {
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kWhitespace)));
+  return text.substr(0, text.find_last_not_of(kWhitespace) + 1);
+}
+
+void RegisterStringOps(OpRegistry& registry) {
+  const auto define = [&](std::string_view op, std::string_view output, KernelFn kernel) {
+    return registry.Define(op).Input("input: string").Output(output).Shape(UnchangedShape).Cpu(kernel);
+  };
+  define("StringToHashBucketFast", "output: int64", HashBucketCpu).Attr("num_buckets: int >= 1");
+  define("StringLength", "output: int32", LengthCpu).Attr("unit: {'BYTE', 'UTF8_CHAR'} = 'BYTE'");
+  define("StringLower", "output: string", ChangeCaseCpu<'A', 'a'>).Attr("encoding: string = ''");
+  define("StringUpper", "output: string", ChangeCaseCpu<'a', 'A'>).Attr("encoding: string = ''");
+  define("StringStrip", "output: string", StripCpu);
+  RegisterStringConversionOps(registry);
+  RegisterStringJoinOps(registry);
+}
+
+}  // namespace sluice::internal
