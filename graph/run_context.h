@@ -31,6 +31,10 @@ class SessionState {
   std::atomic<uint64_t>& RandomPosition(const std::string& node);
   std::map<std::string, uint64_t> RandomPositions();
 
+  // Set before planning, for a session that will run just once. Keeping a packed copy of each weight would then cost
+  // time and memory for nothing, but in loops.
+  bool runs_once = false;
+
  private:
   const int64_t seed_;
   ResourceTable resources_;

@@ -35,7 +35,7 @@ Sample TakeSample(const InputFile& file, char delimiter, TextPosition start) {
   Sample sample;
   try {
     for (CsvRecord record; sample.size() < kSampleRows && scanner.Next(record);) {
-      const bool comment = sample.empty() && (record.text.starts_with("# ") || record.text == "#");
+      const bool comment = sample.empty() && (record.text == "#" || file.ReadUpTo(record.start.offset, 2) == "# ");
       if (!comment) sample.push_back(record);
     }
   } catch (const Error&) {  // With the right delimiter, reading the file reports it.
@@ -188,6 +188,7 @@ bool CsvScanner::Next(CsvRecord& record) {
     record.text.clear();
     record.ends.clear();
     for (ReadCell(record); Peek() == delimiter_; ReadCell(record)) ++at_;
+    if (delimiter_ == ' ') record.ends.resize(record.used());
     if (Peek() == '\r') ++at_;
     if (Peek() == '\n') ++at_;
     ++line_;

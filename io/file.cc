@@ -207,11 +207,10 @@ std::string InputFile::ReadUpTo(uint64_t offset, uint64_t count) const {
   return offset < size_ ? Read(offset, std::min(count, size_ - offset)) : std::string();
 }
 
-MappedFile::MappedFile(const std::string& path) {
-  const InputFile file(path);
+MappedFile::MappedFile(const InputFile& file) {
   if (file.size() == 0) return;
-  data_ = ::mmap(nullptr, file.size(), PROT_READ, MAP_PRIVATE | MAP_POPULATE, file.descriptor(), 0);
-  if (data_ == MAP_FAILED) throw FileError("map", path);
+  data_ = ::mmap(nullptr, file.size(), PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (data_ == MAP_FAILED) throw FileError("map", file.path());
   size_ = file.size();
 }
 

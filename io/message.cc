@@ -3,10 +3,11 @@
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/tokenizer.h>
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/message.h>
 #include <google/protobuf/stubs/logging.h>
 #include <google/protobuf/text_format.h>
+#include <unistd.h>
 
 #include <climits>
 
@@ -57,6 +58,14 @@ std::string ParseText(std::string_view text, pb::Message& message, bool skip_unk
 bool TryParseBinary(std::string_view bytes, pb::Message& message) {
   const pb::LogSilencer quiet;
   return bytes.size() <= INT_MAX && message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+}
+
+bool TryParseBinary(const InputFile& file, pb::Message& message) {
+  constexpr int kBufferBytes = 1 << 16;
+  if (file.size() > INT_MAX || ::lseek(file.descriptor(), 0, SEEK_SET) != 0) return false;
+  const pb::LogSilencer quiet;
+  pb::io::FileInputStream stream(file.descriptor(), kBufferBytes);
+  return message.ParseFromZeroCopyStream(&stream) && stream.GetErrno() == 0;
 }
 
 void ParseMessage(std::string_view bytes, pb::Message& message, std::string_view what) {

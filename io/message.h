@@ -10,10 +10,14 @@ class Message;
 // Nothing here prints. `what` names the bytes in errors: a quoted path, or a phrase such as "the session's config".
 namespace sluice::internal {
 
+class InputFile;
+
 // Parses binary or text, whichever `bytes` holds. Throws kInvalidArgument, with the line of a mistake in text.
 // Unknown fields are kept from binary, and skipped in text unless nothing else is there.
 void ParseMessage(std::string_view bytes, google::protobuf::Message& message, std::string_view what);
 bool TryParseBinary(std::string_view bytes, google::protobuf::Message& message);
+// Reads as it parses, so that the file is never in memory beside the message.
+bool TryParseBinary(const InputFile& file, google::protobuf::Message& message);
 
 // Equal messages give equal bytes. Throws kResourceExhausted past protobuf's limit of 2 GiB.
 std::string ToBinary(const google::protobuf::Message& message);

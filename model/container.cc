@@ -19,16 +19,16 @@ bool IsPlausible(const proto::GraphDef& graph) {
   return graph.node_size() > 0 && !graph.node(0).op().empty() && graph.node(0).op()[0] > ' ';
 }
 
-bool TryBinary(std::string_view bytes, Container& container, proto::SavedModel& saved) {
+bool TryBinary(const InputFile& file, Container& container, proto::SavedModel& saved) {
   proto::MetaGraphDef& meta = container.meta;
   container.kind = Kind::kGraphDef;
-  if (!bytes.starts_with('\x08')) {  // A SavedModel's version number.
-    if (TryParseBinary(bytes, *meta.mutable_graph_def()) && IsPlausible(meta.graph_def())) return true;
+  if (file.ReadUpTo(0, 1) != "\x08") {  // A SavedModel's version number.
+    if (TryParseBinary(file, *meta.mutable_graph_def()) && IsPlausible(meta.graph_def())) return true;
     container.kind = Kind::kMetaGraph;
-    if (TryParseBinary(bytes, meta) && IsPlausible(meta.graph_def())) return true;
+    if (TryParseBinary(file, meta) && IsPlausible(meta.graph_def())) return true;
   }
   container.kind = Kind::kSavedModel;
-  return TryParseBinary(bytes, saved) && saved.meta_graphs_size() > 0 && IsPlausible(saved.meta_graphs(0).graph_def());
+  return TryParseBinary(file, saved) && saved.meta_graphs_size() > 0 && IsPlausible(saved.meta_graphs(0).graph_def());
 }
 
 // By the first field that the text names.
@@ -71,13 +71,14 @@ proto::MetaGraphDef& Choose(proto::SavedModel& saved, const std::vector<std::str
 }  // namespace
 
 Container Container::Read(const std::string& path, const std::vector<std::string>& tags) {
-  const MappedFile file(path);
-  const std::string_view bytes = file.bytes();
+  const InputFile file(path);
   const std::string what = StrCat("'", path, "'");
   Container container;
-  container.file_bytes = bytes.size();
+  container.file_bytes = file.size();
   proto::SavedModel saved;
-  if (!TryBinary(bytes, container, saved)) {
+  if (!TryBinary(file, container, saved)) {
+    const MappedFile mapped(file);
+    const std::string_view bytes = mapped.bytes();
     const std::string foreign = DescribeForeignFile(bytes);
     if (!foreign.empty()) throw InvalidArgument(what, " is not a TensorFlow model: it is ", foreign);
     if (bytes.size() > INT32_MAX) throw InvalidArgument(what, " is over protobuf's limit of 2 GiB for one message");

@@ -63,8 +63,9 @@ class Exporter {
     if (meta_.signature_def().empty()) AddDefaultSignature();
     if (meta_.meta_info_def().tags().empty()) meta_.mutable_meta_info_def()->add_tags("serve");
     MakeFolders(JoinPath(folder, "variables"));
-    for (const auto& asset : assets_)
-      WriteFile(JoinPath(folder, "assets/" + BaseName(asset.path)), ReadFile(asset.path));
+    for (const ModelInfo::Asset& asset : assets_) {
+      if (IsFile(asset.path)) WriteFile(JoinPath(folder, "assets/" + BaseName(asset.path)), ReadFile(asset.path));
+    }
     const std::string prefix = JoinPath(folder, "variables/variables");
     if (!WriteWeights(prefix)) RemoveCheckpoint(prefix);
     proto::SavedModel saved;

@@ -132,7 +132,10 @@ void ModelImpl::InitializeVariables() {
       }
     }
   }
-  for (const Variable& variable : empty) initialized += int{!variable.local && session.IsInitialized(variable)};
+  for (const Variable& variable : empty) {
+    const bool is_weight = checkpoint.empty() ? !variable.local : variable.trainable;
+    initialized += int{is_weight && session.IsInitialized(variable)};
+  }
 }
 
 void ModelImpl::RunInitOp() {

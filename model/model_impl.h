@@ -55,7 +55,7 @@ struct ModelImpl {
   std::string graph_file;
   size_t graph_bytes = 0;
   std::string checkpoint;
-  int initialized = 0;             // How many variables have their initial values, local ones aside.
+  int initialized = 0;             // How many weights have only their initial values.
   std::vector<std::string> notes;  // Things that a user may want to know, since the library prints nothing.
 };
 

@@ -176,6 +176,7 @@ class Compiler {
     }
     if (instruction.opcode == Opcode::kCall) {
       instruction.index = program_.calls++;
+      if (session_.runs_once && frame == 0) call.constant_inputs = 0;
       if (call.constant_inputs) call.packed = std::make_unique<Call::PackedCache>();
     }
     code.push_back(std::move(instruction));
