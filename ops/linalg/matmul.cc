@@ -5,6 +5,7 @@
 #include "ops/linalg/fused.h"
 #include "ops/linalg/gemm.h"
 #include "ops/linalg/generic_product.h"
+#include "ops/linalg/packed_weights.h"
 
 namespace sluice {
 namespace internal {
@@ -51,14 +52,8 @@ MatrixView MatrixOf(const Tensor& t, bool transposed, int64_t index = 0) {
 void MultiplyByWeights(KernelContext& k, const MatrixView& a, bool transpose_b, float* c, const Epilogue& epilogue) {
   Product product{.a = a, .b = MatrixOf(k.input(1), transpose_b), .c = c, .epilogue = epilogue};
   product.c_rows = {product.rows(), product.cols()};
-  if (product.cols() > 1 && product.depth() > 0) {  // A single column is best left as it is, for dot products.
-    const Tensor* packed = k.Packed(1, 0, [&] {
-      Tensor panels(DType::kFloat, {PackedSize(product.depth(), product.cols())});
-      PackMatrix(product.b, panels.mutable_values<float>().data(), k.pool());
-      return panels;
-    });
-    if (packed) product.packed_b = static_cast<const float*>(packed->data());
-  }
+  // A single column is best left as it is, for dot products.
+  if (product.cols() > 1 && product.depth() > 0) product.packed_b = PackedMatrix(k, 1, product.b);
   Gemm(product, k.pool());
 }
 

@@ -99,8 +99,24 @@ ChannelSums SumBlocks(const ChannelMatrix& x, ThreadPool& pool,
 }  // namespace
 
 void MapChannels(const ChannelMatrix& x, const ChannelMap& map, float* output, ThreadPool& pool) {
-  pool.ParallelFor(x.rows, 2 + x.channels / 2,
-                   [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(MapRows)(x, map, {begin, end}, output); });
+  const auto map_rows = [&](const ChannelMatrix& matrix, const ChannelMap& how, Range rows) {
+    pool.ParallelFor(rows.size(), 2 + matrix.channels / 2, [&](int64_t begin, int64_t end) {
+      HWY_DYNAMIC_DISPATCH(MapRows)(matrix, how, {rows.begin + begin, rows.begin + end}, output);
+    });
+  };
+  // A few channels would leave lanes idle, so 16 rows then count as one.
+  constexpr int64_t kJoined = 16;
+  if (x.channels >= 16 || x.rows < 16 * kJoined) return map_rows(x, map, {0, x.rows});
+  const ChannelMatrix joined{x.data, x.rows / kJoined, x.channels * kJoined};
+  float repeats[4][16 * kJoined], (*next)[16 * kJoined] = repeats;
+  ChannelMap wide = map;
+  for (const float** values : {&wide.center, &wide.epilogue.scale, &wide.epilogue.bias, &wide.addend_scale}) {
+    if (!*values) continue;
+    for (int64_t i = 0; i < kJoined; ++i) std::copy_n(*values, x.channels, *next + i * x.channels);
+    *values = *next++;
+  }
+  map_rows(joined, wide, {0, joined.rows});
+  map_rows(x, map, {joined.rows * kJoined, x.rows});
 }
 
 ChannelSums SumChannels(const ChannelMatrix& x, const float* y, const float* y_center, ThreadPool& pool) {

@@ -3,6 +3,7 @@
 
 #include "ops/linalg/fused.h"
 #include "ops/linalg/gemm_kernels.h"
+#include "ops/linalg/packed_weights.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/conv_float.h"
 #include "ops/nn/conv_generic.h"
@@ -114,10 +115,10 @@ void ConvolveFloats(KernelContext& k, const ConvShape& s, const Tensor& input, c
   const auto passing = [&](int64_t floats) { return k.Allocate(DType::kFloat, {floats}); };
   const ConvAlgorithm algorithm = ChooseAlgorithm(s);
   const FilterView view = FilterView::Of(s, filter.values<float>().data());
-  const Tensor* kept = k.Packed(1, static_cast<uint64_t>(s.groups) << 8 | static_cast<uint64_t>(algorithm),
-                                [&] { return PrepareFilter(algorithm, s, view, {k.pool(), lasting}); });
+  const PackedForm form{PackedForm::kFilter, static_cast<uint64_t>(s.groups) << 8 | static_cast<uint64_t>(algorithm)};
+  const float* kept = PackedWeights(k, 1, form, [&] { return PrepareFilter(algorithm, s, view, {k.pool(), lasting}); });
   const Tensor fresh = kept ? Tensor() : PrepareFilter(algorithm, s, view, {k.pool(), passing});
-  Convolve(algorithm, s, input.values<float>().data(), (kept ? *kept : fresh).values<float>().data(),
+  Convolve(algorithm, s, input.values<float>().data(), kept ? kept : fresh.values<float>().data(),
            ImageView::Of(s, output), epilogue, {k.pool(), passing});
 }
 

@@ -15,6 +15,7 @@ void Optimize(PlanGraph& graph) {
   SumProducts(graph);
   FuseEpilogues(graph);
   FoldConstants(graph);
+  ChainDepthwise(graph);
   FuseElementwise(graph);
   LowerAccumulateN(graph);
 }

@@ -22,6 +22,7 @@ void FoldPadding(PlanGraph& graph);
 void SumProducts(PlanGraph& graph);
 // Leaves nodes that compute scales and biases, for FoldConstants.
 void FuseEpilogues(PlanGraph& graph);
+void ChainDepthwise(PlanGraph& graph);
 void FuseElementwise(PlanGraph& graph);
 
 // Turns each AccumulateNV2 into a chain of _Accumulate steps, in the order that the terms are made.

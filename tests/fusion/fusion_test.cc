@@ -70,6 +70,26 @@ TEST_F(FusionTest, MovesBatchNormIntoEveryKindOfConvolution) {
   EXPECT_THAT(Kernels({ops::Relu(s_, y + Fed({1, 4, 9, 20}))}), ElementsAre("_DepthwiseConv2dNativeWithEpilogue"));
 }
 
+TEST_F(FusionTest, ChainsADepthwiseConvolutionOfLargeImages) {
+  const auto pointwise = [&](Output x, int64_t channels) {
+    return Norm(ops::Conv2D(s_, x, Weights({1, 1, x.shape().dim(3).value(), channels}, -0.2, 0.2)));
+  };
+  const auto depthwise = [&](Output x, const ops::ConvOptions& options) {
+    return ops::Relu6(s_, ops::DepthwiseConv2dNative(s_, x, Weights({3, 3, x.shape().dim(3).value(), 1}), options));
+  };
+  const ops::ConvOptions same{.padding = ops::Padding::kSame};
+  const Output x = Fed({3, 45, 61, 5}, {-1, 45, 61, 5}), wide = ops::Relu(s_, pointwise(x, 50));
+  EXPECT_THAT(Kernels({x + pointwise(depthwise(wide, same), 5)}), ElementsAre("_DepthwiseChain"));
+  EXPECT_THAT(Kernels({depthwise(wide, {.strides = {2, 2}})}), ElementsAre("_DepthwiseChain"));
+  EXPECT_THAT(Kernels({depthwise(wide, {.explicit_padding = {{20, 20, 0, 0}}})}), ElementsAre("_DepthwiseChain"));
+  EXPECT_THAT(Kernels({pointwise(depthwise(wide, same), 7), wide}),
+              ElementsAre("_Conv2DWithEpilogue", "_DepthwiseChain"));
+  // An addend that may broadcast keeps its convolution out, and small images gain nothing.
+  EXPECT_THAT(Kernels({Fed({1, 45, 61, 5}, {-1, 45, 61, 5}) + pointwise(depthwise(wide, same), 5)}),
+              ElementsAre("_DepthwiseChain", "_Conv2DWithEpilogue"));
+  EXPECT_THAT(Kernels({depthwise(pointwise(x, 6), same)}), Not(Contains("_DepthwiseChain")));
+}
+
 TEST_F(FusionTest, LeavesABatchNormThatTrainsOrWhoseStatisticsAreRead) {
   const auto conv = [&] { return ops::Conv2D(s_, Fed({2, 3, 3, 2}), Weights({1, 1, 2, 4})); };
   EXPECT_THAT(Kernels({Norm(conv(), true)}), ElementsAre("Conv2D", "FusedBatchNorm"));

@@ -34,6 +34,17 @@ TEST_P(GemmTest, AgreesWithFloat64ForEveryLayout) {
   }
 }
 
+TEST(MatMulTest, PacksAConstantApartForEachWayThatItIsRead) {
+  const Scope s;
+  const Tensor weights = RandomTensor(DType::kFloat, {40, 40}, 1), value = RandomTensor(DType::kFloat, {2, 40}, 2);
+  const Output w = ops::Const(s, weights), x = ops::Placeholder(s, DType::kFloat);
+  const auto chain = [&](const Input& first, const Input& by) {
+    return ops::MatMul(s, ops::MatMul(s, ops::MatMul(s, first, by), by, {.transpose_b = true}), by);
+  };
+  const Tensor wanted = Evaluate(chain(value.Cast(DType::kDouble), weights.Cast(DType::kDouble)));
+  EXPECT_THAT(Evaluate(chain(x, w), {{x, value}}), IsTensor(wanted.Cast(DType::kFloat), 1e-4));
+}
+
 TEST(MatMulTest, MultipliesEveryType) {
   for (const DType type : {DType::kFloat, DType::kDouble, DType::kHalf, DType::kBFloat16, DType::kInt32, DType::kUInt8,
                            DType::kComplex64}) {

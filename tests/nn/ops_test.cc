@@ -30,12 +30,12 @@ TEST_P(NnKernelTest, AgreesWithFloat64) {
     const Attrs window = {{"ksize", Dims{1, 3, 3, 1}}, {"strides", Dims{1, 2, 2, 1}}, {"padding", "SAME"}};
     const Output largest = s.Apply("MaxPool", {x}, window);
     return Session(s.graph(), {.threads = 3, .optimize = false})
-        .Run({},
-             {largest, s.Apply("MaxPoolGrad", {x, largest, dy}, window),
-              s.Apply("MaxPoolGradGrad", {x, largest, random(x.shape(), 3)}, window), s.Apply("AvgPool", {x}, window),
-              s.Apply("AvgPoolGrad", {x.shape(), dy}, window), ops::BiasAdd(s, x, random({37}, 4)),
-              s.Apply("BiasAddGrad", {x}), ops::Softmax(s, x), ops::LogSoftmax(s, x), ops::L2Loss(s, x),
-              ops::SoftmaxCrossEntropyWithLogits(s, rows, ops::Softmax(s, random({37}, 5)))});
+        .Run({}, {largest, s.Apply("MaxPoolGrad", {x, largest, dy}, window),
+                  s.Apply("MaxPoolGradGrad", {x, largest, random(x.shape(), 3)}, window),
+                  s.Apply("AvgPool", {x}, window), s.Apply("AvgPoolGrad", {x.shape(), dy}, window),
+                  ops::BiasAdd(s, x, random({37}, 4)), ops::BiasAdd(s, x.Reshaped({2072, 3}), random({3}, 6)),
+                  s.Apply("BiasAddGrad", {x}), ops::Softmax(s, x), ops::LogSoftmax(s, x), ops::L2Loss(s, x),
+                  ops::SoftmaxCrossEntropyWithLogits(s, rows, ops::Softmax(s, random({37}, 5)))});
   };
   const std::vector<Tensor> got = run(DType::kFloat), wanted = run(DType::kDouble);
   for (size_t i = 0; i < got.size(); ++i) EXPECT_THAT(got[i], IsTensor(wanted[i].Cast(DType::kFloat), 2e-5)) << i;

@@ -1,0 +1,164 @@
+// _DepthwiseChain: a depthwise convolution with the 1x1 convolutions on either side of it, a band of rows at a time.
+// The images between them are the largest of such a network, and this way they never leave the cache.
+//
+// After the images come a filter, a scale and a bias for each stage, and perhaps an addend for the last.
+#include <algorithm>
+#include <vector>
+
+#include "ops/fused/fused.h"
+#include "ops/linalg/gemm.h"
+#include "ops/linalg/packed_weights.h"
+#include "ops/linalg/scratch.h"
+#include "ops/nn/conv_depthwise.h"
+#include "ops/nn/window_attrs.h"
+
+namespace sluice::internal {
+namespace {
+
+constexpr int kStageInputs = 3;
+
+int FilterInput(int stage) { return 1 + kStageInputs * stage; }
+
+struct Stages {
+  explicit Stages(const Attrs& attrs)
+      : depthwise(attrs.Get<bool>("expands")), count(depthwise + 1 + attrs.Get<bool>("projects")) {}
+
+  int depthwise, count;
+};
+
+// The optimiser has seen to all that this checks, but for the images.
+void ChainShape(ShapeContext& c) {
+  const Stages stages(c.attrs());
+  const WindowAttrs window(c.attrs(), c.attr<Dims>("strides"));
+  const int extra = c.num_inputs() - FilterInput(stages.count);
+  if (extra < 0 || extra > 1 || std::ssize(c.attr<std::vector<float>>("activations")) != 3 * stages.count) {
+    throw InvalidArgument("each stage needs a filter, a scale, a bias and an activation");
+  }
+  PartialShape shape = c.InputOfRank(0, 4);
+  for (int stage = 0; stage < stages.count; ++stage) {
+    const int at = FilterInput(stage);
+    const bool depthwise = stage == stages.depthwise;
+    const PartialShape filter = ShapeContext::Merge(
+        c.input(at), depthwise ? PartialShape{-1, -1, shape.dim(3), 1} : PartialShape{1, 1, shape.dim(3), -1});
+    if (filter.size().Is(0)) throw InvalidArgument("a filter is empty");
+    shape = depthwise ? PartialShape{shape.dim(0), window.OutputSize(0, shape.dim(1), filter.dim(0)),
+                                     window.OutputSize(1, shape.dim(2), filter.dim(1)), filter.dim(2)}
+                      : shape.WithDim(3, filter.dim(3));
+    for (const int i : {1, 2}) ShapeContext::Merge(c.input(at + i).size(), shape.dim(3));
+  }
+  c.set_output(0, extra ? ShapeContext::Merge(shape, c.input(c.num_inputs() - 1)) : shape);
+}
+
+class Chain {
+ public:
+  explicit Chain(KernelContext& k) : stages_(k.attrs()), input_(k.input(0).values<float>().data()) {
+    const WindowAttrs window(k.attrs(), k.attr<Dims>("strides"));
+    const Tensor &images = k.input(0), &taps = k.input(FilterInput(stages_.depthwise));
+    const int64_t channels = taps.dim(2);
+    shape_ = {images.dim(0),
+              window.Resolve(0, images.dim(1), taps.dim(0)),
+              window.Resolve(1, images.dim(2), taps.dim(1)),
+              channels,
+              channels,
+              channels};
+    for (int i = 0; i < stages_.count; ++i) {
+      const auto part = [&](int n) { return k.input(FilterInput(i) + n).values<float>().data(); };
+      const float* activation = &k.attr<std::vector<float>>("activations")[3 * i];
+      const Tensor& filter = k.input(FilterInput(i));
+      Stage& stage = stage_[i];
+      stage.weights = MatrixView::RowMajor(part(0), filter.dim(2), filter.dim(3));
+      stage.epilogue = {part(1), part(2), nullptr, {activation[0], activation[1], activation[2]}};
+      if (i != stages_.depthwise) stage.packed = PackedMatrix(k, FilterInput(i), stage.weights);
+    }
+    const int addend = FilterInput(stages_.count);
+    if (addend < k.num_inputs()) stage_[stages_.count - 1].epilogue.addend = k.input(addend).values<float>().data();
+    output_ = k.output(0).mutable_values<float>().data();
+    out_row_ = shape_.x.output * k.output(0).dim(3);
+  }
+
+  void Run(ThreadPool& pool) const {
+    const Grid grid = Grid::OfRows(shape_.batch * shape_.y.output, 4, pool.size());
+    grid.Run(pool, [&](Range rows, Range) { RunRows(rows); });
+  }
+
+ private:
+  struct Stage {
+    MatrixView weights;
+    const float* packed = nullptr;
+    Epilogue epilogue;
+  };
+
+  static void Multiply(const Stage& stage, const float* from, int64_t pixels, float* to, int64_t addend_offset) {
+    Gemm({.a = MatrixView::RowMajor(from, pixels, stage.weights.rows.size()),
+          .b = stage.weights,
+          .packed_b = stage.packed,
+          .c = to,
+          .c_rows = {pixels, stage.weights.cols.size()},
+          .epilogue = stage.epilogue.At(addend_offset, 0)});
+  }
+
+  // `rows` counts the output rows of all the images in turn.
+  void RunRows(Range rows) const {
+    const ConvShape& s = shape_;
+    const bool expands = stages_.depthwise == 1, projects = stages_.depthwise + 1 < stages_.count;
+    const int64_t wide_row = s.x.input * s.in_channels, filtered_row = s.x.output * s.in_channels;
+    const int64_t in_row = expands ? s.x.input * stage_[0].weights.rows.size() : wide_row;
+    const int64_t band = std::clamp<int64_t>(CacheFloats() / 2 / (s.y.stride * wide_row + filtered_row), 1, s.y.output);
+    const Scratch wide(expands ? std::min(s.y.Span(band), s.y.input) * wide_row : 0), filtered(band * filtered_row);
+    ThreadPool alone(1);
+    Range held;  // The input rows in `wide`, counted through all the images.
+    for (int64_t row = rows.begin; row < rows.end;) {
+      const int64_t first = row / s.y.output * s.y.input, y = row % s.y.output, offset = row * out_row_;
+      ConvShape part = s;
+      part.batch = 1;
+      part.y.output = std::min({band, rows.end - row, s.y.output - y});
+      const int64_t top = std::clamp<int64_t>(s.y.Input(y), 0, s.y.input);
+      part.y.input = std::clamp(s.y.Input(y) + s.y.Span(part.y.output), top, s.y.input) - top;
+      part.y.padding = top - s.y.Input(y);
+      const Range needed{first + top, first + top + part.y.input};
+      if (expands) {
+        const int64_t kept = std::max<int64_t>(0, held.end - needed.begin);  // Neighbouring bands overlap.
+        if (kept < held.size())
+          std::copy_n(wide.data() + (held.size() - kept) * wide_row, kept * wide_row, wide.data());
+        Multiply(stage_[0], input_ + (needed.begin + kept) * in_row, (needed.size() - kept) * s.x.input,
+                 wide.data() + kept * wide_row, 0);
+        held = needed;
+      }
+      const Stage& depthwise = stage_[stages_.depthwise];
+      ConvolveDepthwise(part, expands ? wide.data() : input_ + needed.begin * in_row, depthwise.weights.data,
+                        ImageView::Of(part, projects ? filtered.data() : output_ + offset),
+                        depthwise.epilogue.At(offset, 0), alone);
+      if (projects) Multiply(stage_[stages_.count - 1], filtered.data(), part.pixels(), output_ + offset, offset);
+      row += part.y.output;
+    }
+  }
+
+  Stages stages_;
+  Stage stage_[3];
+  ConvShape shape_;
+  const float* input_;
+  float* output_;
+  int64_t out_row_;
+};
+
+}  // namespace
+
+void RegisterDepthwiseChain(OpRegistry& registry) {
+  registry.Define("_DepthwiseChain")
+      .Input("images: float")
+      .Input("parts: N * float")
+      .Output("output: float")
+      .Attr("N: int")
+      .Attr("expands: bool")
+      .Attr("projects: bool")
+      .Attr("activations: list(float)")
+      .Attr("strides: list(int)")
+      .Attr("dilations: list(int)")
+      .Attr("padding: {'SAME', 'VALID', 'EXPLICIT'}")
+      .Attr("explicit_paddings: list(int)")
+      .Attr("data_format: {'NHWC'} = 'NHWC'")
+      .Shape(ChainShape)
+      .Cpu([](KernelContext& k) { k.output_shape(0).size() > 0 ? Chain(k).Run(k.pool()) : void(k.output(0)); });
+}
+
+}  // namespace sluice::internal
