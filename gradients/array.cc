@@ -5,7 +5,6 @@
 #include "gradients/formula.h"
 #include "gradients/parts.h"
 #include "sluice/ops/math.h"
-#include "sluice/shape_context.h"
 
 namespace sluice::internal {
 namespace {
@@ -31,17 +30,7 @@ void FillGrad(GradientContext& g) {
 void BroadcastToGrad(GradientContext& g) { g.set(0, Unbroadcast(g, g.upstream(0), g.input(0), g.output(0))); }
 
 void TransposeGrad(GradientContext& g) {
-  const Scope& s = g.scope();
-  const Tensor* known = g.input(1).constant();
-  if (!known) {
-    const Term permutation = Int32Input(g, 1);
-    return g.set(0, ops::Transpose(s, g.upstream(0),
-                                   ops::InvertPermutation(s, permutation.Op("FloorMod", {ops::Size(s, permutation)}))));
-  }
-  const Dims permutation = known->ToInts();
-  Dims inverse(permutation.size());
-  for (int i = 0; i < inverse.size(); ++i) inverse[ShapeContext::Axis(permutation[i], inverse.size())] = i;
-  g.set(0, ops::Transpose(s, g.upstream(0), inverse));
+  g.set(0, ops::Transpose(g.scope(), g.upstream(0), ops::InvertPermutation(g.scope(), g.input(1))));
 }
 
 // Each axis is split in two, the copy and the place in it, and the copies are summed.

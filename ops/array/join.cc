@@ -123,6 +123,7 @@ void UnpackCpu(KernelContext& k) {
 
 void SplitShape(ShapeContext& c) {
   const PartialShape& x = c.input(1);
+  c.InputOfRank(0, 0);
   const std::optional<int64_t> given = c.int_scalar(0);
   PartialShape part = PartialShape::OfRank(x.rank());
   if (given && x.has_rank()) {

@@ -20,27 +20,26 @@ PartialShape WithEntryForEachAxis(ShapeContext& c, std::string_view name) {
   return c.Merge(c.input(0), PartialShape::OfRank(count.value()));
 }
 
-// TensorFlow 2 counts negative axes from the end here too.
-Dims Permutation(Dims axes) {
+void CheckPermutation(const Dims& axes) {
   Dims seen(axes.size());
-  for (int64_t& axis : axes) {
-    axis = ShapeContext::Axis(axis, axes.size());
-    if (seen[axis]++) throw InvalidArgument("axis ", axis, " appears twice in the permutation");
+  for (const int64_t axis : axes) {
+    if (axis < 0 || axis >= axes.size() || seen[axis]++)
+      throw InvalidArgument("'perm' must name each axis once, but is ", axes);
   }
-  return axes;
 }
 
 void TransposeShape(ShapeContext& c) {
   const PartialShape x = WithEntryForEachAxis(c, "perm");
   const std::optional<Dims> permutation = c.ints(1);
   if (!permutation) return c.set_output(0, PartialShape::OfRank(x.rank()));
-  Dims dims = Permutation(*permutation);
+  CheckPermutation(*permutation);
+  Dims dims = *permutation;
   for (int64_t& axis : dims) axis = x.dims()[axis];
   c.set_output(0, dims);
 }
 
 StridedCopy PlanTranspose(const KernelContext& k) {
-  return StridedCopy::Transposing(k.input(0).shape(), Permutation(k.input(1).ToInts()));
+  return StridedCopy::Transposing(k.input(0).shape(), k.input(1).ToInts());
 }
 
 void InvertPermutationShape(ShapeContext& c) { c.set_output(0, c.InputOfRank(0, 1)); }
@@ -77,6 +76,7 @@ StridedCopy PlanTile(const KernelContext& k) {
 }
 
 void BroadcastToShape(ShapeContext& c) {
+  c.InputOfRank(1, 1);
   const PartialShape shape = c.InputAsShape(1), both = c.Broadcast(c.input(0), shape);
   if (!both.CouldBe(shape)) throw InvalidArgument("the shape ", c.input(0), " can't be broadcast to ", shape);
   c.set_output(0, c.Merge(both, shape));

@@ -42,6 +42,9 @@ void DecodeCpu(KernelContext& k) {
     image = image.Row(0);
   }
   if (kFrames > 0 && image.rank() == 3) image = image.Reshaped({1, image.dim(0), image.dim(1), image.dim(2)});
+  if (k.output_type(0) == DType::kUInt16 && SniffImage(k.input(0).scalar<String>()) != ImageFormat::kPng) {
+    for (uint16_t& value : image.mutable_values<uint16_t>()) value &= 0xff00;  // TensorFlow only shifts these.
+  }
   if (k.output_type(0) == DType::kFloat) {
     image = Converted(k, image, DType::kFloat);
     for (float& value : image.mutable_values<float>()) value /= UINT16_MAX;

@@ -182,8 +182,7 @@ Dims ReducedAxes(const Dims& axes, int rank) {
 
 void ReductionShape(ShapeContext& c) {
   const PartialShape& x = c.input(0);
-  if (c.input(1).rank() > 1)
-    throw InvalidArgument("the axes must be a scalar or a vector, but have shape ", c.input(1));
+
   const std::optional<Dims> axes = c.ints(1);
   const bool keep_dims = c.attr<bool>("keep_dims");
   if (!x.has_rank() || !axes) return c.set_output(0, PartialShape::OfRank(keep_dims || x.rank() == 0 ? x.rank() : -1));

@@ -236,9 +236,10 @@ void AddActivations(Lister& list) {
               [](double dy, double x) { return dy / ((1 + std::abs(x)) * (1 + std::abs(x))); });
   list.Binary("SigmoidGrad", Double(), kCheap, [](double y, double dy) { return dy * y * (1 - y); });
   list.Binary("TanhGrad", Double(), kCheap, [](double y, double dy) { return dy * (1 - y * y); });
-  list.Binary("SqrtGrad", Double(), kDivision, [](double y, double dy) { return 0.5 * dy / y; });
-  list.Binary("RsqrtGrad", Double(), kCheap, [](double y, double dy) { return -0.5 * (dy * y) * (y * y); });
-  list.Binary("ReciprocalGrad", Double(), kCheap, [](double y, double dy) { return -dy * y * y; });
+  list.Binary("SqrtGrad", Double(), kDivision, [](double y, double dy) { return dy == 0 ? 0 : 0.5 * dy / y; });
+  list.Binary("RsqrtGrad", Double(), kCheap,
+              [](double y, double dy) { return dy == 0 ? 0 : -0.5 * (dy * y) * (y * y); });
+  list.Binary("ReciprocalGrad", Double(), kCheap, [](double y, double dy) { return dy == 0 ? 0 : -dy * y * y; });
 }
 
 void AddLogic(Lister& list) {

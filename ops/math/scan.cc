@@ -23,6 +23,7 @@ struct Lines {
 
 void ArgExtremeShape(ShapeContext& c) {
   const PartialShape x = c.WithRankAtLeast(c.input(0), 1);
+  c.InputOfRank(1, 0);
   const std::optional<int64_t> given = c.int_scalar(1);
   if (!x.has_rank()) return;
   if (!given) return c.set_output(0, PartialShape::OfRank(x.rank() - 1));

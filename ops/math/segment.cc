@@ -34,6 +34,7 @@ class RowDivider {
 };
 
 Dim SegmentCount(ShapeContext& c, int input) {
+  c.InputOfRank(input, 0);
   const std::optional<int64_t> count = c.int_scalar(input);
   if (count && *count < 0) throw InvalidArgument("the number of segments is ", *count, ", but can't be negative");
   return count.value_or(-1);

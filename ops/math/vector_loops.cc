@@ -153,9 +153,12 @@ HWY_INLINE Floats SoftplusGrad(Floats dy, Floats x) { return dy / (One() + Exp(h
 HWY_INLINE Floats SoftsignGrad(Floats dy, Floats x) { return dy / Square(One() + hn::Abs(x)); }
 HWY_INLINE Floats SigmoidGrad(Floats y, Floats dy) { return dy * y * (One() - y); }
 HWY_INLINE Floats TanhGrad(Floats y, Floats dy) { return dy * hn::NegMulAdd(y, y, One()); }
-HWY_INLINE Floats SqrtGrad(Floats y, Floats dy) { return Splat(0.5f) * dy / y; }
-HWY_INLINE Floats RsqrtGrad(Floats y, Floats dy) { return Splat(-0.5f) * (dy * y) * (y * y); }
-HWY_INLINE Floats ReciprocalGrad(Floats y, Floats dy) { return hn::Neg(dy) * y * y; }
+// These three have infinite slopes at zero, which must not turn a gradient of zero into NaN.
+HWY_INLINE Floats SqrtGrad(Floats y, Floats dy) { return Xdivy(Splat(0.5f) * dy, y); }
+HWY_INLINE Floats RsqrtGrad(Floats y, Floats dy) {
+  return hn::IfThenZeroElse(dy == Zero(), Splat(-0.5f) * (dy * y) * (y * y));
+}
+HWY_INLINE Floats ReciprocalGrad(Floats y, Floats dy) { return hn::IfThenZeroElse(dy == Zero(), hn::Neg(dy) * y * y); }
 
 HWY_INLINE Mask Equal(Floats x, Floats y) { return x == y; }
 HWY_INLINE Mask NotEqual(Floats x, Floats y) { return hn::Not(x == y); }  // Highway's != is false for NaN.

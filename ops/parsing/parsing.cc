@@ -179,8 +179,10 @@ void Parse(KernelContext& k, const Keys& sparse, const Keys& dense, const Keys& 
     (shape.IsFullyKnown() ? WriteFixed : WritePadded)(k, first_dense + i, *column++, shape,
                                                       k.input(k.num_inputs() - n.dense + i));
   }
-  for (int i = 0; i < n.ragged; ++i)
-    SetIntOutput(k, first_ragged + n.ragged + i, WriteValues(k, first_ragged + i, *column++));
+  for (int i = 0; i < n.ragged; ++i) {
+    const Dims splits = WriteValues(k, first_ragged + i, *column++);
+    SetIntOutput(k, first_ragged + n.ragged + i, k.input(0).rank() > 0 ? splits : Dims());
+  }
 }
 
 void ParseExampleCpu(KernelContext& k) {

@@ -125,7 +125,7 @@ void TruncatedNormalCpu(KernelContext& k) {
 }
 
 void RandomShape(ShapeContext& c) {
-  for (int i = 1; i < c.num_inputs(); ++i) c.InputOfRank(i, 0);
+  for (int i = 0; i < c.num_inputs(); ++i) c.InputOfRank(i, i == 0 ? 1 : 0);
   c.set_output(0, c.InputAsShape(0));
 }
 
@@ -172,7 +172,7 @@ void MultinomialCpu(KernelContext& k) {
   if (shape.size() == 0) return void(k.output(0));
   const Tensor logits = Converted(k, k.input(0), DType::kDouble);
   const int64_t classes = logits.dim(1), draws = shape.dim(1);
-  const uint64_t reserved = shape.dim(0) * ((draws + 3) / 4 * 4) * (k.input(0).dtype() == DType::kDouble ? 2 : 1);
+  const uint64_t reserved = shape.dim(0) * ((draws + 3) / 4 * 4) * kWordsFor<double>;
   WordStream stream(Reserve(k, reserved * kBlocksReservedForEach));
   Tensor scratch = k.Allocate(DType::kDouble, {classes}), drawn = k.Allocate(DType::kInt64, shape);
   const std::span<double> cumulative = scratch.mutable_values<double>();

@@ -108,13 +108,13 @@ void SplitV2Cpu(KernelContext& k) {
   const int64_t most = k.attr<int64_t>("maxsplit");
   SplitEach(k, [&](std::string_view text, Tokens& tokens) {
     for (int64_t splits = 0;; ++splits) {
-      if (separator.empty()) {
+      if (separator.empty() && most != 0) {
         text.remove_prefix(std::min(text.size(), text.find_first_not_of(kWhitespace)));
-        if (text.empty()) return;
+        if (text.empty() && splits != most) return;
       }
-      const size_t end = most > 0 && splits == most ? kNowhere
-                         : separator.empty()        ? text.find_first_of(kWhitespace)
-                                                    : text.find(separator);
+      const size_t end = splits == most      ? kNowhere
+                         : separator.empty() ? text.find_first_of(kWhitespace)
+                                             : text.find(separator);
       tokens.push_back(text.substr(0, end));
       if (end == kNowhere) return;
       text.remove_prefix(end + separator.size());
