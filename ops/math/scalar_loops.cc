@@ -94,6 +94,16 @@ bool IsNegative(T x) {
   return std::less<T>()(x, 0);
 }
 
+// NaN passes through these.
+template <typename T>
+T Maximum(T x, T y) {
+  return x < y || y != y ? y : x;
+}
+template <typename T>
+T Minimum(T x, T y) {
+  return y < x || y != y ? y : x;
+}
+
 template <typename T>
 T Quotient(T x, T y) {
   if constexpr (std::is_integral_v<T>) {
@@ -164,14 +174,14 @@ void AddArithmetic(Lister& list) {
   list.Binary("Xlogy", Inexact(), kLibrary, []<typename T>(T x, T y) { return x == T(0) ? T(0) : x * std::log(y); });
   list.Binary("Pow", Inexact(), kLibrary, [](auto x, auto y) { return std::pow(x, y); });
   list.Binary("Pow", Integers(), kDivision, [](auto x, auto y) { return IntegerPower(x, y); });
-  list.Binary("Maximum", Reals(), kCheap, [](auto x, auto y) { return x < y || y != y ? y : x; });
-  list.Binary("Minimum", Reals(), kCheap, [](auto x, auto y) { return y < x || y != y ? y : x; });
+  list.Binary("Maximum", Reals(), kCheap, [](auto x, auto y) { return Maximum(x, y); });
+  list.Binary("Minimum", Reals(), kCheap, [](auto x, auto y) { return Minimum(x, y); });
   list.Binary("SquaredDifference", Reals(), kCheap,
               []<typename T>(T x, T y) { return T((Wrapping(x) - Wrapping(y)) * (Wrapping(x) - Wrapping(y))); });
   list.Binary("SquaredDifference", TypeList<Complex>(), kCheap,
               [](Complex x, Complex y) { return Complex(std::norm(x - y)); });
   list.Ternary("ClipByValue", Reals(), kCheap,
-               [](auto x, auto low, auto high) { return std::max(std::min(x, high), low); });
+               [](auto x, auto low, auto high) { return Maximum(Minimum(x, high), low); });
 
   list.Unary("Neg", Numbers(), kCheap, [](auto x) { return Negate(x); });
   list.Unary("Abs", Integers(), kCheap, [](auto x) { return IsNegative(x) ? Negate(x) : x; });

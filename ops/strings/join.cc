@@ -113,7 +113,7 @@ void SplitV2Cpu(KernelContext& k) {
         if (text.empty() && splits != most) return;
       }
       const size_t end = splits == most      ? kNowhere
-                         : separator.empty() ? text.find_first_of(kWhitespace)
+                         : separator.empty() ? std::min(text.size(), text.find_first_of(kWhitespace))
                                              : text.find(separator);
       tokens.push_back(text.substr(0, end));
       if (end == kNowhere) return;
