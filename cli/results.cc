@@ -48,6 +48,8 @@ Strings WriteArrays(const Strings& names, const std::vector<Tensor>& values, con
   return paths;
 }
 
+bool IsDevice(const std::string& path) { return internal::FolderOf(path) == "/dev" || path.starts_with("/dev/fd/"); }
+
 std::string CsvCell(const std::string& text) {
   if (text.find_first_of(",\"\r\n") == std::string::npos && internal::Trim(text) == text) return text;
   std::string quoted = "\"";
@@ -86,7 +88,7 @@ void WriteResults(const Strings& names, const std::vector<Tensor>& values, const
 RowWriter::RowWriter(std::string key, Strings names, std::string out, bool json)
     : key_(std::move(key)), out_(std::move(out)), names_(std::move(names)), json_(json), batches_(names_.size()) {
   const std::string extension = internal::LowerExtension(out_);
-  const bool stream = out_.empty() || out_.starts_with("/dev/");
+  const bool stream = out_.empty() || IsDevice(out_);
   format_ = extension == ".jsonl" || extension == ".json" || extension == ".ndjson" || (stream && json)
                 ? Format::kJsonLines
             : extension == ".csv" || extension == ".txt" || stream ? Format::kCsv
@@ -115,7 +117,8 @@ void RowWriter::CheckShapes(const std::string& key, const std::vector<Tensor>& v
 }
 
 void RowWriter::Add(const Strings& keys, const std::vector<Tensor>& values) {
-  const bool first = shapes_.empty();
+  const bool first = rows_ == 0;
+  rows_ += std::ssize(keys);
   if (format_ != Format::kJsonLines) CheckShapes(keys[0], values);
   std::string text;
   if (format_ == Format::kArrays) {
@@ -146,12 +149,15 @@ void RowWriter::Add(const Strings& keys, const std::vector<Tensor>& values) {
 
 void RowWriter::Finish() {
   if (file_) file_->Commit();
+  if (file_ && !IsDevice(out_)) {
+    json_ ? PrintRaw(Json::Object().Set("file", out_).Set("rows", rows_).Line())
+          : Print(StrCat("wrote ", Plural(rows_, "row"), " to ", out_, "\n"));
+  }
   if (format_ != Format::kArrays) return;
   std::vector<Tensor> values;
-  for (std::vector<Tensor>& parts : batches_)
-    values.push_back(Concatenated(std::exchange(parts, {}), std::ssize(keys_)));
+  for (std::vector<Tensor>& parts : batches_) values.push_back(Concatenated(std::exchange(parts, {}), rows_));
   if (key_.ends_with("file") && internal::LowerExtension(out_) != ".npy") {
-    Tensor& files = values.emplace_back(DType::kString, Shape{std::ssize(keys_)});
+    Tensor& files = values.emplace_back(DType::kString, Shape{rows_});
     std::copy(keys_.begin(), keys_.end(), files.mutable_values<String>().begin());
     names_.push_back(key_);
   }

@@ -33,6 +33,7 @@ class RowWriter {
   Strings names_;
   Format format_;
   bool json_;
+  int64_t rows_ = 0;
   std::unique_ptr<internal::OutputFile> file_;
   std::vector<Shape> shapes_;  // Of the first example's values.
   std::vector<std::vector<Tensor>> batches_;

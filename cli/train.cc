@@ -62,7 +62,6 @@ class Trainer {
     if (resume) position_ = folder_->Resume(*resume);
     const bool had_weights = !model.impl().checkpoint.empty() || !flags.unfreeze.empty() || flags.new_head > 0;
     if (!resume && !flags.reinit && !had_weights) Note("the model has no weights, so its initialisers are run");
-    if (!resume && !flags.reinit) model.impl().Restore();
     model.LoadWeights(/*restore=*/false);
     not_finite_at_first_ = NotFinite(model.session());
     if (folder_) {
@@ -252,6 +251,7 @@ void Train(const CommonFlags& given, const TrainFlags& flags) {
   const bool graph_is_resumed = resume && internal::BaseName(model.impl().graph_file).starts_with("model.ckpt-") &&
                                 InSameFolder(model.impl().graph_file, flags.save);
   if (!graph_is_resumed) unfreezer.CheckAllUsed();
+  if (!resume && !flags.reinit) model.impl().Restore();  // Before there are new variables for it to lack.
   Trainer trainer(model, common, flags, resume, graph_is_resumed);
   trainer.Run();
   trainer.Report(common.json);

@@ -24,6 +24,7 @@ class CsvTable : public Table {
       }
     }
     next_row_ = size_;
+    RefuseTotals();
   }
 
   const std::vector<std::string>& fields() const override { return layout_.header; }
@@ -58,6 +59,19 @@ class CsvTable : public Table {
  private:
   static constexpr int64_t kRowsPerMark = 8;
 
+  // A spreadsheet's last row may be sums, which would pass for an example.
+  void RefuseTotals() {
+    if (size_ < 3 || layout_.width < 2) return;
+    const int64_t row = size_ - 1;
+    const CsvRecord& last = Load({&row, 1})[0];
+    const std::string title = Lower(std::string(last.cell(0)));
+    if (title != "total" && title != "totals" && title != "grand total") return;
+    for (size_t i = 1; i < last.size(); ++i) {
+      if (!last.cell(i).empty() && !layout_.Number(last.cell(i))) return;
+    }
+    throw InvalidArgument(LineOf(last), " looks like a row of totals; delete it or, if it is an example, move it up");
+  }
+
   const std::vector<CsvRecord>& Load(std::span<const int64_t> rows) {
     if (std::ranges::equal(rows, loaded_rows_)) return loaded_;
     loaded_rows_.clear();
@@ -80,6 +94,7 @@ class CsvTable : public Table {
     const std::vector<std::string>& header = layout_.header;
     std::vector<size_t> columns(names.empty() ? layout_.width : 0);
     std::iota(columns.begin(), columns.end(), 0);
+    std::erase_if(columns, [&](size_t column) { return std::ranges::count(layout_.spacers, column) > 0; });
     for (const std::string& name : names) {
       const auto alike = [&](const std::string& other) { return Lower(other) == Lower(name); };
       auto found = std::ranges::find(header, name);
@@ -119,7 +134,7 @@ class CsvTable : public Table {
     const std::string_view cell = record.cell(column);
     if (const std::optional<double> number = layout_.Number(cell)) return *number;
     if (cell.empty()) throw InvalidArgument(CellAt(record, column), " is empty, where a number is needed");
-    const bool marks = cell.find_first_not_of("+-0123456789.,' ") == std::string_view::npos;
+    const bool marks = cell.find_first_of(".,") != std::string_view::npos && cell.back() >= '0' && cell.back() <= '9';
     throw InvalidArgument(CellAt(record, column), " holds '", cell.substr(0, 60), "', which is not a number",
                           marks ? "; use one decimal mark throughout, and no thousands separators" : "");
   }

@@ -222,6 +222,10 @@ CsvLayout CsvLayout::Detect(const InputFile& file, const std::vector<std::string
   layout.data = sample[0].start;
   if (HasHeader(file, sample, layout.width, named)) {
     for (size_t i = 0; i < layout.width; ++i) layout.header.emplace_back(Trim(sample[0].cell(i)));
+    for (size_t i = 0; i < layout.width; ++i) {
+      if (std::ranges::all_of(sample, [&](const CsvRecord& row) { return row.cell(i).empty(); }))
+        layout.spacers.push_back(i);
+    }
     CsvScanner scanner(file, layout.delimiter, layout.data);
     scanner.Next(sample[0]);
     layout.data = scanner.position();

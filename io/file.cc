@@ -220,9 +220,10 @@ MappedFile::~MappedFile() {
 
 OutputFile::OutputFile(const std::string& path, Mode mode) : path_(path) {
   MakeFolders(FolderOf(path));
-  // Renaming over a device, a pipe or a link (/dev/stdout is all three) would replace it and not write to it.
+  // Renaming over a device or a pipe would replace it and not write to it. /dev/stdout may be a link to a plain file.
   struct stat status{};
-  if (mode == Mode::kAtomic && (::lstat(path.c_str(), &status) != 0 || S_ISREG(status.st_mode))) {
+  const bool special = ::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+  if (mode == Mode::kAtomic && !special && !path.starts_with("/dev/std") && !path.starts_with("/dev/fd/")) {
     static std::atomic<uint64_t> counter = 0;
     temporary_ = JoinPath(FolderOf(path), StrCat(".sluice-", ::getpid(), "-", counter++, ".tmp"));
   }

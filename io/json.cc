@@ -178,7 +178,8 @@ class JsonLines : public JsonTable {
           lines_.push_back({offset, number});
           blank = false;
         }
-        if (c == '\n') std::tie(blank, number) = std::pair(true, number + 1);
+        blank = blank || c == '\n' || c == '\r';
+        number += int{c == '\n'};
         ++offset;
       }
     }

@@ -172,7 +172,8 @@ Tensor FolderLabels(const std::string& folder) {
 
 std::shared_ptr<Table> TableIn(InputFile file, const std::vector<std::string>& named) {
   if (NpzFile::Recognizes(file)) return std::make_shared<NpzTable>(file.path());
-  if (!LooksLikeText(file.ReadUpTo(0, kHeadBytes))) return nullptr;
+  const bool named_csv = LowerExtension(file.path()) == ".csv" || LowerExtension(file.path()) == ".tsv";
+  if (!named_csv && !LooksLikeText(file.ReadUpTo(0, kHeadBytes))) return nullptr;
   file = AsUtf8(std::move(file));
   const std::string head = file.ReadUpTo(0, kHeadBytes), name = Lower(BaseName(file.path()));
   if (Trim(head).empty()) throw InvalidArgument("'", file.path(), "' is empty");
@@ -180,8 +181,8 @@ std::shared_ptr<Table> TableIn(InputFile file, const std::vector<std::string>& n
     throw InvalidArgument("'", file.path(), "' is a Git LFS pointer; run `git lfs pull` to get the file itself");
   }
   const bool bracket = Trim(head).starts_with('{') || Trim(head).starts_with('[');
-  const bool json = name.find("json") != std::string::npos && !name.ends_with("sv");
-  return json || (bracket && !name.ends_with("sv")) ? OpenJson(std::move(file)) : OpenCsv(std::move(file), named);
+  const bool json = name.find("json") != std::string::npos;
+  return (json || bracket) && !named_csv ? OpenJson(std::move(file)) : OpenCsv(std::move(file), named);
 }
 
 // A source, opened: it is an array, examples, an array file or a table.

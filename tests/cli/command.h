@@ -26,7 +26,7 @@ class CommandTest : public ::testing::Test {
 
   // In the scratch folder. The words of `line` are separated by single spaces.
   pid_t Start(const std::string& line) {
-    std::vector<std::string> words = internal::SplitAt("sluice " + line, ' ');
+    std::vector<std::string> words = internal::SplitAt("sluice " + std::string(internal::Trim(line)), ' ');
     std::vector<char*> argv;
     for (std::string& word : words) argv.push_back(word.data());
     argv.push_back(nullptr);

@@ -72,6 +72,9 @@ TEST_F(TrainTest, ASavedModelGoesOnWithItsOwnOptimizerOrANewOne) {
   Succeeds("train first --data d.npz --optimizer adam --save fresh");
   EXPECT_THAT(Saved("fresh", "w/Adam"), IsTensor(Saved("first", "w/Adam"), 0));
   EXPECT_THAT(Saved("fresh", "b"), Not(IsTensor(Tensor::Scalar(0.0F), 0)));
+  Succeeds("export first --fetch loss -o w.npz");
+  Succeeds(train + "--checkpoint w.npz --lr 0 --save from_npz");
+  EXPECT_THAT(Saved("from_npz", "w"), IsTensor(Saved("first", "w"), 0));
   Succeeds("train fresh --data d.npz --reinit --optimizer sgd --lr 0 --save anew");
   EXPECT_THAT(Saved("anew", "b"), IsTensor(Tensor::Scalar(0.0F)));
 }

@@ -103,7 +103,8 @@ TEST_F(DataTest, TablesReadTheSameHoweverTheyWereSaved) {
         "a,b\r\n1.5,-2\r\n3,4.25\r\n"s,
         utf16, "a;b\n1,5;-2\n3;4,25\n"s, "\"a\",\"b, c\"\r\"1.5\", -2\r\"3\",\"4.25\"\r"s,
         "Results, May 2020, final\n\na,b\n1.5,-2\n\n,\n3,4.25\n"s, "Results,,\na,b,\n1.5,-2,\n3,4.25,\n"s,
-        "sep=|\na|b\n1.5|-2\n3|4.25\n"s, "# a b\n 1.5e0  -2\n+3 4.25 \n"s, "a,b\n\"1,5\",\u22122\n3,\"4,25\"\n"s}) {
+        "a,,b\n1.5,,-2\n3,,4.25\n"s, "sep=|\na|b\n1.5|-2\n3|4.25\n"s, "# a b\n 1.5e0  -2\n+3 4.25 \n"s,
+        "a,b\n\"1,5\",\u22122\n3,\"4,25\"\n"s}) {
     EXPECT_THAT(ReadTensor(File("t.csv", text)), IsTensor(Tensor::Of({1.5F, -2.0F, 3.0F, 4.25F}, {2, 2}))) << text;
   }
   const std::string people = File("people.csv", "name,age,height\n\"Ann \"\"A\"\"\nB\",30,1.5\nBo,41,2\n");
@@ -121,6 +122,7 @@ TEST_F(DataTest, ABadRowIsNamedByItsLine) {
                                                                         {"a,b\n1,2\n3,\"4\n", "never closes"},
                                                                         {"a,b\n\"1,234\",2\n", "thousands"},
                                                                         {"x\n1,5\n2,5\n", "decimal comma"},
+                                                                        {"a,b\nx,1\ny,2\nTotal,3\n", "totals"},
                                                                         {"1x,2\n3,4\n", "line 1"}}) {
     EXPECT_THAT(Reading(File("t.csv", text)), ThrowsError(Code::kInvalidArgument, HasSubstr(message))) << text;
   }
