@@ -49,7 +49,8 @@ TEST(Tensor, BorrowsAdoptsAndViewsWithoutCopying) {
 }
 
 TEST(Tensor, CastsSaturate) {
-  EXPECT_THAT(Tensor::Of({-1e10F, 2.9F, 1e10F, NAN}).Cast(DType::kInt32), IsTensor(Tensor::Of({INT32_MIN, 2, INT32_MAX, 0})));
+  EXPECT_THAT(Tensor::Of({-1e10F, 2.9F, 1e10F, NAN}).Cast(DType::kInt32),
+              IsTensor(Tensor::Of({INT32_MIN, 2, INT32_MAX, 0})));
 }
 
 TEST(Half, RoundTripsEveryValueAndRoundsToEven) {

@@ -17,7 +17,8 @@ Output Repeat(const Scope& s, const Input& trips, Output start, const Body& body
 }
 
 Output If(const Scope& s, Output predicate, const std::function<Output()>& yes, const std::function<Output()>& no) {
-  return ops::Cond(s, predicate, [&](const Scope&) { return Outputs{yes()}; }, [&](const Scope&) { return Outputs{no()}; })[0];
+  return ops::Cond(
+      s, predicate, [&](const Scope&) { return Outputs{yes()}; }, [&](const Scope&) { return Outputs{no()}; })[0];
 }
 
 Output IsEven(const Scope& s, Output i) { return ops::Equal(s, ops::FloorMod(s, i, 2), 0); }
@@ -29,60 +30,89 @@ struct FlowCase {
 };
 
 const FlowCase kFlowCases[] = {
-    {"Branch", [](const Scope& s, Output x, Output w) { return If(s, ops::Sum(s, x) < 9, [&] { return x * w; }, [&] { return ops::Sin(s, x); }); }},
-    {"BranchThatIgnoresW", [](const Scope& s, Output x, Output w) { return If(s, ops::Sum(s, x) > 9, [&] { return x * w; }, [&] { return ops::Sin(s, x); }); }},
+    {"Branch",
+     [](const Scope& s, Output x, Output w) {
+       return If(s, ops::Sum(s, x) < 9, [&] { return x * w; }, [&] { return ops::Sin(s, x); });
+     }},
+    {"BranchThatIgnoresW",
+     [](const Scope& s, Output x, Output w) {
+       return If(s, ops::Sum(s, x) > 9, [&] { return x * w; }, [&] { return ops::Sin(s, x); });
+     }},
     {"BranchInBranch",
      [](const Scope& s, Output x, Output w) {
        const auto inner = [&] { return If(s, ops::Sum(s, w) > 9, [&] { return x; }, [&] { return w * w * x; }); };
        return If(s, ops::Sum(s, x) < 9, inner, [&] { return w; }) * w;
      }},
-    {"Loop", [](const Scope& s, Output x, Output w) { return Repeat(s, 3, x, [&](Output, Output v) { return ops::Tanh(s, v * w + w) * w; }); }},
-    {"NoTrips", [](const Scope& s, Output x, Output w) { return Repeat(s, 0, x, [&](Output, Output v) { return v * w; }); }},
-    {"StatePassesThrough", [](const Scope& s, Output x, Output w) { return Repeat(s, 2, x, [](Output, Output v) { return v; }) * w; }},
-    {"StateIsReplacedByAnInvariant", [](const Scope& s, Output x, Output w) { return Repeat(s, 2, x, [&](Output, Output) { return w; }) * x; }},
+    {"Loop", [](const Scope& s, Output x,
+                Output w) { return Repeat(s, 3, x, [&](Output, Output v) { return ops::Tanh(s, v * w + w) * w; }); }},
+    {"NoTrips",
+     [](const Scope& s, Output x, Output w) { return Repeat(s, 0, x, [&](Output, Output v) { return v * w; }); }},
+    {"StatePassesThrough",
+     [](const Scope& s, Output x, Output w) { return Repeat(s, 2, x, [](Output, Output v) { return v; }) * w; }},
+    {"StateIsReplacedByAnInvariant",
+     [](const Scope& s, Output x, Output w) { return Repeat(s, 2, x, [&](Output, Output) { return w; }) * x; }},
     {"LoopInLoop",
      [](const Scope& s, Output x, Output w) {
-       return Repeat(s, 3, x, [&](Output i, Output v) { return Repeat(s, i, v, [&](Output, Output u) { return ops::Sin(s, u * w + v); }); });
+       return Repeat(s, 3, x, [&](Output i, Output v) {
+         return Repeat(s, i, v, [&](Output, Output u) { return ops::Sin(s, u * w + v); });
+       });
      }},
     {"BranchInLoop",
      [](const Scope& s, Output x, Output w) {
-       return Repeat(s, 4, x, [&](Output i, Output v) { return If(s, IsEven(s, i), [&] { return ops::Sin(s, v * w); }, [&] { return v * v; }); });
+       return Repeat(s, 4, x, [&](Output i, Output v) {
+         return If(s, IsEven(s, i), [&] { return ops::Sin(s, v * w); }, [&] { return v * v; });
+       });
      }},
     {"InvariantBranchInLoop",
      [](const Scope& s, Output x, Output w) {
        const Output small = ops::Sum(s, x) < 9;
-       return Repeat(s, 2, x, [&](Output, Output v) { return If(s, small, [&] { return ops::Sin(s, w) * v; }, [&] { return v; }); });
+       return Repeat(s, 2, x, [&](Output, Output v) {
+         return If(s, small, [&] { return ops::Sin(s, w) * v; }, [&] { return v; });
+       });
      }},
     {"LoopInBranchInLoop",
      [](const Scope& s, Output x, Output w) {
        return Repeat(s, 4, x, [&](Output i, Output v) {
-         return If(s, IsEven(s, i), [&] { return Repeat(s, 2, v, [&](Output, Output u) { return ops::Sin(s, u * w); }); }, [&] { return v + w; });
+         return If(
+             s, IsEven(s, i), [&] { return Repeat(s, 2, v, [&](Output, Output u) { return ops::Sin(s, u * w); }); },
+             [&] { return v + w; });
        });
      }},
     {"LoopInUntakenBranch",
      [](const Scope& s, Output x, Output w) {
-       return If(s, ops::Sum(s, x) > 9, [&] { return Repeat(s, 2, x, [&](Output, Output v) { return v * w; }); }, [&] { return x * x; });
+       return If(
+           s, ops::Sum(s, x) > 9, [&] { return Repeat(s, 2, x, [&](Output, Output v) { return v * w; }); },
+           [&] { return x * x; });
      }},
     {"GrowingState",
      [](const Scope& s, Output x, Output w) {
-       return Repeat(s, 2, x, [&](Output, Output v) { return ops::Concat(s, {v * ops::Sum(s, w), ops::Sin(s, v)}, 0); });
+       return Repeat(s, 2, x,
+                     [&](Output, Output v) { return ops::Concat(s, {v * ops::Sum(s, w), ops::Sin(s, v)}, 0); });
      }},
     {"RowsGatheredInABranchInALoop",
      [](const Scope& s, Output x, Output w) {
-       return Repeat(s, 3, x, [&](Output i, Output v) { return If(s, IsEven(s, i), [&] { return v * ops::Gather(s, w, i); }, [&] { return v; }); });
+       return Repeat(s, 3, x, [&](Output i, Output v) {
+         return If(s, IsEven(s, i), [&] { return v * ops::Gather(s, w, i); }, [&] { return v; });
+       });
      }},
     {"TensorArrays",
      [](const Scope& s, Output x, Output w) {
        const auto in = ops::TensorArray::Unstack(s, x);
        const ops::TensorArray out(s, DType::kDouble, 0, {.dynamic_size = true});
-       const Output flow = Repeat(s, 2, out.flow(), [&](Output i, Output flow) { return out.WithFlow(flow).Write(s, i, ops::Sin(s, in.Read(s, i) * w)).flow(); });
+       const Output flow = Repeat(s, 2, out.flow(), [&](Output i, Output flow) {
+         return out.WithFlow(flow).Write(s, i, ops::Sin(s, in.Read(s, i) * w)).flow();
+       });
        return out.WithFlow(flow).Stack(s);
      }},
-    {"AccumulateNAndStopGradient", [](const Scope& s, Output x, Output w) { return ops::AccumulateN(s, {x, w * x, ops::StopGradient(s, ops::OnesLike(s, w))}); }},
+    {"AccumulateNAndStopGradient",
+     [](const Scope& s, Output x, Output w) {
+       return ops::AccumulateN(s, {x, w * x, ops::StopGradient(s, ops::OnesLike(s, w))});
+     }},
 };
 
 class FlowGradient : public ::testing::TestWithParam<FlowCase> {};
-INSTANTIATE_TEST_SUITE_P(All, FlowGradient, ::testing::ValuesIn(kFlowCases), [](const auto& info) { return info.param.name; });
+INSTANTIATE_TEST_SUITE_P(All, FlowGradient, ::testing::ValuesIn(kFlowCases),
+                         [](const auto& info) { return info.param.name; });
 
 TEST_P(FlowGradient, MatchesFiniteDifferencesBuiltOrImported) {
   for (const Aggregation method : {Aggregation::kAddN, Aggregation::kTree, Aggregation::kAccumulateN}) {
@@ -109,7 +139,8 @@ TEST_F(Backprop, EachMethodWritesItsOwnNodes) {
     const Scope s;
     const Variable w = ops::Variable(s, 2.0, {.resource = false});
     Gradients(s, {ops::Sin(s, w), ops::Cos(s, w), ops::Exp(s, w)}, {w.handle}, {.aggregation = method});
-    return std::ranges::count_if(s.graph()->operations(), [&](Operation o) { return o.type() == op && o.num_inputs() == inputs; });
+    return std::ranges::count_if(s.graph()->operations(),
+                                 [&](Operation o) { return o.type() == op && o.num_inputs() == inputs; });
   };
   EXPECT_EQ(count(Aggregation::kAddN, "AddN", 3), 1);
   EXPECT_EQ(count(Aggregation::kTree, "AddN", 2), 2);
@@ -153,7 +184,8 @@ TEST_F(Backprop, VariablesOfBothKindsMayBeReadInALoop) {
 
 TEST_F(Backprop, GatheredRowsStaySparseThroughSumsAndLoops) {
   const Variable table = ops::Variable(s, RandomTensor(DType::kDouble, {100, 2}));
-  const Output y = Repeat(s, 2, ops::Gather(s, table, 7), [&](Output i, Output v) { return v + ops::Gather(s, table, i); });
+  const Output y =
+      Repeat(s, 2, ops::Gather(s, table, 7), [&](Output i, Output v) { return v + ops::Gather(s, table, i); });
   const Gradient gradient = SparseGradients(s, {y}, {table.handle})[0];
   ASSERT_TRUE(gradient.is_sparse());
   EXPECT_THAT(Evaluate(gradient.indices).ToInts(), ::testing::UnorderedElementsAre(0, 1, 7));
@@ -165,7 +197,8 @@ TEST_F(Backprop, SeedsStopsAndUnconnectedInputs) {
   EXPECT_DOUBLE_EQ(At(2, Gradients(s, {y}, {x}, {.stop_gradients = {square}})[0]), 4);
   EXPECT_FALSE(SparseGradients(s, {y}, {other})[0]);
   EXPECT_THAT(Evaluate(Gradients(s, {y}, {other})[0]), IsTensor(Tensor::Of({0.F, 0.F})));
-  EXPECT_THAT([&] { Gradients(s, {y}, {x}, {.grad_ys = {other}}); }, ThrowsError(Code::kInvalidArgument, HasSubstr("grad_ys")));
+  EXPECT_THAT([&] { Gradients(s, {y}, {x}, {.grad_ys = {other}}); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("grad_ys")));
 }
 
 TEST_F(Backprop, AGradientMayBeTakenInsideALoop) {
@@ -189,8 +222,10 @@ TEST_F(Backprop, SecondDerivativesPassThroughBranchesAndAreRefusedThroughLoops) 
 TEST_F(Backprop, OpsWithNoGradientAreAllNamedUntilTheUserGivesOne) {
   for (const char* op : {"_TestA", "_TestB"}) OpRegistry::Global().DefineLike(op, "Identity");
   const Output y = s.WithName("b").Apply("_TestB", {s.WithName("a").Apply("_TestA", {x})});
-  EXPECT_THAT([&] { Gradients(s, {y}, {x}); }, ThrowsError(Code::kNotFound, HasSubstr("node 'a' (_TestA), node 'b' (_TestB)")));
-  for (const char* op : {"_TestA", "_TestB"}) GradientRegistry::Global().Add(op, [](GradientContext& g) { g.set(0, g.upstream(0) * 3); });
+  EXPECT_THAT([&] { Gradients(s, {y}, {x}); },
+              ThrowsError(Code::kNotFound, HasSubstr("node 'a' (_TestA), node 'b' (_TestB)")));
+  for (const char* op : {"_TestA", "_TestB"})
+    GradientRegistry::Global().Add(op, [](GradientContext& g) { g.set(0, g.upstream(0) * 3); });
   EXPECT_DOUBLE_EQ(At(1, Gradients(s, {y}, {x})[0]), 9);
   EXPECT_GT(GradientError(s, {y}, {{x, Tensor::Scalar(1.0)}}), 7);
 }

@@ -13,7 +13,8 @@ TEST(Scope, NamesAreUniqueAndNested) {
   EXPECT_EQ(ops::Const(s.WithName("a"), 1).name(), "a_1:0");
   EXPECT_EQ(s.Nested("block").prefix(), "block/");
   EXPECT_EQ((-ops::Const(s.Nested("block"), 1)).name(), "block_1/Neg:0");
-  EXPECT_THAT([&] { s.graph()->output("blok_1/Neg"); }, ThrowsError(Code::kNotFound, HasSubstr("did you mean 'block_1/Neg'")));
+  EXPECT_THAT([&] { s.graph()->output("blok_1/Neg"); },
+              ThrowsError(Code::kNotFound, HasSubstr("did you mean 'block_1/Neg'")));
   EXPECT_THAT([&] { s.WithName("two words"); }, ThrowsError(Code::kInvalidArgument));
 }
 
@@ -48,7 +49,8 @@ TEST(ControlFlow, MistakesAreCaughtWhileBuilding) {
   const Scope s;
   const auto always = [](const Scope& s, const Outputs&) { return ops::Const(s, true); };
   const auto grow = [](const Scope& s, const Outputs& v) -> Outputs { return {ops::Concat(s, {v[0], v[0]}, 0)}; };
-  EXPECT_THAT([&] { ops::While(s, {Dims{1}}, always, grow); }, ThrowsError(Code::kInvalidArgument, HasSubstr("shape_invariants")));
+  EXPECT_THAT([&] { ops::While(s, {Dims{1}}, always, grow); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("shape_invariants")));
   const Output grown = ops::While(s, {Dims{1}}, always, grow, {.shape_invariants = {PartialShape{-1}}})[0];
   EXPECT_EQ(ToString(grown.shape()), "[?]");
   EXPECT_EQ(ToString(Graph::FromGraphDef(s.graph()->ToGraphDef())->output(grown.name()).shape()), "[?]");
@@ -56,7 +58,8 @@ TEST(ControlFlow, MistakesAreCaughtWhileBuilding) {
   Output leaked;
   const auto make = [&](const Scope& s) -> Outputs { return {leaked = ops::Const(s, 1)}; };
   const auto use = [&](const Scope&) -> Outputs { return {leaked + 1}; };
-  EXPECT_THAT([&] { ops::Cond(s, true, make, use); }, ThrowsError(Code::kInvalidArgument, HasSubstr("another loop or branch")));
+  EXPECT_THAT([&] { ops::Cond(s, true, make, use); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("another loop or branch")));
 }
 
 // No versions, nodes out of order, an input with ":0", a type left out, a stale shape and an op that sluice lacks.
@@ -76,7 +79,8 @@ TEST(Import, RunsWhatItCanOfAnOldGraph) {
   EXPECT_THAT(Evaluate(graph->output("y"), feeds), IsTensor(Tensor::Of({-1.F, -2.F})));
   EXPECT_THAT([&] { Evaluate(graph->output("z"), feeds); },
               ThrowsError(Code::kNotFound, AllOf(HasSubstr("PyFunc (node 'py')"), HasSubstr("ScalarSummary"))));
-  EXPECT_THAT([&] { Evaluate(graph->output("odd"), feeds); }, ThrowsError(Code::kInvalidArgument, HasSubstr("newer_flag")));
+  EXPECT_THAT([&] { Evaluate(graph->output("odd"), feeds); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("newer_flag")));
   EXPECT_EQ(graph->output("py:1").dtype(), DType::kInt32);
 }
 
@@ -124,7 +128,8 @@ TEST(Import, AMalformedGraphAddsNothing) {
               ThrowsError(Code::kInvalidArgument, HasSubstr("depends on itself")));
   EXPECT_THAT(import(R"(node { name: "a" op: "NoOp" } node { name: "b" op: "Neg" input: "a:3" })"),
               ThrowsError(Code::kInvalidArgument, HasSubstr("0 outputs")));
-  EXPECT_THAT(import(R"(node { name: "a" op: "NoOp" } node { name: "a" op: "NoOp" })"), ThrowsError(Code::kInvalidArgument));
+  EXPECT_THAT(import(R"(node { name: "a" op: "NoOp" } node { name: "a" op: "NoOp" })"),
+              ThrowsError(Code::kInvalidArgument));
   EXPECT_EQ(s.graph()->num_operations(), 0);
 }
 
@@ -134,7 +139,8 @@ TEST(Import, AFrozenTrainingBranchMattersOnlyIfTaken) {
   const Operation fork = s.Add("RefSwitch", {ops::Const(s.WithName("frozen"), 3.0), training});
   const Output y = s.Apply("Merge", {fork.output(0), s.Apply("AssignSub", {fork.output(1), 1})});
   EXPECT_EQ(Evaluate(y, {{training, Tensor::Scalar(false)}}).scalar<float>(), 3);
-  EXPECT_THAT([&] { Evaluate(y, {{training, Tensor::Scalar(true)}}); }, ThrowsError(Code::kInvalidArgument, HasSubstr("freezing")));
+  EXPECT_THAT([&] { Evaluate(y, {{training, Tensor::Scalar(true)}}); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("freezing")));
 }
 
 TEST(Variables, ThoseOfABareGraphDefAreFoundAndSlotsDoNotTrain) {

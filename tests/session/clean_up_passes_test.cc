@@ -31,20 +31,24 @@ TEST_F(CleanUp, ConstantsAndKnownShapesFoldUnlessFed) {
 
 TEST_F(CleanUp, LargeRandomAndFailingNodesDoNotFold) {
   EXPECT_EQ(Left("Fill", {ops::Zeros(s, {1024, 1024})}), 1);
-  EXPECT_EQ(Left("RandomUniform", {ops::RandomUniform(s, Dims{2}, {.seed = 1}), ops::RandomUniform(s, Dims{2}, {.seed = 1})}), 2);
+  EXPECT_EQ(
+      Left("RandomUniform", {ops::RandomUniform(s, Dims{2}, {.seed = 1}), ops::RandomUniform(s, Dims{2}, {.seed = 1})}),
+      2);
   EXPECT_EQ(Left("FloorDiv", {ops::FloorDiv(s, 1, 0)}), 1);
 }
 
 TEST_F(CleanUp, AFoldedShapeKeepsTheEffectsBeforeIt) {
   const Output checked = ops::Identity(s.After({ops::Assert(s, ops::All(s, x > 0), {"positive"})}), x);
   const Output y = ops::Reshape(s, x, ops::Shape(s, checked));
-  EXPECT_THAT([&] { Evaluate(y, {{x, Tensor::Zeros(DType::kFloat, {2, 3})}}); }, ThrowsError(Code::kInvalidArgument, HasSubstr("positive")));
+  EXPECT_THAT([&] { Evaluate(y, {{x, Tensor::Zeros(DType::kFloat, {2, 3})}}); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("positive")));
 }
 
 TEST_F(CleanUp, EqualNodesMergeUnlessTheyAreOrderedDifferently) {
   EXPECT_EQ(Left("Cumsum", {ops::Cumsum(s, x, 0), ops::Cumsum(s, x, 0), ops::Cumsum(s, x, 0, {.reverse = true})}), 2);
   const Variable v = ops::Variable(s, {1.0, 2.0}, {.resource = false});
-  const Output before = ops::Sum(s, v, 0), after = ops::Sum(s.After({ops::Assign(s.After({before}), v, {5.0, 5.0})}), v, 0);
+  const Output before = ops::Sum(s, v, 0),
+               after = ops::Sum(s.After({ops::Assign(s.After({before}), v, {5.0, 5.0})}), v, 0);
   EXPECT_EQ(Evaluate(after - before).scalar<float>(), 7);
 }
 

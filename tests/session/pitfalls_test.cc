@@ -26,7 +26,8 @@ Output SumWithAccumulateN(const Scope& s, const Outputs& terms) { return ops::Ac
 
 // As TensorFlow 0.9 spelled it.
 Output SumInTemporaryVariable(const Scope& s, const Outputs& terms) {
-  const Output sum = s.Apply("TemporaryVariable", {}, {{"shape", Shape{8}}, {"dtype", DType::kFloat}, {"var_name", "sum"}});
+  const Output sum =
+      s.Apply("TemporaryVariable", {}, {{"shape", Shape{8}}, {"dtype", DType::kFloat}, {"var_name", "sum"}});
   const Output cleared = s.Apply("Assign", {sum, ops::ZerosLike(s, terms[0])});
   std::vector<Operation> updates;
   for (const Output term : terms) updates.push_back(s.Add("AssignAdd", {cleared, term}));
@@ -56,7 +57,8 @@ TEST_P(AccumulateInALoop, RunsFromManyThreadsAtOnce) {
 
 TEST_P(AccumulateInALoop, RunsAfterARunFailedWithASumHalfDone) {
   for (int round = 0; round < 2; ++round) {
-    EXPECT_THAT([&] { session.Run({{x, Filled(-1)}}, {y}); }, ThrowsError(Code::kInvalidArgument, HasSubstr("must be positive")));
+    EXPECT_THAT([&] { session.Run({{x, Filled(-1)}}, {y}); },
+                ThrowsError(Code::kInvalidArgument, HasSubstr("must be positive")));
     EXPECT_THAT(session.Run({{x, Filled(1)}}, {y})[0], IsTensor(Filled(7776)));
   }
 }
@@ -70,7 +72,9 @@ TEST(Pitfalls, OneAdamTrainsTwoModelsThatShareWeights) {
   const Output real = ops::RandomStandardNormal(s, {64, 1}) * 0.5 + 3;
   nn::Dense generator(s, 1), hidden(s, 16, {.activation = ops::Tanh}), head(s, 1);
   const Output fake = generator(noise);
-  const auto critic_loss = [&](Output x, double label) { return ops::Mean(s, nn::SigmoidCrossEntropy(s, head(hidden(x)), label)); };
+  const auto critic_loss = [&](Output x, double label) {
+    return ops::Mean(s, nn::SigmoidCrossEntropy(s, head(hidden(x)), label));
+  };
   const Output telling_apart = critic_loss(real, 1) + critic_loss(fake, 0), fooling = critic_loss(fake, 1);
   std::vector<Variable> critic = hidden.variables();
   critic.insert(critic.end(), head.variables().begin(), head.variables().end());
@@ -98,7 +102,8 @@ TEST(Pitfalls, ASecondOptimizerJoinsALiveSession) {
   const Tensor trained = session.GetVariable(w);
 
   const Operation second = train::Momentum(0.1).Minimize(s, loss);
-  EXPECT_THAT([&] { session.Run({}, {}, {second}); }, ThrowsError(Code::kFailedPrecondition, HasSubstr("'w/Momentum'")));
+  EXPECT_THAT([&] { session.Run({}, {}, {second}); },
+              ThrowsError(Code::kFailedPrecondition, HasSubstr("'w/Momentum'")));
   const std::vector<Variable> fresh = session.InitializeVariables();
   ASSERT_EQ(fresh.size(), 1);
   EXPECT_EQ(fresh[0].name(), "w/Momentum");
@@ -112,13 +117,15 @@ TEST(Pitfalls, ASecondOptimizerJoinsALiveSession) {
 TEST(Pitfalls, AFailedAssertionIsTheErrorThatIsReported) {
   const Scope s;
   const Output image = ops::Placeholder(s, DType::kFloat, {-1});
-  const Operation check = ops::Assert(s.WithName("wide_enough"), ops::Size(s, image) >= 4, {"width must be at least 4, but is", ops::Size(s, image)});
+  const Operation check = ops::Assert(s.WithName("wide_enough"), ops::Size(s, image) >= 4,
+                                      {"width must be at least 4, but is", ops::Size(s, image)});
   const Output crop = ops::Slice(s.After({check}), image, Dims{0}, Dims{4});
   const Output elsewhere = ops::Sum(s.WithDevice("/cpu:1"), crop);
   const Output unordered = ops::Reshape(s.WithDevice("/cpu:1"), image, {2, 2});
   Session session(s.graph(), {.cpu_devices = 2});
   EXPECT_THAT([&] { session.Run({{image, Tensor::Of({1.F, 2.F, 3.F})}}, {unordered, elsewhere}); },
-              ThrowsError(Code::kInvalidArgument, "node 'wide_enough' (Assert): assertion failed: width must be at least 4, but is 3"));
+              ThrowsError(Code::kInvalidArgument,
+                          "node 'wide_enough' (Assert): assertion failed: width must be at least 4, but is 3"));
   EXPECT_EQ(session.Run({{image, Tensor::Of({1.F, 2.F, 3.F, 4.F})}}, {unordered, elsewhere})[1].scalar<float>(), 10);
 }
 

@@ -45,9 +45,11 @@ TEST_P(SessionTest, BadFeedsAreNamedAndTheSessionGoesOn) {
   const auto run = [&](const std::vector<Feed>& feeds) { return [&, feeds] { session.Run(feeds, {y}); }; };
   EXPECT_THAT(run({}), ThrowsError(Code::kInvalidArgument, HasSubstr("placeholder 'x' (float32[?])")));
   EXPECT_THAT(run({{x, Tensor::Of({1})}}), ThrowsError(Code::kInvalidArgument, "'x' takes float32, but was fed int32"));
-  EXPECT_THAT(run({{x, Tensor::Scalar(1.F)}}), ThrowsError(Code::kInvalidArgument, "'x' takes shape [?], but was fed shape []"));
+  EXPECT_THAT(run({{x, Tensor::Scalar(1.F)}}),
+              ThrowsError(Code::kInvalidArgument, "'x' takes shape [?], but was fed shape []"));
   EXPECT_THAT(run({{x, Floats({1})}, {x, Floats({1})}}), ThrowsError(Code::kInvalidArgument, HasSubstr("fed twice")));
-  EXPECT_THAT([&] { session.Run({}, {ops::Const(Scope(s.graph()), 1), Output()}); }, ThrowsError(Code::kInvalidArgument));
+  EXPECT_THAT([&] { session.Run({}, {ops::Const(Scope(s.graph()), 1), Output()}); },
+              ThrowsError(Code::kInvalidArgument));
   EXPECT_THAT(session.Run({{x, Floats({1})}}, {y})[0], IsTensor(Floats({2})));
 }
 
@@ -64,8 +66,9 @@ TEST_P(SessionTest, FeedsConstantsAndResultsAreNeverWrittenOrShared) {
   const Output constant = ops::Const(s, RandomTensor(DType::kFloat, {16}));
   const Variable kept = ops::Variable(s, Tensor::Zeros(DType::kFloat, {16}));
   Session session = Start();
-  std::vector<Tensor> results = session.Run({{x, Tensor::Borrow(memory, {16})}}, {ops::Identity(s, x), ops::Exp(s, x), constant, constant + x},
-                                            {ops::Assign(s, kept, x)});
+  std::vector<Tensor> results =
+      session.Run({{x, Tensor::Borrow(memory, {16})}}, {ops::Identity(s, x), ops::Exp(s, x), constant, constant + x},
+                  {ops::Assign(s, kept, x)});
   EXPECT_THAT(memory, ::testing::Each(1));
   memory[0] = 7;
   results[2].mutable_values<float>()[0] = 99;
@@ -100,7 +103,8 @@ TEST_P(SessionTest, AnUnorderedReaderRunsBeforeTheWriter) {
 }
 
 TEST_P(SessionTest, InitializersRunAfterTheVariablesThatTheyRead) {
-  const Variable a = ops::Variable(s, 2.0), b = ops::Variable(s, a * 3, {.resource = false}), c = ops::Variable(s, b + a);
+  const Variable a = ops::Variable(s, 2.0), b = ops::Variable(s, a * 3, {.resource = false}),
+                 c = ops::Variable(s, b + a);
   Session session = Start();
   EXPECT_EQ(session.GetVariable(c).scalar<float>(), 8);
   EXPECT_THAT([&] { session.SetVariable(c, Floats({1, 2})); }, ThrowsError(Code::kInvalidArgument, HasSubstr("[2]")));
@@ -117,7 +121,8 @@ TEST_P(SessionTest, OnlyTheTakenBranchRuns) {
   EXPECT_THAT(session.Run({{x, Floats({-3})}}, {y})[0], IsTensor(Floats({-1})));
   EXPECT_THAT(session.Run({{x, Floats({3})}}, {y})[0], IsTensor(Floats({6})));
   EXPECT_EQ(session.GetVariable(calls).scalar<int32_t>(), 1);
-  EXPECT_THAT([&] { session.Run({{x, Floats({-3})}}, {inside}); }, ThrowsError(Code::kInvalidArgument, HasSubstr("wasn't taken")));
+  EXPECT_THAT([&] { session.Run({{x, Floats({-3})}}, {inside}); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("wasn't taken")));
 }
 
 TEST_P(SessionTest, LoopsNestWithBranchesAndMayRunNoTimes) {
@@ -134,7 +139,8 @@ TEST_P(SessionTest, LoopsNestWithBranchesAndMayRunNoTimes) {
       })[1];
   EXPECT_EQ(Value(total, {{n, Tensor::Scalar(5)}}).scalar<int32_t>(), 206);
   EXPECT_EQ(Value(total, {{n, Tensor::Scalar(0)}}).scalar<int32_t>(), 0);
-  EXPECT_THAT([&] { Value(inside, {{n, Tensor::Scalar(1)}}); }, ThrowsError(Code::kInvalidArgument, HasSubstr("in the loop")));
+  EXPECT_THAT([&] { Value(inside, {{n, Tensor::Scalar(1)}}); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("in the loop")));
 }
 
 TEST_P(SessionTest, ALoopWaitsForAControlInputFromOutside) {
@@ -156,15 +162,18 @@ TEST_P(SessionTest, ATensorArrayCarriesRowsThroughALoop) {
         return {v[0] + 1, sum, sums.WithFlow(v[2]).Write(s, v[0], sum).flow()};
       });
   EXPECT_THAT(Value(sums.WithFlow(last[2]).Stack(s), {{x, Floats({1, 2, 3})}}), IsTensor(Floats({1, 3, 6})));
-  EXPECT_THAT([&] { Value(rows.Read(s, 5), {{x, Floats({1})}}); }, ThrowsError(Code::kInvalidArgument, HasSubstr("index 5")));
-  EXPECT_THAT([&] { Value(sums.Write(s, 0, 1).Write(s, 0, 2).flow()); }, ThrowsError(Code::kInvalidArgument, HasSubstr("written already")));
+  EXPECT_THAT([&] { Value(rows.Read(s, 5), {{x, Floats({1})}}); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("index 5")));
+  EXPECT_THAT([&] { Value(sums.Write(s, 0, 1).Write(s, 0, 2).flow()); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("written already")));
 }
 
 TEST_P(SessionTest, TheFirstGenerationsOfTensorArrayAndStackRun) {
   const Output array = s.Apply("TensorArray", {2}, {{"dtype", DType::kFloat}});
   const Output flow = s.Apply("TensorArrayUnpack", {array, x, 0});
   const Output stack = s.Apply("Stack", {}, {{"elem_type", DType::kFloat}});
-  const Operation push = s.Add("StackPush", {stack, s.Apply("TensorArrayRead", {array, 1, flow}, {{"dtype", DType::kFloat}})});
+  const Operation push =
+      s.Add("StackPush", {stack, s.Apply("TensorArrayRead", {array, 1, flow}, {{"dtype", DType::kFloat}})});
   const Output popped = s.After({push}).Apply("StackPop", {stack}, {{"elem_type", DType::kFloat}});
   EXPECT_EQ(Value(popped, {{x, Floats({4, 5})}}).scalar<float>(), 5);
 }
@@ -179,7 +188,8 @@ TEST_P(SessionTest, ALoopSpansDevicesThroughSendAndRecv) {
       })[1];
   RunMetadata metadata;
   Session session = Start({.cpu_devices = 3, .allow_soft_placement = true});
-  EXPECT_THAT(session.Run({{x, Floats({1})}}, {y}, {}, {.metadata = &metadata, .partition_graphs = true})[0], IsTensor(Floats({64})));
+  EXPECT_THAT(session.Run({{x, Floats({1})}}, {y}, {}, {.metadata = &metadata, .partition_graphs = true})[0],
+              IsTensor(Floats({64})));
 
   ASSERT_EQ(metadata.partition_graphs.size(), 3);
   std::map<std::string, int> sends_less_receives;
@@ -204,7 +214,8 @@ TEST_P(SessionTest, AMissingDeviceIsAnErrorOnlyWithoutSoftPlacement) {
 
 TEST_P(SessionTest, ATimeoutOrAStopEndsAnEndlessLoop) {
   const Output endless = ops::While(
-      s, {1.0}, [](const Scope&, const Outputs& v) { return v[0] > 0; }, [](const Scope&, const Outputs& v) { return v; })[0];
+      s, {1.0}, [](const Scope&, const Outputs& v) { return v[0] > 0; },
+      [](const Scope&, const Outputs& v) { return v; })[0];
   Session session = Start();
   EXPECT_THAT([&] { session.Run({}, {endless}, {}, {.timeout = 5ms}); }, ThrowsError(Code::kDeadlineExceeded));
   std::stop_source source;
@@ -216,7 +227,8 @@ TEST_P(SessionTest, ATimeoutOrAStopEndsAnEndlessLoop) {
 TEST_P(SessionTest, ARunPastTheMemoryLimitFails) {
   Session session = Start({.memory_limit = 1 << 20});
   const Output total = ops::Sum(s, ops::Tile(s, x, Dims{200000}));
-  EXPECT_THAT([&] { session.Run({{x, Floats({1, 1})}}, {total}); }, ThrowsError(Code::kResourceExhausted, HasSubstr("memory limit")));
+  EXPECT_THAT([&] { session.Run({{x, Floats({1, 1})}}, {total}); },
+              ThrowsError(Code::kResourceExhausted, HasSubstr("memory limit")));
   EXPECT_EQ(session.Run({{x, Floats({1})}}, {total})[0].scalar<float>(), 200000);
 }
 
@@ -253,12 +265,18 @@ TEST_P(SessionTest, ALongChainNeedsNoDeepStack) {
 }
 
 TEST(CustomOp, RunsThroughThePublicInterface) {
-  OpRegistry::Global().Define("TestTriple").Input("x: T").Output("y: T").Attr("T: {float, int32}").Attr("extra: int = 0")
+  OpRegistry::Global()
+      .Define("TestTriple")
+      .Input("x: T")
+      .Output("y: T")
+      .Attr("T: {float, int32}")
+      .Attr("extra: int = 0")
       .Shape(UnchangedShape)
       .Cpu([](KernelContext& k) {
         Dispatch<TypeList<float, int32_t>>(k.input(0).dtype(), [&]<typename T>() {
           const std::span<T> y = k.OutputReusing(0, {0}).mutable_values<T>();
-          for (size_t i = 0; i < y.size(); ++i) y[i] = 3 * k.input(0).values<T>()[i] + static_cast<T>(k.attr<int64_t>("extra"));
+          for (size_t i = 0; i < y.size(); ++i)
+            y[i] = 3 * k.input(0).values<T>()[i] + static_cast<T>(k.attr<int64_t>("extra"));
         });
       });
   const Scope s;
