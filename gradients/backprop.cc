@@ -59,6 +59,7 @@ class Backprop {
   void Enlist(const Node& node) {
     frames_[LoopOf(node)].nodes.push_back(&node);
     frames_[LoopOf(node)].units[&node];
+    if (Region* loop = LoopOf(node)) frames_[LoopAround(loop->parent)].units[ConditionOf(loop)];
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (!path_.Feeds(node, i) || IsBackEdge(node.inputs[i])) continue;
       const Node *producer = &NodeOf(node.inputs[i]), *consumer = &node;

@@ -9,7 +9,7 @@ namespace sluice::internal {
 namespace {
 
 bool RunsEarly(const Node& node) {
-  return node.def->writes_variables || node.def->reads_only_shapes || node.op == "_Accumulate" ||
+  return node.def->writes_variables || node.def->reads_only_shapes || node.op == "_Accumulate" || node.op == "AddN" ||
          node.op == "Identity" || node.op == "Const" || !node.def->cpu;
 }
 

@@ -123,6 +123,8 @@ void FusedMatMulCpu(KernelContext& k) {
 OpBuilder BatchProduct(OpBuilder op) {
   return op.Attr("adj_x: bool = false")
       .Attr("adj_y: bool = false")
+      .Attr("grad_x: bool = false")
+      .Attr("grad_y: bool = false")
       .Shape(BatchMatMulShape<true>)
       .Cpu([](KernelContext& k) { Multiply(k, OfBatch(k.attrs()), true); });
 }

@@ -26,7 +26,8 @@ std::string Names(const internal::OpDef& op, const std::vector<internal::ArgDef>
   std::string text;
   for (const internal::ArgDef& arg : args) {
     const internal::AttrDef* types = op.FindAttr(arg.type_attr);
-    text += StrCat(text.empty() ? "" : ", ", arg.name, !arg.count_attr.empty() || (types && types->is_list) ? "\\*" : "");
+    text +=
+        StrCat(text.empty() ? "" : ", ", arg.name, !arg.count_attr.empty() || (types && types->is_list) ? "\\*" : "");
   }
   return text;
 }
@@ -35,7 +36,9 @@ std::string Names(const internal::OpDef& op, const std::vector<internal::ArgDef>
 std::string Attributes(const internal::OpDef& op) {
   std::string text;
   for (const internal::AttrDef& attr : op.attrs) {
-    const auto gives_it = [&](const internal::ArgDef& arg) { return arg.type_attr == attr.name || arg.count_attr == attr.name; };
+    const auto gives_it = [&](const internal::ArgDef& arg) {
+      return arg.type_attr == attr.name || arg.count_attr == attr.name;
+    };
     if (std::ranges::none_of(op.inputs, gives_it)) text += StrCat(text.empty() ? "" : ", ", attr.name);
   }
   return text;
@@ -44,7 +47,8 @@ std::string Attributes(const internal::OpDef& op) {
 std::string Gradient(const std::string& name) {
   if (name == "PreventGradient" || name.starts_with("StackPop")) return "refused";
   const internal::Flow flow = internal::FlowOf(name);
-  const bool carries = flow != internal::Flow::kNone && flow != internal::Flow::kLoopCond && flow != internal::Flow::kControlTrigger;
+  const bool carries =
+      flow != internal::Flow::kNone && flow != internal::Flow::kLoopCond && flow != internal::Flow::kControlTrigger;
   return carries || GradientRegistry::Global().Find(name) ? "yes" : "";
 }
 
@@ -53,7 +57,8 @@ TEST(OpsPage, ListsTheRegistry) {
   for (const std::string& name : OpRegistry::Global().Names()) {
     if (name.starts_with('_')) continue;
     const internal::OpDef& op = *OpRegistry::Global().Find(name);
-    page += StrCat("| ", name, " | ", Names(op, op.inputs), " | ", Names(op, op.outputs), " | ", Attributes(op), " | ", Gradient(name), " |\n");
+    page += StrCat("| ", name, " | ", Names(op, op.inputs), " | ", Names(op, op.outputs), " | ", Attributes(op), " | ",
+                   Gradient(name), " |\n");
   }
   const std::string path = SLUICE_DOCS "/ops.md";
   if (std::getenv("SLUICE_UPDATE_DOCS")) std::ofstream(path) << page;

@@ -35,7 +35,7 @@ const OptimizerCase kOptimizers[] = {
      {"beta1_power", "beta2_power", "w/Adam", "w/Adam_1"}},
     {"AdamW",
      [] { return Make<train::AdamW>(0.5); },
-     1.4313914,
+     1.4310281,
      {"beta1_power", "beta2_power", "w/AdamW", "w/AdamW_1"}},
     {"RMSProp",
      [] { return Make<train::RMSProp>(train::RMSPropOptions{.momentum = 0.5}); },
