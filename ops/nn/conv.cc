@@ -113,10 +113,13 @@ void ConvolveFloats(KernelContext& k, const ConvShape& s, const Tensor& input, c
                     const Epilogue& epilogue) {
   const auto lasting = [](int64_t floats) { return Tensor(DType::kFloat, {floats}); };
   const auto passing = [&](int64_t floats) { return k.Allocate(DType::kFloat, {floats}); };
-  const ConvAlgorithm algorithm = ChooseAlgorithm(s);
+  ConvAlgorithm algorithm = ChooseAlgorithm(s);
   const FilterView view = FilterView::Of(s, filter.values<float>().data());
   const PackedForm form{PackedForm::kFilter, static_cast<uint64_t>(s.groups) << 8 | static_cast<uint64_t>(algorithm)};
   const float* kept = PackedWeights(k, 1, form, [&] { return PrepareFilter(algorithm, s, view, {k.pool(), lasting}); });
+  // A filter that changes may be learning. Winograd's rounding would then stir up the exact zeros and ties of a flat
+  // image, by which Relu and MaxPool route their gradients.
+  if (!kept && algorithm == ConvAlgorithm::kWinograd) algorithm = ConvAlgorithm::kDirect;
   const Tensor fresh = kept ? Tensor() : PrepareFilter(algorithm, s, view, {k.pool(), passing});
   Convolve(algorithm, s, input.values<float>().data(), kept ? kept : fresh.values<float>().data(),
            ImageView::Of(s, output), epilogue, {k.pool(), passing});

@@ -27,6 +27,12 @@ const Implementation& ImplementationOf(ConvAlgorithm algorithm) {
   return kImplementations[static_cast<int>(algorithm)];
 }
 
+// A gradient transforms its filter on every call, which takes as long as some tens of tiles do.
+ConvAlgorithm ChooseForGradient(const ConvShape& s) {
+  const ConvAlgorithm algorithm = ChooseAlgorithm(s);
+  return algorithm == ConvAlgorithm::kWinograd && s.pixels() < 512 ? ConvAlgorithm::kDirect : algorithm;
+}
+
 // The inputs whose position is `phase` modulo the stride all meet the same taps, so their gradient is a convolution of
 // the output's gradient, of stride 1, with those taps in reverse.
 struct Phase {
@@ -120,7 +126,7 @@ void ConvolveBackpropInput(const ConvShape& s, const float* filter, const float*
           f.data + y.first_tap * f.y + x.first_tap * f.x, y.tap_step * f.y, x.tap_step * f.x, f.out, f.in, f.group};
       const ImageView pixels{input_grad + i * row + j * pixel, s.y.input * row, std::min(s.y.stride, s.y.input) * row,
                              std::min(s.x.stride, s.x.input) * pixel};
-      const ConvAlgorithm algorithm = ChooseAlgorithm(back);
+      const ConvAlgorithm algorithm = ChooseForGradient(back);
       const Tensor prepared = PrepareFilter(algorithm, back, taps, work);
       Convolve(algorithm, back, output_grad, prepared.values<float>().data(), pixels, {}, work);
     }
@@ -134,7 +140,7 @@ void ConvolveBackpropFilter(const ConvShape& s, const float* input, const float*
     return ConvolveBackpropFilter(WithRepeatedChannels(s), repeated.values<float>().data(), output_grad, filter_grad,
                                   work);
   }
-  ImplementationOf(ChooseAlgorithm(s)).backprop_filter(s, input, output_grad, filter_grad, work);
+  ImplementationOf(ChooseForGradient(s)).backprop_filter(s, input, output_grad, filter_grad, work);
 }
 
 void SumOverParts(const Grid& grid, int64_t size, float* total, const Workspace& work,

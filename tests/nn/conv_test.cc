@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "ops/nn/conv_float.h"
 #include "sluice/ops/nn.h"
 #include "tests/support/each_target.h"
@@ -60,7 +62,7 @@ TEST_P(ConvKernelTest, AgreesWithFloat64) {
       // Winograd's, with 3x3 and 5x5 filters.
       {{5, 15, 19, 40}, {3, 3, 40, 70}, same},
       {{1, 16, 14, 70}, {3, 3, 70, 66}, {}},
-      {{3, 11, 9, 33}, {5, 5, 33, 36}, same},
+      {{6, 11, 9, 33}, {5, 5, 33, 36}, same},
   };
   for (const Case& c : cases) {
     SCOPED_TRACE(StrCat(c.input, " by ", c.filter));
@@ -82,6 +84,15 @@ TEST(ConvTest, UsesWinogradOnlyWhereItPays) {
   EXPECT_EQ(algorithm(56, 64, 2), ConvAlgorithm::kDirect);
   EXPECT_EQ(algorithm(56, 3, 1), ConvAlgorithm::kDirect);
   EXPECT_EQ(algorithm(7, 512, 1), ConvAlgorithm::kDirect);
+}
+
+TEST(ConvTest, KeepsExactZerosUnderAFilterThatMayLearn) {
+  Tensor x = Tensor::Zeros(DType::kFloat, {1, 32, 32, 32});
+  std::ranges::fill(x.mutable_values<float>().first(32), 1.0F);
+  const Scope s;
+  const Variable w = ops::Variable(s, RandomTensor(DType::kFloat, {3, 3, 32, 32}));
+  const Tensor y = Evaluate(ops::Conv2D(s, x, w));
+  EXPECT_EQ(std::ranges::count(y.values<float>(), 0.0F), y.size() - 32);
 }
 
 TEST(ConvTest, PutsOddPaddingAfter) {
