@@ -1,5 +1,6 @@
 // Joining tensors along an axis, and cutting them apart.
 #include <algorithm>
+#include <numeric>
 
 #include "ops/array/parts.h"
 #include "ops/common/operands.h"
@@ -10,22 +11,36 @@ namespace {
 // Whole and parts are all matrices here: a row for each index before the axis, and the parts side by side.
 
 void Join(KernelContext& k, int first, int count, FunctionRef<int64_t()> axis) {
+  constexpr int64_t kTile = 4096;
   const Shape& shape = k.output_shape(0);
   if (count == 1) return k.set_output(0, k.input(first).Reshaped(shape));
   Tensor& out = k.output(0);
   if (out.size() == 0) return;
-  const auto& copies = k.Memo([&] {
-    const int64_t rows = shape.size(0, ShapeContext::Axis(axis(), shape.rank())), total = shape.size() / rows;
-    std::vector<StridedCopy> plan;
-    plan.reserve(count);
-    for (int64_t i = 0, column = 0; i < count; ++i) {
-      const int64_t width = k.input(first + i).size() / rows;
-      plan.emplace_back(Dims{rows, width}, Layout{{width, 1}}, Layout{{total, 1}, column});
-      column += width;
-    }
+  const auto& widths = k.Memo([&] {
+    const int64_t rows = shape.size(0, ShapeContext::Axis(axis(), shape.rank()));
+    Dims plan;
+    for (int i = 0; i < count; ++i) plan.push_back(k.input(first + i).size() / rows);
     return plan;
   });
-  for (int i = 0; i < count; ++i) copies[i].Run(k.input(first + i), out, k.pool());
+  const int64_t total = std::accumulate(widths.begin(), widths.end(), int64_t{0});
+  const auto copy = [&](int64_t row, int64_t rows, int64_t begin, int64_t end) {
+    for (int64_t i = 0, column = 0; i < count && column < end; column += widths[i++]) {
+      const int64_t from = std::max(begin, column), width = std::min(end, column + widths[i]) - from;
+      if (width <= 0) continue;
+      CopyMatrix(out.dtype(), At(k.input(first + i), row * widths[i] + from - column), widths[i],
+                 MutableAt(out, row * total + from), total, rows, width);
+    }
+  };
+  const int64_t rows = out.size() / total;
+  if (out.size() <= kTile) return copy(0, rows, 0, total);
+  // Each tile of the result is finished before the next, so that it goes to memory once.
+  const int64_t band = std::max<int64_t>(1, kTile / total), strips = (total + kTile - 1) / kTile;
+  k.pool().ParallelFor((rows + band - 1) / band * strips, kTile / 2, [&](int64_t begin, int64_t end) {
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const int64_t row = tile / strips * band, column = tile % strips * kTile;
+      copy(row, std::min(band, rows - row), column, std::min(total, column + kTile));
+    }
+  });
 }
 
 void Cut(KernelContext& k, const Tensor& x, FunctionRef<int64_t()> axis) {

@@ -1,9 +1,10 @@
 // The front end of speech models: samples, their spectrogram, and its mel-frequency cepstrum.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numbers>
-#include <unsupported/Eigen/FFT>
 
+#include "ops/audio/spectra.h"
 #include "ops/audio/wav.h"
 #include "ops/families.h"
 
@@ -28,19 +29,13 @@ void DecodeWavShape(ShapeContext& c) {
   c.set_output(1, {});
 }
 
-// Missing samples are silent, and missing channels repeat the last.
 void DecodeWavCpu(KernelContext& k) {
   const Wav wav = Wav::Parse(k.input(0).scalar<String>());
   const auto desired = [&](AttrName name, int64_t found) {
     return k.attr<int64_t>(name) < 0 ? found : k.attr<int64_t>(name);
   };
   const int64_t frames = desired("desired_samples", wav.frames()), channels = desired("desired_channels", wav.channels);
-  float* out = k.output(0, {frames, channels}).mutable_values<float>().data();
-  for (int64_t frame = 0; frame < frames; ++frame) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      *out++ = frame < wav.frames() ? wav.Sample(frame, std::min(channel, wav.channels - 1)) : 0;
-    }
-  }
+  wav.Read(frames, channels, k.output(0, {frames, channels}).mutable_values<float>().data());
   k.output(1).mutable_values<int32_t>()[0] = wav.sample_rate;
 }
 
@@ -56,30 +51,17 @@ void SpectrogramShape(ShapeContext& c) {
 void SpectrogramCpu(KernelContext& k) {
   Tensor& out = k.output(0);
   if (out.size() == 0) return;
-  const int64_t window = k.attr<int64_t>("window_size"), stride = k.attr<int64_t>("stride");
-  const int64_t channels = out.dim(0), slices = out.dim(1), bins = out.dim(2), length = 2 * (bins - 1);
-  const bool squared = k.attr<bool>("magnitude_squared");
-  const auto& hann = k.Memo([&] {
-    std::vector<double> weights(window);
-    for (int64_t i = 0; i < window; ++i) weights[i] = 0.5 - 0.5 * std::cos(2 * pi * i / window);
-    return weights;
-  });
-  k.pool().ParallelFor(channels * slices, 40 * length, [&](int64_t begin, int64_t end) {
-    Eigen::FFT<double> fft;
-    std::vector<double> samples(length);
-    std::vector<std::complex<double>> spectrum(length);
-    for (int64_t row = begin; row < end; ++row) {
-      const float* audio = &k.input(0).values<float>()[row % slices * stride * channels + row / slices];
-      for (int64_t i = 0; i < window; ++i) samples[i] = audio[i * channels] * hann[i];
-      fft.fwd(spectrum.data(), samples.data(), length);
-      float* magnitudes = &out.mutable_values<float>()[row * bins];
-      for (int64_t i = 0; i < bins; ++i) {
-        const auto power =
-            static_cast<float>(spectrum[i].real() * spectrum[i].real() + spectrum[i].imag() * spectrum[i].imag());
-        magnitudes[i] = squared ? power : std::sqrt(power);
-      }
-    }
-  });
+  const Spectra& spectra = k.Memo([&] { return Spectra(k.attr<int64_t>("window_size")); });
+  const int64_t stride = k.attr<int64_t>("stride"), channels = out.dim(0), slices = out.dim(1);
+  const int64_t batches = (slices + Spectra::kBatch - 1) / Spectra::kBatch;
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    k.pool().ParallelFor(batches, 30 * spectra.length, [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * Spectra::kBatch, count = std::min(slices, end * Spectra::kBatch) - first;
+      spectra.Compute(&k.input(0).values<float>()[first * stride * channels + channel], channels, stride, count,
+                      k.attr<bool>("magnitude_squared"),
+                      &out.mutable_values<float>()[(channel * slices + first) * out.dim(2)]);
+    });
+  }
 }
 
 // Triangular filters, evenly spaced in mels, each of which reaches the centres of its neighbours.
@@ -104,7 +86,7 @@ class MelFilters {
   // Adds to filter i at energies[i + 1]. The first and last entries take what falls outside.
   void Apply(const float* powers, std::span<double> energies) const {
     for (size_t i = 0; i < shares_.size(); ++i) {
-      const double magnitude = std::sqrt(static_cast<double>(powers[first_bin_ + i]));
+      const double magnitude = std::sqrt(powers[first_bin_ + i]);
       energies[shares_[i].below] += magnitude * shares_[i].weight;
       energies[shares_[i].below + 1] += magnitude * (1 - shares_[i].weight);
     }

@@ -9,7 +9,7 @@ namespace sluice::internal {
 namespace {
 
 template <typename T>
-T Read(std::string_view bytes, size_t at) {
+T Field(std::string_view bytes, size_t at) {
   T value;
   std::memcpy(&value, bytes.data() + at, sizeof value);
   return value;
@@ -18,13 +18,13 @@ T Read(std::string_view bytes, size_t at) {
 void ReadFormat(std::string_view chunk, Wav& wav) {
   constexpr uint16_t kPcm = 1;
   if (chunk.size() < 16) throw InvalidArgument("the WAV file's format chunk is too short");
-  const auto encoding = Read<uint16_t>(chunk, 0), bits = Read<uint16_t>(chunk, 14);
+  const auto encoding = Field<uint16_t>(chunk, 0), bits = Field<uint16_t>(chunk, 14);
   if (encoding != kPcm || bits != 16) {
     throw InvalidArgument("a WAV file must hold 16-bit PCM, but this has ", bits, " bits in the encoding ", encoding);
   }
-  wav.channels = Read<uint16_t>(chunk, 2);
-  wav.sample_rate = Read<int32_t>(chunk, 4);
-  if (wav.channels == 0 || wav.sample_rate <= 0 || Read<uint16_t>(chunk, 12) != 2 * wav.channels) {
+  wav.channels = Field<uint16_t>(chunk, 2);
+  wav.sample_rate = Field<int32_t>(chunk, 4);
+  if (wav.channels == 0 || wav.sample_rate <= 0 || Field<uint16_t>(chunk, 12) != 2 * wav.channels) {
     throw InvalidArgument("the WAV file's format chunk is damaged");
   }
 }
@@ -36,7 +36,7 @@ Wav Wav::Parse(std::string_view file) {
     throw InvalidArgument("it isn't a WAV file");
   Wav wav;
   for (file.remove_prefix(12); file.size() >= 8;) {
-    const size_t size = Read<uint32_t>(file, 4);
+    const size_t size = Field<uint32_t>(file, 4);
     if (size > file.size() - 8)
       throw InvalidArgument("the WAV file is cut short: a chunk of ", size, " bytes has only ", file.size() - 8);
     if (file.starts_with("fmt ")) ReadFormat(file.substr(8, size), wav);
@@ -49,8 +49,14 @@ Wav Wav::Parse(std::string_view file) {
   throw InvalidArgument("the WAV file has no samples after a format chunk");
 }
 
-float Wav::Sample(int64_t frame, int64_t channel) const {
-  return Read<int16_t>(data, 2 * (frame * channels + channel)) / 32768.f;
+void Wav::Read(int64_t count, int64_t width, float* out) const {
+  const int64_t present = std::min(count, frames());
+  for (int64_t channel = 0; channel < width; ++channel) {
+    const int64_t source = std::min(channel, channels - 1);
+    for (int64_t i = 0; i < present; ++i)
+      out[i * width + channel] = Field<int16_t>(data, 2 * (i * channels + source)) / 32768.f;
+  }
+  std::fill(out + present * width, out + count * width, 0.f);
 }
 
 }  // namespace sluice::internal

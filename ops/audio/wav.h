@@ -11,8 +11,8 @@ struct Wav {
   static Wav Parse(std::string_view file);
 
   int64_t frames() const { return static_cast<int64_t>(data.size()) / (2 * channels); }
-  // In [-1, 1).
-  float Sample(int64_t frame, int64_t channel) const;
+  // Writes [count, width] samples in [-1, 1). Missing frames are silent, and missing channels repeat the last.
+  void Read(int64_t count, int64_t width, float* out) const;
 
   int64_t channels = 0;
   int32_t sample_rate = 0;

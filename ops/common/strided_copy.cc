@@ -78,6 +78,7 @@ void TransposeTile(const uint32_t* from, uint32_t* to, Axis rows, Axis columns) 
 
 template <typename T>
 void CopyTile(const T* from, T* to, Axis rows, Axis columns) {
+  if (columns.size < 4 && rows.size > 4) return CopyOneByOne(from, to, rows, columns);
   if (columns.to == 1 && columns.from == 1) {
     for (int64_t r = 0; r < rows.size; ++r) CopyRun(from + r * rows.from, to + r * rows.to, columns.size);
     return;
@@ -189,6 +190,13 @@ void StridedCopy::Run(const Tensor& from, Tensor& to, ThreadPool& pool) const {
   if (tiles_ == 0) return;
   DispatchBySize(to.dtype(), [&]<typename T>() {
     RunAs(static_cast<const T*>(from.data()) + from_offset_, static_cast<T*>(to.mutable_data()) + to_offset_, pool);
+  });
+}
+
+void CopyMatrix(DType dtype, const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
+                int64_t width) {
+  DispatchBySize(dtype, [&]<typename T>() {
+    CopyTile(static_cast<const T*>(from), static_cast<T*>(to), {rows, from_stride, to_stride}, {width, 1, 1});
   });
 }
 

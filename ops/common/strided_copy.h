@@ -46,6 +46,10 @@ class StridedCopy {
   std::vector<Axis> outer_;
 };
 
+// Copies `rows` runs of `width` elements, on this thread.
+void CopyMatrix(DType dtype, const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
+                int64_t width);
+
 // Row i of `to` becomes row rows[i] of `from`, where a row is `width` elements. The rows must exist.
 void GatherRows(DType dtype, const void* from, std::span<const int64_t> rows, int64_t width, void* to);
 

@@ -19,6 +19,17 @@ std::optional<Between> Sample(float first, float last, int64_t i, int64_t count,
   return Between{pixel(at), pixel(std::ceil(at)), at - std::floor(at)};
 }
 
+[[gnu::always_inline]] inline void Interpolate(Pixels<const float> image, const Between& y, const Between& x,
+                                               float* out) {
+  const float *a = image.at(y.low, x.low), *b = image.at(y.low, x.high), *c = image.at(y.high, x.low),
+              *d = image.at(y.high, x.high);
+  const float across = x.fraction, down = y.fraction;
+  for (int64_t i = 0; i < image.channels; ++i) {
+    const float top = a[i] + (b[i] - a[i]) * across, bottom = c[i] + (d[i] - c[i]) * across;
+    out[i] = top + (bottom - top) * down;
+  }
+}
+
 // The samples of some boxes in a batch of images.
 class Crops {
  public:
@@ -43,11 +54,13 @@ class Crops {
   void ForEachSample(int64_t box, Visit visit) const {
     const float* corners = &boxes_[4 * box];
     const int64_t height = crops_.dim(1), width = crops_.dim(2);
-    for (int64_t row = 0; row < height && crops_.size() > 0; ++row) {
+    if (crops_.size() == 0) return;
+    std::vector<std::optional<Between>> columns(width);
+    for (int64_t i = 0; i < width; ++i) columns[i] = Sample(corners[1], corners[3], i, width, images_.dim(2), nearest_);
+    for (int64_t row = 0, channels = crops_.dim(3); row < height; ++row) {
       const std::optional<Between> y = Sample(corners[0], corners[2], row, height, images_.dim(1), nearest_);
-      for (int64_t column = 0; y && column < width; ++column) {
-        const std::optional<Between> x = Sample(corners[1], corners[3], column, width, images_.dim(2), nearest_);
-        if (x) visit(row, column, ((box * height + row) * width + column) * crops_.dim(3), *y, *x);
+      for (int64_t i = 0; y && i < width; ++i) {
+        if (columns[i]) visit(row, i, ((box * height + row) * width + i) * channels, *y, *columns[i]);
       }
     }
   }
@@ -82,8 +95,9 @@ void CropCpu(KernelContext& k) {
   k.pool().ParallelFor(out.dim(0), out.shape().size(1, 3) * (40 + out.dim(3)), [&](int64_t begin, int64_t end) {
     for (int64_t box = begin; box < end; ++box) {
       const Pixels<const float> image = crops.Image(images.values<float>(), box);
-      crops.ForEachSample(box, [&](int64_t, int64_t, int64_t at, Between y, Between x) {
-        Interpolate(image, y, x, &out.mutable_values<float>()[at]);
+      float* to = out.mutable_values<float>().data();
+      crops.ForEachSample(box, [=](int64_t, int64_t, int64_t at, const Between& y, const Between& x) {
+        Interpolate(image, y, x, to + at);
       });
     }
   });

@@ -23,8 +23,7 @@ struct Pixels {
   int64_t width, channels;
 };
 
-// Bilinear interpolation of each channel, and its transpose, which adds.
-void Interpolate(Pixels<const float> image, Between y, Between x, float* out);
+// The transpose of bilinear interpolation: adds a share of each channel's gradient to the four pixels around a place.
 void Distribute(const float* gradient, Between y, Between x, Pixels<float> image);
 
 void RegisterCropOps(OpRegistry& registry);

@@ -45,20 +45,70 @@ void ResizeShape(ShapeContext& c) {
   c.set_output(0, {images.dim(0), size.dim(0), size.dim(1), images.dim(3)});
 }
 
+// Calls `f` with each of [0, count), in groups of a fixed size, which compilers vectorise even at -O2.
+template <typename F>
+[[gnu::always_inline]] inline void ForEachInGroups(int64_t count, F f) {
+  constexpr int64_t kGroup = 8;
+  int64_t i = 0;
+  for (; i + kGroup <= count; i += kGroup) {
+    for (int64_t j = 0; j < kGroup; ++j) f(i + j);
+  }
+  for (; i < count; ++i) f(i);
+}
+
+void Blend(const float* a, const float* b, float fraction, int64_t count, float* __restrict out) {
+  ForEachInGroups(count, [=](int64_t i) { out[i] = a[i] + (b[i] - a[i]) * fraction; });
+}
+
+template <int64_t kChannels>
+void ResizeRow(const float* row, std::span<const Between> columns, int64_t channels, float* __restrict out) {
+  for (const Between& x : columns) {
+    const float *a = row + x.low * channels, *b = row + x.high * channels;
+    if constexpr (kChannels == 0) Blend(a, b, x.fraction, channels, out);
+#pragma GCC unroll 3
+    for (int64_t i = 0; i < kChannels; ++i) out[i] = a[i] + (b[i] - a[i]) * x.fraction;
+    out += channels;
+  }
+}
+
+// Rows of the images, resized across. It keeps the last even and odd ones, which neighbouring results share.
+class ResizedRows {
+ public:
+  ResizedRows(const Tensor& images, std::span<const Between> columns, float* room)
+      : images_(images), columns_(columns), room_(room) {}
+
+  const float* operator[](int64_t row) {
+    const int64_t channels = images_.dim(3);
+    float* out = room_ + row % 2 * std::ssize(columns_) * channels;
+    if (std::exchange(kept_[row % 2], row) == row) return out;
+    const auto resize = channels == 3 ? ResizeRow<3> : channels == 1 ? ResizeRow<1> : ResizeRow<0>;
+    resize(&images_.values<float>()[row * images_.dim(2) * channels], columns_, channels, out);
+    return out;
+  }
+
+ private:
+  const Tensor& images_;
+  std::span<const Between> columns_;
+  float* room_;
+  int64_t kept_[2] = {-1, -1};
+};
+
 void BilinearCpu(KernelContext& k) {
   const Tensor images = Converted(k, k.input(0), DType::kFloat);
   if (images.shape() == k.output_shape(0)) return k.set_output(0, images);
   Tensor& out = k.output(0);
   if (out.size() == 0) return;
   const Mapping& map = k.Memo([&] { return Mapping(k.attrs(), images.shape(), out.shape(), false); });
-  const int64_t height = out.dim(1), width = out.dim(2), channels = out.dim(3);
-  k.pool().ParallelFor(out.dim(0) * height, width * (12 + channels), [&](int64_t begin, int64_t end) {
-    float* to = &out.mutable_values<float>()[begin * width * channels];
-    for (int64_t row = begin; row < end; ++row) {
-      const Pixels<const float> image{&images.values<float>()[row / height * images.shape().size(1, 4)], images.dim(2),
-                                      channels};
-      for (const Between x : map.columns)
-        Interpolate(image, map.rows[row % height], x, std::exchange(to, to + channels));
+  const int64_t height = out.dim(1), rows = out.dim(0) * height, width = out.size() / rows;
+  const int64_t parts = std::clamp<int64_t>(out.size() / 8192, 1, k.pool().size());
+  Tensor room = k.Allocate(DType::kFloat, {parts, 2, width});
+  k.pool().Run(static_cast<int>(parts), [&](int part) {
+    ResizedRows resized(images, map.columns, &room.mutable_values<float>()[2 * width * part]);
+    for (int64_t row = rows * part / parts; row < rows * (part + 1) / parts; ++row) {
+      const Between y = map.rows[row % height];
+      const int64_t first = row / height * images.dim(1);
+      Blend(resized[first + y.low], resized[first + y.high], y.fraction, width,
+            &out.mutable_values<float>()[row * width]);
     }
   });
 }
@@ -134,21 +184,6 @@ PartialShape ReadImageSize(ShapeContext& c, int i) {
   const PartialShape size = c.WithRank(c.InputAsShape(i), 2);
   if (size.size().Is(0)) throw InvalidArgument("the height and width must be positive, but are ", size);
   return size;
-}
-
-void Interpolate(Pixels<const float> image, Between y, Between x, float* __restrict out) {
-  constexpr int64_t kGroup = 8;  // A fixed count, which compilers vectorise even at -O2.
-  const float *a = image.at(y.low, x.low), *b = image.at(y.low, x.high), *c = image.at(y.high, x.low),
-              *d = image.at(y.high, x.high);
-  const auto channel = [&](int64_t i) {
-    const float top = a[i] + (b[i] - a[i]) * x.fraction, bottom = c[i] + (d[i] - c[i]) * x.fraction;
-    return top + (bottom - top) * y.fraction;
-  };
-  int64_t i = 0;
-  for (; i + kGroup <= image.channels; i += kGroup) {
-    for (int64_t j = 0; j < kGroup; ++j) out[i + j] = channel(i + j);
-  }
-  for (; i < image.channels; ++i) out[i] = channel(i);
 }
 
 void Distribute(const float* gradient, Between y, Between x, Pixels<float> image) {

@@ -7,20 +7,20 @@
 
 namespace sluice::internal {
 
-// Applies an element function to whole tensors of given shapes.
+// Applies an element function to whole tensors of given shapes. One thread at a time may run it.
 class BroadcastLoop {
  public:
   // Each of `operands` must broadcast to `result`.
   BroadcastLoop(const ElementFunction& function, std::span<const Shape> operands, const Shape& result);
 
   int arity() const { return function_.arity(); }
+  int64_t size() const { return size_; }
 
-  void Run(const std::array<const void*, kMaxOperands>& in, void* out, ThreadPool& pool) const {
+  void Run(const std::array<const void*, kMaxOperands>& in, void* out, ThreadPool& pool) {
     if (!is_one_call_) return RunInParts(in, out, pool);
-    LoopArgs args = whole_;
-    for (int i = 0; i < kMaxOperands; ++i) args.in[i].data = in[i];
-    args.out = out;
-    function_(args);
+    for (int i = 0; i < kMaxOperands; ++i) whole_.in[i].data = in[i];
+    whole_.out = out;
+    function_(whole_);
   }
 
  private:

@@ -21,21 +21,14 @@ BroadcastLoop PlanLoop(KernelContext& k) {
   return {ElementFunction::Of(k.op(), k.input(k.num_inputs() - 1).dtype(), k.attrs()), shapes, k.output_shape(0)};
 }
 
-void UnaryCpu(KernelContext& k) {
-  const BroadcastLoop& loop = k.Memo([&] { return PlanLoop(k); });
-  loop.Run({k.input(0).data()}, k.OutputReusing(0, {0}).mutable_data(), k.pool());
+template <int... kInputs>
+void LoopCpu(KernelContext& k) {
+  BroadcastLoop& loop = k.Memo([&] { return PlanLoop(k); });
+  Tensor& out = loop.size() == 1 ? k.output(0, k.output_shape(0)) : k.OutputReusing(0, {kInputs...});
+  loop.Run({k.input(kInputs).data()...}, out.mutable_data(), k.pool());
 }
 
-void BinaryCpu(KernelContext& k) {
-  const BroadcastLoop& loop = k.Memo([&] { return PlanLoop(k); });
-  loop.Run({k.input(0).data(), k.input(1).data()}, k.OutputReusing(0, {0, 1}).mutable_data(), k.pool());
-}
-
-void TernaryCpu(KernelContext& k) {
-  const BroadcastLoop& loop = k.Memo([&] { return PlanLoop(k); });
-  void* out = k.OutputReusing(0, {0, 1, 2}).mutable_data();
-  loop.Run({k.input(0).data(), k.input(1).data(), k.input(2).data()}, out, k.pool());
-}
+constexpr KernelFn kUnary = LoopCpu<0>, kBinary = LoopCpu<0, 1>, kTernary = LoopCpu<0, 1, 2>;
 
 bool CanBroadcast(const Dims& a, const Dims& b) {
   for (int back = 1; back <= std::min(a.size(), b.size()); ++back) {
@@ -54,7 +47,7 @@ void EqualShape(ShapeContext& c) {
 
 template <bool kWhenShapesDiffer>
 void EqualCpu(KernelContext& k) {
-  if (k.input(0).rank() == 0 || k.output_shape(0).rank() != 0) return BinaryCpu(k);
+  if (k.input(0).rank() == 0 || k.output_shape(0).rank() != 0) return kBinary(k);
   k.output(0).mutable_values<bool>()[0] = kWhenShapesDiffer;
 }
 
@@ -74,7 +67,7 @@ void SelectCpu(KernelContext& k) {
     const Tensor& chosen = k.input(k.input(0).values<bool>()[0] ? 1 : 2);
     if (chosen.shape() == k.output_shape(0)) return k.set_output(0, chosen);
   }
-  TernaryCpu(k);
+  kTernary(k);
 }
 
 void ClipShape(ShapeContext& c) {
@@ -103,7 +96,7 @@ void CastCpu(KernelContext& k) {
   if (IsFloating(from) && IsFloating(to) && SizeOf(to) < SizeOf(from) && k.attr<bool>("Truncate")) {
     return k.set_output(0, Truncated(x, to));
   }
-  const BroadcastLoop& loop = k.Memo([&] {
+  BroadcastLoop& loop = k.Memo([&] {
     const std::optional<ElementFunction> cast = ElementFunction::FindCast(from, to);
     if (!cast) throw Unimplemented("there is no cast from ", from, " to ", to);
     return BroadcastLoop(*cast, {&x.shape(), 1}, x.shape());
@@ -134,13 +127,13 @@ void AddNCpu(KernelContext& k) {
 
 void DefineUnary(OpRegistry& registry, Names ops, std::string_view types, std::string_view result = "y: T") {
   for (const std::string_view op : ops) {
-    registry.Define(op).Input("x: T").Output(result).Attr(types).Shape(UnchangedShape).Cpu(UnaryCpu);
+    registry.Define(op).Input("x: T").Output(result).Attr(types).Shape(UnchangedShape).Cpu(kUnary);
   }
 }
 
 void DefineBinary(OpRegistry& registry, Names ops, std::string_view types, std::string_view result = "z: T") {
   for (const std::string_view op : ops) {
-    registry.Define(op).Input("x: T").Input("y: T").Output(result).Attr(types).Shape(BroadcastShape).Cpu(BinaryCpu);
+    registry.Define(op).Input("x: T").Input("y: T").Output(result).Attr(types).Shape(BroadcastShape).Cpu(kBinary);
   }
 }
 
@@ -151,7 +144,7 @@ void DefineActivations(OpRegistry& registry) {
         .Output("activations: T")
         .Attr(types)
         .Shape(UnchangedShape)
-        .Cpu(UnaryCpu);
+        .Cpu(kUnary);
   };
   const auto gradient = [&](std::string_view op, std::string_view first, std::string_view second,
                             std::string_view types) {
@@ -161,7 +154,7 @@ void DefineActivations(OpRegistry& registry) {
         .Output("backprops: T")
         .Attr(types)
         .Shape(SameShape)
-        .Cpu(BinaryCpu);
+        .Cpu(kBinary);
   };
   activation("Relu", "T: {realnumbertype, qint8}");
   activation("Relu6", "T: realnumbertype");
@@ -186,14 +179,9 @@ void DefineLogic(OpRegistry& registry) {
       .Shape(EqualShape)
       .Cpu(EqualCpu<false>);
   registry.DefineLike("NotEqual", "Equal").Cpu(EqualCpu<true>);
-  registry.Define("LogicalAnd")
-      .Input("x: bool")
-      .Input("y: bool")
-      .Output("z: bool")
-      .Shape(BroadcastShape)
-      .Cpu(BinaryCpu);
+  registry.Define("LogicalAnd").Input("x: bool").Input("y: bool").Output("z: bool").Shape(BroadcastShape).Cpu(kBinary);
   registry.DefineLike("LogicalOr", "LogicalAnd");
-  registry.Define("LogicalNot").Input("x: bool").Output("y: bool").Shape(UnchangedShape).Cpu(UnaryCpu);
+  registry.Define("LogicalNot").Input("x: bool").Output("y: bool").Shape(UnchangedShape).Cpu(kUnary);
   registry.Define("Select")
       .Input("condition: bool")
       .Input("t: T")
@@ -222,7 +210,7 @@ void RegisterElementwiseOps(OpRegistry& registry) {
       .Output("z: T")
       .Attr("T: floattype")
       .Shape(BroadcastShape)
-      .Cpu(BinaryCpu);
+      .Cpu(kBinary);
   DefineUnary(registry, {"Neg", "Sign", "Square", "Reciprocal", "Inv", "Round"}, "T: numbertype");
   DefineUnary(registry, {"Abs"}, "T: realnumbertype");
   DefineUnary(registry, {"Floor", "Ceil", "Rint", "Erf", "Erfc"}, "T: floattype");
@@ -239,7 +227,7 @@ void RegisterElementwiseOps(OpRegistry& registry) {
       .Output("output: T")
       .Attr("T: realnumbertype")
       .Shape(ClipShape)
-      .Cpu(TernaryCpu);
+      .Cpu(kTernary);
   registry.Define("Cast")
       .Input("x: SrcT")
       .Output("y: DstT")

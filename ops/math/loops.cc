@@ -1,6 +1,7 @@
 #include "ops/math/loops.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/convert.h"
 #include "ops/math/loop_table.h"
@@ -83,6 +84,34 @@ std::optional<ElementFunction> ElementFunction::FindCast(DType from, DType to) {
   f.result_type_ = to;
   f.in_tiles_ = !entry;
   return f;
+}
+
+// Rows that end inside a vector are slow, above all in place. Where operands only repeat one short row, as a bias does,
+// a few copies of it side by side let several rows pass for one.
+void ElementFunction::RunManyRows(const LoopArgs& args) const {
+  constexpr int64_t kLongest = 1024;
+  const int64_t count = args.count, group = kBlock / std::gcd(count, kBlock);
+  bool joins = group > 1 && count * group <= kLongest && first_type_ == DType::kFloat;
+  for (int i = 0; i < arity_; ++i)
+    joins &= args.in[i].row_step == 0 || (args.in[i].step == 1 && args.in[i].row_step == count);
+  if (!joins) return loop_(args);
+
+  alignas(64) float copies[kMaxOperands][kLongest];
+  LoopArgs joined = args, rest = args;
+  joined.count = count * group;
+  joined.rows = args.rows / group;
+  rest.rows = args.rows % group;
+  rest.out = static_cast<char*>(args.out) + joined.rows * joined.count * SizeOf(result_type_);
+  for (int i = 0; i < arity_; ++i) {
+    const auto* row = static_cast<const float*>(args.in[i].data);
+    joined.in[i].row_step *= group;
+    rest.in[i].data = row + joined.rows * joined.in[i].row_step;
+    if (args.in[i].step == 0 || args.in[i].row_step != 0) continue;
+    for (int64_t copy = 0; copy < group; ++copy) std::copy_n(row, count, copies[i] + copy * count);
+    joined.in[i].data = copies[i];
+  }
+  loop_(joined);
+  loop_(rest);
 }
 
 void ElementFunction::RunInTiles(const LoopArgs& args) const {

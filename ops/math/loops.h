@@ -65,7 +65,7 @@ class ElementFunction {
   // Throws kInvalidArgument for operands that have no result, as in an integer division by zero.
   void operator()(LoopArgs& args) const {
     args.parameter = parameter_;
-    in_tiles_ ? RunInTiles(args) : loop_(args);
+    in_tiles_ ? RunInTiles(args) : args.rows < kManyRows ? loop_(args) : RunManyRows(args);
   }
   // For two operands that are plain runs.
   void operator()(const void* x, const void* y, void* out, int64_t count) const {
@@ -74,7 +74,10 @@ class ElementFunction {
   }
 
  private:
+  static constexpr int64_t kManyRows = 32;
+
   void RunInTiles(const LoopArgs& args) const;
+  void RunManyRows(const LoopArgs& args) const;
 
   Loop loop_ = nullptr;  // Null for a cast that has no loop of its own.
   float parameter_ = 0;

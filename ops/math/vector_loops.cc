@@ -43,11 +43,14 @@ HWY_INLINE auto ReadFirst(const T* from, int64_t count) {
     return Read(lanes);
   }
 }
-HWY_INLINE void WriteFirst(Floats x, float* to, int64_t count) { StoreFirst(x, to, count); }
+// The next op reads a scalar at once, and would have to wait for a masked store.
+HWY_INLINE void WriteFirst(Floats x, float* to, int64_t count) {
+  count == 1 ? void(*to = hn::GetLane(x)) : StoreFirst(x, to, count);
+}
 HWY_INLINE void WriteFirst(Mask x, bool* to, int64_t count) {
   bool lanes[kLanes];
   Write(x, lanes);
-  std::memcpy(to, lanes, count);
+  count == 1 ? void(*to = lanes[0]) : void(std::memcpy(to, lanes, count));
 }
 
 // Walks along one row of an operand. A repeated element is read from a vector's worth of copies, so that one loop
@@ -170,6 +173,18 @@ HWY_INLINE Mask Finite(Floats x) { return hn::Abs(x) < Splat(kInfinity); }
 HWY_INLINE Mask Infinite(Floats x) { return hn::Abs(x) == Splat(kInfinity); }
 HWY_INLINE Mask NotANumber(Floats x) { return hn::IsNaN(x); }
 
+// A condition for each row, as in a recurrent net with sequence lengths, needs only the chosen row read.
+void SelectLoop(const LoopArgs& a) {
+  if (a.in[0].step != 0 || a.in[1].step == 0 || a.in[2].step == 0)
+    return VectorLoop<Select, float, bool, float, float>(a);
+  for (int64_t row = 0; row < a.rows; ++row) {
+    const LoopArgs::Source& chosen = a.in[static_cast<const bool*>(a.in[0].data)[row * a.in[0].row_step] ? 1 : 2];
+    const float* from = static_cast<const float*>(chosen.data) + row * chosen.row_step;
+    float* to = static_cast<float*>(a.out) + row * a.count;
+    if (from != to) std::memcpy(to, from, a.count * sizeof(float));
+  }
+}
+
 template <auto kF, typename Out, typename... In>
 constexpr LoopEntry Entry(DType operand, int cycles) {
   return {operand, kDTypeOf<Out>, sizeof...(In), cycles, VectorLoop<kF, Out, In...>};
@@ -243,7 +258,7 @@ constexpr std::pair<std::string_view, LoopEntry> kLoops[] = {
     {"IsInf", Unary<Infinite, bool>()},
     {"IsNan", Unary<NotANumber, bool>()},
     {"ClipByValue", Entry<ClipByValue, float, float, float, float>(DType::kFloat, kCheap)},
-    {"Select", Entry<Select, float, bool, float, float>(DType::kFloat, kCheap)},
+    {"Select", {DType::kFloat, DType::kFloat, 3, kCheap, SelectLoop}},
     {"Cast", Entry<Indicator, float, bool>(DType::kBool, kCheap)},
     {"Cast", Entry<FromInts, float, uint8_t>(DType::kUInt8, kCheap)},
     {"Cast", Entry<FromInts, float, int32_t>(DType::kInt32, kCheap)},

@@ -71,6 +71,15 @@ TEST(ArrayTest, JoinsCutsAndSlices) {
   });
 }
 
+TEST(ArrayTest, JoinsWhatItCutAtAnySize) {
+  const Tensor x = Iota({7, 900, 11});
+  for (const int axis : {0, 1, 2}) {
+    Tensors parts = RunAll("SplitV", {x, I({1, -1, 0, 4}), One(axis)}, {{"num_split", 4}});
+    parts.push_back(One(axis));
+    EXPECT_THAT(RunOp("ConcatV2", parts), IsTensor(x, 0)) << axis;
+  }
+}
+
 TEST(ArrayTest, TransposesEveryWay) {
   const Shape shape = {3, 70, 5, 67};
   const Dims strides = shape.strides();

@@ -1,10 +1,12 @@
 // Strings, parsing, tables, sparse tensors, audio and images.
 #include <cmath>
 #include <fstream>
+#include <numbers>
 
 #include "sluice/ops/image.h"
 #include "sluice/ops/strings.h"
 #include "tests/ops/run_op.h"
+#include "tests/support/each_target.h"
 
 namespace sluice::op_testing {
 namespace {
@@ -187,6 +189,35 @@ TEST(AudioTest, Examples) {
                   {"AudioSpectrogram", {Iota({5, 1})}, "'stride'", {{"window_size", 4}, {"stride", 0}}}});
   for (size_t length = 0; length < wav.size(); ++length)
     ExpectRefusals({{"DecodeWav", {One(String(wav.substr(0, length)))}, "WAV"}});
+}
+
+class SpectrogramTest : public EachTarget {};
+SLUICE_FOR_EACH_TARGET(SpectrogramTest);
+
+TEST_P(SpectrogramTest, MatchesThePlainTransform) {
+  constexpr double kTurn = 2 * std::numbers::pi;
+  const Tensor sound = RandomTensor(DType::kFloat, {70, 2});
+  for (const int window : {2, 3, 27}) {
+    const Tensor found = RunOp("AudioSpectrogram", {sound}, {{"window_size", window}, {"stride", 4}});
+    const int64_t slices = found.dim(1), bins = found.dim(2);
+    for (int64_t i = 0; i < found.size(); ++i) {
+      std::complex<double> sum = 0;
+      for (int t = 0; t < window; ++t) {
+        const double sample = sound.values<float>()[(i / bins % slices * 4 + t) * 2 + i / bins / slices];
+        sum += sample * (0.5 - 0.5 * std::cos(kTurn * t / window)) *
+               std::polar(1.0, kTurn * t * (i % bins) / (2 * bins - 2));
+      }
+      ASSERT_NEAR(found.values<float>()[i], std::abs(sum), 1e-5) << window << " at " << i;
+    }
+  }
+}
+
+TEST(ImageTest, ResizingCornerToCornerIsCroppingTheWholeImage) {
+  for (const int64_t channels : {1, 3, 11}) {
+    const Tensor images = RandomTensor(DType::kFloat, {2, 9, 17, channels}), size = I({65, 129});
+    EXPECT_THAT(RunOp("ResizeBilinear", {images, size}, {{"align_corners", true}}),
+                IsTensor(RunOp("CropAndResize", {images, F({0, 0, 1, 1, 0, 0, 1, 1}, {2, 4}), I({0, 1}), size})));
+  }
 }
 
 TEST(ImageTest, Examples) {
