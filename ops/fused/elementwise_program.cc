@@ -98,12 +98,12 @@ class Program {
     AssignTiles();
   }
 
-  void Run(KernelContext& k) const {
+  void Run(KernelContext& k) {
     const float* data[kMostValues];
     for (int i = 0; i < inputs_; ++i) data[i] = static_cast<const float*>(k.input(i).data());
     auto* output = static_cast<float*>(Output(k).mutable_data());
     Tensor temporaries = whole_floats_ > 0 ? k.Allocate(DType::kFloat, {whole_floats_}) : Tensor();
-    for (const auto& [i, loop] : whole_) {
+    for (auto& [i, loop] : whole_) {
       const auto [x, y, z] = steps_[i].operands;
       float* result = IsLast(i) ? output : static_cast<float*>(temporaries.mutable_data()) + values_[inputs_ + i].place;
       loop.Run({data[x], data[y], data[z]}, result, k.pool());
