@@ -176,6 +176,9 @@ void Anatomy::Classify(const internal::ModelInfo& info) {
              .from_weights = HoldsWeights(op)};
     for (const Operation source : Sources(op)) facts.depth = std::max(facts.depth, facts_[source.id()].depth + 1);
   }
+  for (const Operation op : operations_) {  // The rest of a saver follows from its path.
+    if (op.type().starts_with("Restore") && op.num_inputs() > 0) facts_[op.input(0).op().id()].aside = true;
+  }
   Spread(/*forwards=*/true, [&](Operation op, Facts& facts) {
     // What happens in a branch or a loop, such as batch normalisation's updates, may well not happen.
     const bool conditional = NodeOf(op).flow == Flow::kMerge;
@@ -316,8 +319,9 @@ Output Anatomy::BeforeLossPreparation(Output tensor) const {
   while (tensor.op().num_inputs() > 0 && IsResult(tensor.op().input(0).op())) {
     const std::string& type = tensor.op().type();
     const bool in_loss = Mentions(internal::Lower(tensor.op().name()), {"loss", "entropy"});
-    const bool generated = !HasChosenName(tensor.op());
-    if (!in_loss && !IsAnyOf(type, {"Log", "ClipByValue"}) && !(generated && IsAnyOf(type, {"Reshape", "Cast"}))) break;
+    const bool flattens =
+        type == "Reshape" && !HasChosenName(tensor.op()) && std::ranges::any_of(consumers(tensor), IsReduction);
+    if (!in_loss && !flattens && !IsAnyOf(type, {"Log", "ClipByValue"})) break;
     const std::vector<Output> inputs = tensor.op().inputs();
     const auto source = std::ranges::find_if(inputs, [&](Output input) { return facts_[input.op().id()].from_input; });
     if (source == inputs.end() || !IsResult(source->op())) break;

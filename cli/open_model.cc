@@ -170,7 +170,9 @@ std::vector<Named> OpenModel::DefaultOutputs(const std::optional<std::vector<Out
     const bool trains = !parts.measures().empty();
     if (!trains || (fed && parts.Unfed({leaves.begin(), leaves.end()}, *fed).empty())) return WithOwnNames(leaves);
   }
-  if (parts.predictions().size() == 1) return WithOwnNames(parts.predictions());
+  const std::vector<Output>& predictions = parts.predictions();
+  if (predictions.size() == 1 && (!fed || parts.Unfed({predictions[0]}, *fed).empty()))
+    return WithOwnNames(predictions);
   throw InvalidArgument("it is not clear which outputs are wanted; choose with --fetch. Likeliest first:",
                         ListTensors(parts.Candidates()));
 }

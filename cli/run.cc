@@ -129,6 +129,10 @@ void Stream(OpenModel& model, const CommonFlags& common, const RunFlags& flags, 
 void Run(const CommonFlags& common, const RunFlags& flags) {
   CheckInputFlags(flags.inputs);
   if (flags.inputs.data.empty() && flags.inputs.batch > 0) throw UsageError("--batch needs --data");
+  const std::string extension = internal::LowerExtension(flags.out);
+  if (flags.inputs.data.empty() && (extension == ".csv" || extension.starts_with(".json"))) {
+    throw UsageError("without --data, -o takes an .npz, an .npy or a folder; --json prints JSON");
+  }
   OpenModel model(common);
   const Feeds feeds(model, flags.inputs);
   if (!flags.inputs.data.empty()) return Stream(model, common, flags, feeds);

@@ -65,6 +65,7 @@ class Trainer {
     model.LoadWeights(/*restore=*/false);
     not_finite_at_first_ = NotFinite(model.session());
     if (folder_) {
+      folder_->Prepare();
       events_.emplace(flags.save);
       events_->AddGraph(model.graph().ToGraphDef());
     }

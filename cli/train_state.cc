@@ -93,9 +93,10 @@ Position TrainFolder::Resume(const std::string& prefix) {
   return {numbers[0], numbers[1], numbers[2]};
 }
 
+void TrainFolder::Prepare() { graph_.emplace(model_.session(), model_.impl().info); }
+
 void TrainFolder::Save(const Position& position) {
   const Session& session = model_.session();
-  if (!graph_) graph_.emplace(session, model_.impl().info);
   std::vector<internal::SavedTensor> tensors = internal::TensorsToSave(session, graph_->keys);
   tensors.push_back({kPositionKey, Tensor::Of({position.step, position.epoch, position.example, first_number_})});
   tensors.push_back({kOrderKey, Tensor::OfInts(DType::kInt64, order_)});

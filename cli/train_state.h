@@ -44,6 +44,8 @@ class TrainFolder {
 
   // Sets every variable, and the random streams.
   Position Resume(const std::string& prefix);
+  // Builds what each save writes of the graph, so that one that can't be saved is known before training.
+  void Prepare();
   void Save(const Position& position);
   const std::string& latest() const { return latest_; }
 

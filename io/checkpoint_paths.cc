@@ -41,7 +41,7 @@ proto::CheckpointState ReadState(const std::string& path) {
 
 // The folder may have been copied from another machine, or another system, so a checkpoint beside the file wins.
 std::string LatestInState(const std::string& path) {
-  std::string named = ReadState(path).model_checkpoint_path();
+  std::string named = WithoutShard(ReadState(path).model_checkpoint_path());  // V1 savers write a pattern.
   std::ranges::replace(named, '\\', '/');
   const std::string as_written = JoinPath(FolderOf(path), named), beside = JoinPath(FolderOf(path), BaseName(named));
   if (!named.starts_with('/') && IsCheckpoint(as_written)) return as_written;

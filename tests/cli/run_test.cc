@@ -42,6 +42,7 @@ TEST_F(RunTest, BadInputGivesOneClearMessage) {
   EXPECT_THAT(Fails("run m.pb --feed x=[1,0,1]"), AllOf(HasSubstr("[3]"), HasSubstr("[?,2]")));
   EXPECT_THAT(Fails("run m.pb --feed x=str:a"), AllOf(HasSubstr("string"), HasSubstr("float32")));
   EXPECT_THAT(Fails("run m.pb --feed x=[1,2] --feed y=7"), HasSubstr("class from 0 to 2"));
+  EXPECT_THAT(Fails("run m.pb"), ::testing::ContainsRegex("Likeliest first:\n  net/scores.*\n  loss"));
   EXPECT_THAT(Fails("run m.pb --device gpu"), HasSubstr("GPU"));
   for (const char* line :
        {"run", "walk m.pb", "run m.pb --feed x", "run m.pb --threads many", "run m.pb --image size:big",

@@ -88,6 +88,8 @@ TEST_F(CheckpointTest, SlicesInSeveralShardsReadBackCutAnyWay) {
   MergeBundles({folder / "a", folder / "b"}, prefix);
   WriteV1Checkpoint(run + "/old-00000-of-00002", {top});
   WriteV1Checkpoint(run + "/old-00001-of-00002", {bottom});
+  WriteFile(run + "/checkpoint", "model_checkpoint_path: 'old-\?\?\?\?\?-of-00002'");
+  EXPECT_EQ(Checkpoint(run).prefix(), run + "/old");
   for (const std::string& path :
        {prefix, run + "/old", run + "/old-\?\?\?\?\?-of-00002", run + "/old-00001-of-00002"}) {
     const Checkpoint checkpoint(path);
