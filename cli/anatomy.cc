@@ -123,11 +123,13 @@ std::vector<ExampleFeature> FeaturesParsedBy(Operation op) {
   return features;
 }
 
-void AddOnce(std::vector<Output>& tensors, Output tensor) {
-  if (!std::ranges::count(tensors, tensor)) tensors.push_back(tensor);
-}
-
 }  // namespace
+
+std::vector<Output> Distinct(std::vector<Output> tensors, const std::vector<Output>& left_out) {
+  std::unordered_set<Output, internal::HandleHash> seen(left_out.begin(), left_out.end());
+  std::erase_if(tensors, [&](Output tensor) { return !seen.insert(tensor).second; });
+  return tensors;
+}
 
 bool IsPipelineEnd(Operation op) {
   return !op.is_supported() && (op.type().starts_with("IteratorGetNext") || op.type().starts_with("QueueDequeue"));
@@ -197,7 +199,8 @@ void Anatomy::Classify(const internal::ModelInfo& info) {
   });
   Spread(/*forwards=*/false, [&](Operation op, Facts& facts) {
     if (facts.aside || ReadsOnlyShapes(op)) return;
-    const bool to_weights = facts.to_weights || IsLayer(op), to_measure = facts.to_measure || IsReduction(op);
+    facts.layer = IsLayer(op);
+    const bool to_weights = facts.to_weights || facts.layer, to_measure = facts.to_measure || IsReduction(op);
     for (const Output input : NodeOf(op).inputs) {
       facts_[input.op().id()].to_weights |= to_weights;
       facts_[input.op().id()].to_measure |= to_measure;
@@ -229,12 +232,13 @@ void Anatomy::FindInputs() {
     bool to_weights = false, to_measure = false;  // A pipeline's outputs share a node, so look at their readers.
     for (const Operation reader : consumers(input.op())) {
       const Facts& facts = facts_[reader.id()];
-      if (!std::ranges::count(NodeOf(reader).inputs, input) || facts.aside || ReadsOnlyShapes(reader)) continue;
-      to_weights |= facts.to_weights || IsLayer(reader);
+      if (facts.aside || ReadsOnlyShapes(reader)) continue;
+      if (IsPipelineEnd(input.op()) && !std::ranges::count(NodeOf(reader).inputs, input)) continue;
+      to_weights |= facts.to_weights || facts.layer;
       to_measure |= facts.to_measure || IsReduction(reader);
     }
     const bool named = Mentions(internal::Lower(input.op().name()), {"label", "y_true"});
-    if (to_measure && !HasDefault(input.op()) && (named || (has_features && !to_weights))) labels_.push_back(input);
+    if (to_measure && !HasDefault(input.op()) && (named || (has_features && !to_weights))) labels_.insert(input);
   }
   if (labels_.empty()) return;
   Spread(/*forwards=*/true, [&](Operation op, Facts& facts) {
@@ -290,7 +294,7 @@ void Anatomy::FindOutputs() {
     if (is_leaf && !only_checked && facts.from_label && facts.from_weights) measures_.push_back(op.output());
     const bool ends = is_leaf ? !only_checked : read_by(op, meets_labels);
     if (ends && !facts.from_label && (labels_.empty() || facts.from_weights)) {
-      AddOnce(predictions_, is_leaf ? op.output() : BeforeLossPreparation(op.output()));
+      predictions_.push_back(is_leaf ? op.output() : BeforeLossPreparation(op.output()));
     }
   }
   if (measures_.empty() && std::ranges::any_of(leaves_, IsPublic)) {
@@ -305,10 +309,12 @@ void Anatomy::FindOutputs() {
     }
   }
   if (measures_.empty()) predictions_ = leaves_;
-  for (const Operation train_op : TrainOps()) {
-    if (const Output loss = LossOf(train_op)) AddOnce(measures_, loss);
+  const std::vector<Operation> train_ops = TrainOps();
+  for (size_t i = 0; i < std::min(train_ops.size(), kMostTrainOps); ++i) {
+    if (const Output loss = LossOf(train_ops[i])) measures_.push_back(loss);
   }
-  std::erase_if(predictions_, [&](Output tensor) { return std::ranges::count(measures_, tensor) > 0; });
+  measures_ = Distinct(measures_);
+  predictions_ = Distinct(predictions_, measures_);
   Rank(leaves_, false);
   Rank(predictions_, false);
   Rank(measures_, true);
@@ -346,12 +352,14 @@ void Anatomy::Rank(std::vector<Output>& tensors, bool as_measures) const {
     }
     return std::pair(score, facts_[op.id()].depth);
   };
-  std::ranges::stable_sort(tensors, std::greater(), likelihood);
+  std::unordered_map<Output, std::pair<int, int>, internal::HandleHash> scores;
+  for (const Output tensor : tensors) scores[tensor] = likelihood(tensor);
+  std::ranges::stable_sort(tensors, [&](Output a, Output b) { return scores[a] > scores[b]; });
 }
 
 std::vector<Output> Anatomy::Candidates() const {
   std::vector<Output> candidates = predictions_;
-  for (const Output tensor : measures_) AddOnce(candidates, tensor);
+  candidates.insert(candidates.end(), measures_.begin(), measures_.end());
   return candidates;
 }
 
@@ -377,7 +385,7 @@ std::vector<Output> Anatomy::Unfed(const std::vector<Operation>& roots, const st
   return inputs;
 }
 
-bool Anatomy::IsLabel(Output input) const { return std::ranges::count(labels_, input) > 0; }
+bool Anatomy::IsLabel(Output input) const { return labels_.contains(input); }
 
 std::vector<ExampleFeature> Anatomy::FeaturesOf(Output input) const {
   std::vector<ExampleFeature> features;

@@ -3,8 +3,10 @@
 
 #include <functional>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
+#include "graph/node.h"
 #include "model/model_impl.h"
 
 namespace sluice::cli {
@@ -23,6 +25,11 @@ bool IsPlaceholder(Operation op);
 bool HasDefault(Operation op);  // A placeholder that needs no feed.
 // Whether it has a value in every run, as those inside loops and branches do not.
 bool IsFetchable(Output tensor);
+
+// The first of each, in order, without those in `left_out`.
+std::vector<Output> Distinct(std::vector<Output> tensors, const std::vector<Output>& left_out = {});
+
+inline constexpr size_t kMostTrainOps = 12;  // To look for the losses of, which takes a walk through the graph each.
 
 class Anatomy {
  public:
@@ -63,6 +70,7 @@ class Anatomy {
     bool after_input = false;   // It can't run without one.
     bool from_weights = false;
     bool from_label = false;  // It can't run without a label.
+    bool layer = false;       // It applies weights.
     bool to_weights = false;  // It goes into a layer.
     bool to_measure = false;  // It goes into a reduction or a loss.
     int depth = 0;
@@ -84,7 +92,8 @@ class Anatomy {
   const std::vector<Operation> operations_;
   const std::vector<std::vector<Operation>> consumers_;
   std::vector<Facts> facts_;
-  std::vector<Output> inputs_, labels_, leaves_, predictions_, measures_;
+  std::vector<Output> inputs_, leaves_, predictions_, measures_;
+  std::unordered_set<Output, internal::HandleHash> labels_;
 };
 
 }  // namespace sluice::cli

@@ -180,13 +180,8 @@ class ModelReport {
   }
 
   void Inputs() {
-    std::vector<Output> inputs = anatomy_.inputs();
-    for (const Output input : anatomy_.Unfed(NodesOf(shown_), SignatureInputs())) {
-      if (!std::ranges::count(inputs, input)) inputs.push_back(input);
-    }
-    for (const Output input : SignatureInputs()) {
-      if (!std::ranges::count(inputs, input)) inputs.push_back(input);
-    }
+    const std::vector<Output> unfed = anatomy_.Unfed(NodesOf(shown_), SignatureInputs());
+    const std::vector<Output> inputs = Distinct(Joined(Joined(SignatureInputs(), unfed), anatomy_.inputs()));
     Rows rows;
     Json all = Json::Array();
     std::vector<std::pair<std::string, Rows>> examples;
@@ -216,25 +211,24 @@ class ModelReport {
   }
 
   void Outputs() {
-    std::vector<Output> outputs;
-    for (const Output tensor : Joined(TensorsOf(shown_), anatomy_.Candidates())) {
-      if (!std::ranges::count(outputs, tensor)) outputs.push_back(tensor);
-    }
+    const std::vector<Output> outputs = Distinct(Joined(TensorsOf(shown_), anatomy_.Candidates()));
+    const std::unordered_set<Output, internal::HandleHash> measures(anatomy_.measures().begin(),
+                                                                    anatomy_.measures().end());
     Rows rows, steps;
     Json all = Json::Array();
     for (const Output tensor : outputs) {
-      const bool measure = std::ranges::count(anatomy_.measures(), tensor) > 0;
+      const bool measure = measures.contains(tensor);
       rows.push_back(
           {ShortName(tensor), TypeAndShape(tensor), tensor.op().type(), measure ? "a loss or a metric" : ""});
       all.Add(Json::Describe(tensor));
     }
     Strings names;
     for (const Operation op : anatomy_.TrainOps()) {
-      const Output loss = anatomy_.LossOf(op);
+      const Output loss = names.size() < kMostTrainOps ? anatomy_.LossOf(op) : Output();
       steps.push_back({names.emplace_back(op.name()), loss ? "minimises " + ShortName(loss) : ""});
     }
     report_.Section("Likely outputs, likeliest first", rows, 12);
-    report_.Section("Training steps, for `sluice train --train-op`", steps, 12);
+    report_.Section("Training steps, for `sluice train --train-op`", steps, kMostTrainOps);
     report_.Set("outputs", all);
     report_.Set("train_ops", names);
   }
