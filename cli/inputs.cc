@@ -112,8 +112,9 @@ class ExampleSource : public DataSource {
 };
 
 // Null unless the input parses tf.Examples and `source` is a table with some of their keys.
-std::shared_ptr<DataSource> ExamplesFrom(const Anatomy& anatomy, Output input, const std::string& source) {
-  const std::vector<ExampleFeature> features = anatomy.FeaturesOf(input);
+std::shared_ptr<DataSource> ExamplesFrom(OpenModel& model, Output input, const std::string& source) {
+  if (input.dtype() != DType::kString) return nullptr;
+  const std::vector<ExampleFeature> features = model.anatomy().FeaturesOf(input);
   Strings keys;
   for (const ExampleFeature& feature : features) keys.push_back(feature.key);
   const std::shared_ptr<internal::Table> table = features.empty() ? nullptr : internal::OpenTable(source, keys);
@@ -164,14 +165,17 @@ Feeds::Feeds(OpenModel& model, const InputFlags& flags, const Strings& overrides
     const ReadOptions options = OptionsFor(model, flags, input, source);
     Tensor value;
     try {
-      const std::shared_ptr<DataSource> examples = ExamplesFrom(model.anatomy(), input, source);
+      const std::shared_ptr<DataSource> examples = ExamplesFrom(model, input, source);
       value = examples ? internal::ReadEveryRow(*examples, DType::kString) : ReadTensor(source, options);
     } catch (const Error& error) {
       throw About(error, name);
     }
     inputs.resize(std::max(inputs.size(), at + 1), input);
     values.resize(inputs.size());
-    values[at] = Fitter(model.anatomy(), input, name, source, internal::IsImageSource(source)).Value(value);
+    // Most values fit as they are, and need no study of the graph.
+    const bool is_image = internal::IsImageSource(source);
+    const bool fits = input.shape().CouldBe(value.shape()) && !is_image && input.dtype() != DType::kString;
+    values[at] = fits ? value : Fitter(model.anatomy(), input, name, source, is_image).Value(value);
   }
 }
 
@@ -207,7 +211,7 @@ void Data::Add(OpenModel& model, const InputFlags& flags, Output input, const st
   if (std::ranges::count(inputs_, input)) throw InvalidArgument("'", name, "' is given data twice");
   const ReadOptions options = OptionsFor(model, flags, input, source);
   try {
-    if (!opened) opened = ExamplesFrom(model.anatomy(), input, source);
+    if (!opened) opened = ExamplesFrom(model, input, source);
     sources_.push_back(opened ? opened : DataSource::Open(source, options));
   } catch (const Error& error) {
     throw About(error, name);
