@@ -7,25 +7,32 @@ using namespace sluice;
 
 namespace {
 
-constexpr int kPixels = 28 * 28, kCode = 32, kWidth = 256, kBatch = 128, kColumns = 16;
+constexpr int kPixels = 28 * 28, kCode = 16, kWidth = 256, kBatch = 96, kColumns = 16;
 
-Output Leaky(const Scope& s, const Input& x) { return ops::LeakyRelu(s, x); }
-
-// Two hidden layers and a linear one.
+// Two hidden layers and a linear one. Batch norm keeps the generator and the encoder from collapsing to one answer, and
+// dropout keeps the critic from winning outright.
 class Network {
  public:
-  Network(const Scope& s, int outputs)
-      : first_(s, kWidth, {.activation = Leaky}), second_(s, kWidth, {.activation = Leaky}), last_(s, outputs) {}
+  Network(const Scope& s, int outputs, bool is_critic)
+      : s_(s),
+        is_critic_(is_critic),
+        first_(s, kWidth),
+        second_(s, kWidth),
+        last_(s, outputs),
+        first_norm_(s),
+        second_norm_(s) {}
 
-  Output operator()(Output x) { return last_(second_(first_(x))); }
-  void AppendVariablesTo(std::vector<Variable>& all) const {
-    for (const nn::Dense* layer : {&first_, &second_, &last_}) {
-      all.insert(all.end(), layer->variables().begin(), layer->variables().end());
-    }
-  }
+  Output operator()(Output x) { return last_(Activate(second_(Activate(first_(x), first_norm_)), second_norm_)); }
 
  private:
+  Output Activate(Output x, nn::BatchNorm& norm) {
+    return ops::LeakyRelu(s_, is_critic_ ? nn::Dropout(s_, x, 0.2, true) : norm(x, true));
+  }
+
+  Scope s_;
+  bool is_critic_;
   nn::Dense first_, second_, last_;
+  nn::BatchNorm first_norm_, second_norm_;
 };
 
 // One picture of all the images, in rows of kColumns.
@@ -38,31 +45,31 @@ Output Mosaic(const Scope& s, Output images) {
 
 int main(int argc, char** argv) try {
   const std::string picture = argc > 1 ? argv[1] : "bigan.png";
-  const int steps = argc > 2 ? std::atoi(argv[2]) : 6000;
+  const int steps = argc > 2 ? std::atoi(argv[2]) : 4000;
   const Dataset training = ReadFashion("train");
   const Tensor unseen = ReadFashion("t10k").Batch(0, kBatch)[0];
 
   Scope s;
   s.graph()->set_seed(1);
-  Network generator(s.Nested("generator"), kPixels), encoder(s.Nested("encoder"), kCode), critic(s.Nested("critic"), 1);
+  Network generator(s.Nested("generator"), kPixels, false), encoder(s.Nested("encoder"), kCode, false);
+  Network critic(s.Nested("critic"), 1, true);
   const auto generate = [&](Output code) { return ops::Sigmoid(s, generator(code)); };
-  const auto encode = [&](Output image) { return ops::Tanh(s, encoder(image)); };
-  const auto judge = [&](Output image, Output code) { return critic(ops::Concat(s, {image, code}, 1)); };
+  const auto judge = [&](Output image, Output code) { return critic(ops::Concat(s, {image - 0.3, code}, 1)); };
   const auto loss = [&](Output verdict, double label) {
     return ops::Mean(s, nn::SigmoidCrossEntropy(s, verdict, label));
   };
 
   const Output images = ops::Placeholder(s.WithName("images"), DType::kFloat, {kBatch, 28, 28});
-  const Output real = nn::Flatten(s, images / 255), noise = ops::RandomUniform(s, {kBatch, kCode}) * 2 - 1;
-  const Output fake = generate(noise), code = encode(real), rebuilt = generate(code);
+  const Output real = nn::Flatten(s, images / 255), noise = ops::RandomStandardNormal(s, {kBatch, kCode});
+  const Output fake = generate(noise), code = encoder(real), rebuilt = generate(code);
   const Output on_real = judge(real, code), on_fake = judge(fake, noise);
   const Output critic_loss = loss(on_real, 1) + loss(on_fake, 0), pair_loss = loss(on_real, 0) + loss(on_fake, 1);
 
   std::vector<Variable> of_critic, of_pair;
-  critic.AppendVariablesTo(of_critic);
-  generator.AppendVariablesTo(of_pair);
-  encoder.AppendVariablesTo(of_pair);
-  train::Adam adam(2e-4, {.beta1 = 0.5});
+  for (const Variable& variable : s.graph()->trainable_variables()) {
+    (variable.name().starts_with("critic/") ? of_critic : of_pair).push_back(variable);
+  }
+  train::Adam adam(5e-4, {.beta1 = 0.5});
   const Operation train_critic = adam.Minimize(s, critic_loss, {.variables = of_critic});
   const Operation train_pair = adam.Minimize(s, pair_loss, {.variables = of_pair});
 

@@ -8,9 +8,11 @@
 namespace sluice::internal {
 namespace {
 
+// Sums are among these, fused or not, so that each term of a gradient is added and freed as soon as it exists.
 bool RunsEarly(const Node& node) {
-  return node.def->writes_variables || node.def->reads_only_shapes || node.op == "_Accumulate" || node.op == "AddN" ||
-         node.op == "Identity" || node.op == "Const" || !node.def->cpu;
+  static constexpr std::string_view kEarly[] = {"_Accumulate", "AddN", "_ElementwiseProgram", "Identity", "Const"};
+  return node.def->writes_variables || node.def->reads_only_shapes || !node.def->cpu ||
+         std::ranges::count(kEarly, node.op) > 0;
 }
 
 bool IsHandle(const TensorInfo& info) { return info.is_ref || info.dtype == DType::kResource; }

@@ -117,6 +117,7 @@ Handle TensorArrayState::GradientFor(const std::string& pass, const PartialShape
   auto& gradient = static_cast<TensorArrayState&>(*handle.get());
   gradient.forward_shapes_ = shapes_;
   gradient.prefix_ = prefix;
+  gradient.split_size_ = split_size_;
   gradient.Resize(size());  // This array may have grown since the last call.
   return handle;
 }

@@ -22,6 +22,9 @@ class TensorArrayState final : public Resource {
   std::string Describe() const override;
 
   int64_t size() const;
+  // How many elements a Concat or a Pack reads. For a gradient, that is as many as the forward Split or Unpack wrote.
+  int64_t joined_size() const { return options_.adds_writes && split_size_ >= 0 ? split_size_ : size(); }
+  void set_split_size(int64_t size) { split_size_ = size; }
   bool grows() const { return options_.dynamic_size; }
   const PartialShape& element_shape() const { return options_.element_shape; }
   // Throws unless the elements have this type, and could have this shape, which they then must.
@@ -56,6 +59,7 @@ class TensorArrayState final : public Resource {
   std::shared_ptr<const Shapes> forward_shapes_;
   PartialShape prefix_;
   std::map<std::string, Handle> gradients_;
+  int64_t split_size_ = -1;
   bool closed_ = false;
 };
 

@@ -86,7 +86,7 @@ void GatherShape(ShapeContext& c) {
 void GatherCpu(KernelContext& k) {
   TensorArrayState& array = Array(k);
   array.Expect(k.output_type(0), k.attr<PartialShape>("element_shape"));
-  const Dims indices = k.num_inputs() == 3 ? k.input(1).ToInts() : FirstIndices(array.size());
+  const Dims indices = k.num_inputs() == 3 ? k.input(1).ToInts() : FirstIndices(array.joined_size());
   if (indices.empty()) {
     if (!array.element_shape().IsFullyKnown()) {
       throw Unimplemented("can't stack no elements of ", array.Describe(), ", since their shape is only known to be ",
@@ -119,6 +119,7 @@ void ScatterCpu(KernelContext& k) {
   array.Expect(value.dtype());
   const Dims indices = k.num_inputs() == 4 ? k.input(1).ToInts() : FirstIndices(value.dim(0));
   for (int i = 0; i < indices.size(); ++i) array.Write(k, indices[i], value.Row(i));
+  if (k.num_inputs() == 3) array.set_split_size(indices.size());
   SetFlow(k, 0);
 }
 
@@ -131,10 +132,10 @@ void ConcatCpu(KernelContext& k) {
   TensorArrayState& array = Array(k);
   array.Expect(k.output_type(0));
   PartialShape row = k.attr<PartialShape>("element_shape_except0");
-  const std::span<int64_t> lengths = k.output(1, {array.size()}).mutable_values<int64_t>();
+  const std::span<int64_t> lengths = k.output(1, {array.joined_size()}).mutable_values<int64_t>();
   std::vector<Tensor> elements;
   Dim rows = 0;
-  for (int64_t i = 0; i < array.size(); ++i) {
+  for (int64_t i = 0; i < array.joined_size(); ++i) {
     const PartialShape shape = elements.emplace_back(array.Read(k, i)).shape();
     row = ShapeContext::Merge(row, ShapeContext::WithRankAtLeast(shape, 1).Slice(1));
     lengths[i] = shape.dim(0).value();
@@ -170,6 +171,7 @@ void SplitCpu(KernelContext& k) {
   if (lengths.size() != array.size() && !array.grows()) {
     throw InvalidArgument(array.Describe(), " has size ", array.size(), ", but there are ", lengths.size(), " lengths");
   }
+  array.set_split_size(lengths.size());
   SetFlow(k, 0);
 }
 

@@ -104,6 +104,13 @@ const FlowCase kFlowCases[] = {
        });
        return out.WithFlow(flow).Stack(s);
      }},
+    {"TensorArrayThatGrowsAfterASplit",
+     [](const Scope& s, Output x, Output w) {
+       const Operation array = s.Add("TensorArrayV3", {2}, {{"dtype", DType::kDouble}, {"dynamic_size", true}});
+       const Output split = s.Apply("TensorArraySplitV3", {array.output(0), x, {1, 2}, array.output(1)});
+       const Output grown = s.Apply("TensorArrayWriteV3", {array.output(0), 2, w, split});
+       return ops::Sin(s, s.Apply("TensorArrayConcatV3", {array.output(0), grown}, {{"dtype", DType::kDouble}}));
+     }},
     {"AccumulateNAndStopGradient",
      [](const Scope& s, Output x, Output w) {
        return ops::AccumulateN(s, {x, w * x, ops::StopGradient(s, ops::OnesLike(s, w))});
