@@ -8,7 +8,8 @@ void RegisterDataGradients(GradientRegistry& registry) {
   registry.NoGradient({"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "Multinomial"});
   registry.NoGradient({"AsString", "StringToNumber", "EncodeBase64", "DecodeBase64", "StringJoin", "ReduceJoin",
                        "StringSplit", "StringSplitV2", "StringToHashBucketFast", "StringLength", "StringLower",
-                       "StringUpper", "StringStrip"});
+                       "StringUpper", "StringStrip", "RegexFullMatch", "RegexReplace", "StaticRegexFullMatch",
+                       "StaticRegexReplace"});
   registry.NoGradient({"ParseExample", "ParseExampleV2", "ParseSingleExample", "DecodeRaw", "DecodeWav"});
   for (const char* op : {"HashTable", "InitializeTable", "InitializeTableFromTextFile", "LookupTableFind",
                          "LookupTableImport", "LookupTableSize"}) {

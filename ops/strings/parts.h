@@ -9,6 +9,7 @@ inline constexpr std::string_view kWhitespace = " \t\n\v\f\r";
 
 std::string_view Stripped(std::string_view text);
 
+void RegisterRegexOps(OpRegistry& registry);
 void RegisterStringConversionOps(OpRegistry& registry);
 void RegisterStringJoinOps(OpRegistry& registry);
 

@@ -55,6 +55,7 @@ void RegisterStringOps(OpRegistry& registry) {
   define("StringLower", "output: string", ChangeCaseCpu<'A', 'a'>).Attr("encoding: string = ''");
   define("StringUpper", "output: string", ChangeCaseCpu<'a', 'A'>).Attr("encoding: string = ''");
   define("StringStrip", "output: string", StripCpu);
+  RegisterRegexOps(registry);
   RegisterStringConversionOps(registry);
   RegisterStringJoinOps(registry);
 }

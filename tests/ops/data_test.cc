@@ -23,6 +23,9 @@ TEST(StringsTest, Examples) {
       {"StringLength", {S({"\xc3\xa9t\xc3\xa9"})}, {I({3})}, {{"unit", "UTF8_CHAR"}}},
       {"StringUpper", {S({"az{"})}, {S({"AZ{"})}},
       {"StringStrip", {S({" a b\n", " "})}, {S({"a b", ""})}},
+      {"StaticRegexFullMatch", {S({"s3://a", "/s3://"})}, {B({true, false})}, {{"pattern", "^s3://.*"}}},
+      {"RegexReplace", {S({"ab ab"}), One("(a)b"), One("\\1")}, {S({"a a"})}},
+      {"StaticRegexReplace", {S({"aa"})}, {S({"ba"})}, {{"pattern", "a"}, {"rewrite", "b"}, {"replace_global", false}}},
       {"EncodeBase64", {S({"a", "\xff\xfe"})}, {S({"YQ==", "__4="})}, {{"pad", true}}},
       {"DecodeBase64", {S({"YQ==", "__4"})}, {S({"a", "\xff\xfe"})}},
       {"StringJoin", {S({"a", "b"}), One("c")}, {S({"a-c", "b-c"})}, {{"separator", "-"}}},
@@ -39,6 +42,7 @@ TEST(StringsTest, Examples) {
   ExpectRefusals({
       {"AsString", {I({1})}, "'fill'", {{"fill", "n"}}},
       {"StringToNumber", {S({"99999999999"})}, "int32", {{"out_type", DType::kInt32}}},
+      {"RegexFullMatch", {letters, One("[a")}, "isn't a regular expression"},
       {"DecodeBase64", {S({"a+b/"})}, "'+'"},
       {"ReduceJoin", {letters, I({0, -2})}, "twice"},
       {"DecodeRaw", {S({"a", "bc"})}, "equally long", {{"out_type", DType::kUInt8}}},
