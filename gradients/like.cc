@@ -10,7 +10,8 @@ namespace {
 const TensorInfo& ValueInfo(Output tensor) {
   const TensorInfo& info = InfoOf(tensor);
   if (info.dtype != DType::kResource) return info;
-  if (!info.held) throw InvalidArgument("what the handle '", tensor.name(), "' holds is unknown, so it has no gradient");
+  if (!info.held)
+    throw InvalidArgument("what the handle '", tensor.name(), "' holds is unknown, so it has no gradient");
   return *info.held;
 }
 
@@ -22,7 +23,8 @@ PartialShape GradientShape(Output tensor) { return ValueInfo(tensor).shape; }
 Output ShapeOf(const Scope& s, Output tensor) {
   if (const PartialShape shape = GradientShape(tensor); shape.IsFullyKnown()) return ops::Const(s, shape.dims());
   // The shape is taken where the tensor is, so that only the shape need be brought here.
-  while (NodeOf(tensor).flow == Flow::kEnter && tensor.op().attrs().Get<bool>("is_constant")) tensor = tensor.op().input(0);
+  while (NodeOf(tensor).flow == Flow::kEnter && tensor.op().attrs().Get<bool>("is_constant"))
+    tensor = tensor.op().input(0);
   GraphImpl& graph = s.graph()->impl();
   const char* op = tensor.dtype() == DType::kResource ? "VariableShape" : "Shape";
   return graph.Add({.name = graph.node_names.Unique(s.prefix() + op), .op = op, .inputs = {tensor}}).output();

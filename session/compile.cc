@@ -31,6 +31,16 @@ Opcode OpcodeOf(const Node& node) {
   return Opcode::kCall;
 }
 
+std::optional<ElementFunction> ScalarFunction(const Node& node) {
+  const auto is_scalar = [](Output tensor) { return InfoOf(tensor).shape.rank() == 0; };
+  if (node.inputs.empty() || node.outputs.size() != 1 || !std::ranges::all_of(node.inputs, is_scalar)) return {};
+  const auto function = ElementFunction::Find(node.op, InfoOf(node.inputs.back()).dtype, node.attrs);
+  const DType result = node.outputs[0].dtype;
+  const bool is_common = result == DType::kFloat || result == DType::kInt32 || result == DType::kBool;
+  const bool fits = function && function->arity() == std::ssize(node.inputs) && function->result_type() == result;
+  return is_common && fits ? function : std::nullopt;
+}
+
 class Compiler {
  public:
   Compiler(const PlanGraph& graph, const Placer& placer, SessionState& session)
@@ -176,6 +186,7 @@ class Compiler {
     }
     if (instruction.opcode == Opcode::kCall) {
       instruction.index = program_.calls++;
+      instruction.on_scalars = ScalarFunction(node);
       if (session_.runs_once && frame == 0) call.constant_inputs = 0;
       if (call.constant_inputs) call.packed = std::make_unique<Call::PackedCache>();
     }

@@ -62,6 +62,7 @@ bool Executor::RunFrame(const std::vector<Instruction>& code) {
       running_ = call.node;
       switch (instruction.opcode) {
         case Opcode::kCall:
+          if (!kWatched && instruction.on_scalars && TryScalars(instruction)) break;
           context_.allocator = setting_->arenas[instruction.device].get();
           kWatched ? WatchedCall(instruction) : Execute(call, states_[instruction.index], slots, context_);
           break;
@@ -87,7 +88,27 @@ void Executor::RunLoop(int frame) {
   }
 }
 
-void Executor::Forward(const Operand& from, int to) {
+// Skips the shape check and the kernel's set-up, which cost far more than the arithmetic.
+bool Executor::TryScalars(const Instruction& instruction) {
+  const Call& call = instruction.call;
+  Tensor& result = slots_[call.first_output];
+  if (result.rank() != 0 || result.size() != 1) return false;  // The slot has held something else.
+  LoopArgs args{.out = result.mutable_data(), .count = 1};
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const Tensor& operand = slots_[call.inputs[i].slot];
+    if (operand.rank() != 0) return false;
+    args.in[i].data = operand.data();
+  }
+  (*instruction.on_scalars)(args);
+  switch (instruction.on_scalars->result_type()) {
+    case DType::kFloat: TensorAccess::SetLocal(result, *static_cast<float*>(args.out)); break;
+    case DType::kInt32: TensorAccess::SetLocal(result, *static_cast<int32_t*>(args.out)); break;
+    default: TensorAccess::SetLocal(result, *static_cast<bool*>(args.out));
+  }
+  return true;
+}
+
+[[gnu::always_inline]] inline void Executor::Forward(const Operand& from, int to) {
   if (from.last_use) {
     slots_[to] = std::move(slots_[from.slot]);
   } else {
@@ -104,13 +125,13 @@ void Executor::Read(const Call& call) {
   slots_[call.first_output] = variable->Read();
 }
 
-void Executor::Switch(const Call& call) {
+inline void Executor::Switch(const Call& call) {
   const Tensor& predicate = slots_[call.inputs[1].slot];
   if (predicate.rank() != 0) throw InvalidArgument("the predicate must be a scalar, but has shape ", predicate.shape());
   Forward(call.inputs[0], call.first_output + (predicate.values<bool>()[0] ? 1 : 0));
 }
 
-bool Executor::Merge(const Call& call) {
+inline bool Executor::Merge(const Call& call) {
   for (int32_t i = 0; i < std::ssize(call.inputs); ++i) {
     if (!slots_[call.inputs[i].slot]) continue;
     Forward(call.inputs[i], call.first_output);

@@ -33,6 +33,7 @@ class Executor {
   bool RunFrame(const std::vector<Instruction>& code);
   template <bool kWatched>
   void RunLoop(int frame);
+  bool TryScalars(const Instruction& instruction);
   void Forward(const Operand& from, int to);
   void Read(const Call& call);
   void Switch(const Call& call);

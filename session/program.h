@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/call.h"
+#include "ops/math/loops.h"
 
 namespace sluice::internal {
 
@@ -30,6 +31,8 @@ struct Instruction {
   // Emptied afterwards, whether or not it ran.
   std::vector<int> releases;
   Call call;
+  // kCall: what to apply directly if the operands are scalars, as a loop's counters and predicates are.
+  std::optional<ElementFunction> on_scalars;
 };
 
 struct Program {
