@@ -43,6 +43,8 @@ class Exporter {
     WriteInitialization(assets_, InitOp(), meta_);
     meta_.clear_object_graph_def();  // It describes Python objects, and we hold only a part of it.
     meta_.mutable_meta_info_def()->clear_stripped_op_list();
+    meta_.mutable_meta_info_def()->clear_tensorflow_version();  // TensorFlow 2 refuses old ones, such as "0.12.head".
+    meta_.mutable_meta_info_def()->clear_tensorflow_git_version();
     meta_.mutable_meta_info_def()->set_stripped_default_attrs(true);
   }
 

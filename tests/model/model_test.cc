@@ -149,8 +149,9 @@ TEST_F(ModelTest, ASessionBundleHasItsSignatureAssetAndSlicedV1Checkpoint) {
                   "' op: 'Const' attr { key: 'dtype' value { type: DT_STRING } } attr { key: 'value' ",
                   "value { tensor { dtype: DT_STRING string_val: '", value, "' } } } }\n");
   };
-  WriteFile(folder / "b/export.meta",
-            "graph_def {" + text("path", "") + text("key", "w") + text("slice", "4 2,2") + text("asset", "") + R"(
+  WriteFile(folder / "b/export.meta", "meta_info_def { tensorflow_version: '0.12.head' } graph_def {" +
+                                          text("path", "") + text("key", "w") + text("slice", "4 2,2") +
+                                          text("asset", "") + R"(
     node { name: "w/part_1" op: "Variable" attr { key: "dtype" value { type: DT_FLOAT } }
            attr { key: "shape" value { shape { dim { size: 2 } } } } }
     node { name: "restore" op: "RestoreSlice" input: ["path", "key", "slice"] attr { key: "dt" value { type: DT_FLOAT } } }
@@ -169,6 +170,7 @@ TEST_F(ModelTest, ASessionBundleHasItsSignatureAssetAndSlicedV1Checkpoint) {
   session.Run({}, {}, {s.Add("Save", {shard, Tensor::Of<String>({"w"}), {1.0, 2.0, 3.0, 4.0}})});
 
   Model::Load(folder / "b").Export(folder / "converted");
+  EXPECT_THAT(ReadFile(folder / "converted/saved_model.pb"), Not(HasSubstr("0.12.head")));
   for (const char* name : {"b", "converted"}) {
     NamedTensors outputs = Model::Load(folder / name).Signature()({});
     EXPECT_THAT(outputs["scores"], IsTensor(Tensor::Of({3.0F, 4.0F}))) << name;
