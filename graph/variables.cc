@@ -28,6 +28,32 @@ Operation FindInitializer(const GraphImpl& graph, const Node& variable) {
   return Operation(IsAssignment(node) && VariableBehind(node.inputs[0]) == &variable ? &node : nullptr);
 }
 
+// Whether `node` can make numbers from nothing but its inputs and chance.
+bool NeedsNothingElse(const Node& node) {
+  if (!node.def || node.flow != Flow::kNone || node.op.starts_with("Placeholder")) return false;
+  const bool is_random = node.op.starts_with("Random") || node.op == "TruncatedNormal";
+  const auto is_numeric = [](const TensorInfo& output) { return IsPlain(output.dtype); };
+  return (is_random || !node.def->stateful) && node.control_inputs.empty() &&
+         std::ranges::all_of(node.outputs, is_numeric);
+}
+
+// Only Python names initializers by a rule. Otherwise it is a variable's one assignment of a value made from nothing.
+void FindUnnamedInitializers(const GraphImpl& graph, std::map<int, Variable>& variables) {
+  if (std::ranges::all_of(variables, [](const auto& entry) { return bool{entry.second.initializer}; })) return;
+  std::vector<bool> from_nothing(graph.nodes.size());
+  const auto is_from_nothing = [&](Output tensor) -> bool { return from_nothing[tensor.op().id()]; };
+  std::map<int, std::vector<Operation>> candidates;
+  for (const auto& node : graph.nodes) {
+    from_nothing[node->id] = NeedsNothingElse(*node) && std::ranges::all_of(node->inputs, is_from_nothing);
+    if (IsAssignment(*node) && node->control_inputs.empty() && is_from_nothing(node->inputs[1])) {
+      candidates[node->inputs[0].op().id()].emplace_back(node.get());
+    }
+  }
+  for (auto& [id, variable] : variables) {
+    if (!variable.initializer && candidates[id].size() == 1) variable.initializer = candidates[id][0];
+  }
+}
+
 // Clears `trainable` for optimizer slots, counters and moving averages.
 void MarkUntrainable(const GraphImpl& graph, std::map<int, Variable>& variables) {
   for (const auto& node : graph.nodes) {
@@ -74,6 +100,7 @@ std::vector<Variable> Graph::variables() const {
                      .initializer = internal::FindInitializer(*impl_, *node),
                      .trainable = IsFloating(node->attrs.Get<DType>("dtype"))};
   }
+  internal::FindUnnamedInitializers(*impl_, all);
   if (!all.empty()) internal::MarkUntrainable(*impl_, all);
   all.insert(impl_->declared_variables.begin(), impl_->declared_variables.end());
   std::vector<Variable> in_order;

@@ -143,6 +143,23 @@ TEST(Import, AFrozenTrainingBranchMattersOnlyIfTaken) {
               ThrowsError(Code::kInvalidArgument, HasSubstr("freezing")));
 }
 
+TEST(Variables, AnInitializerOfAnyNameIsFoundUnlessItIsInDoubt) {
+  const Scope s;
+  const auto assigned = [&](std::string_view name, const Outputs& values) {
+    const Output ref = s.WithName(name).Apply("VariableV2", {}, {{"dtype", DType::kFloat}, {"shape", Shape{}}});
+    for (const Output value : values) s.Add("Assign", {ref, value});
+    return s.graph()->variable(name);
+  };
+  const Output one = ops::Const(s, 1.0), fed = ops::Placeholder(s, DType::kFloat, {});
+  const Variable w = assigned("w", {fed, one + 2});
+  EXPECT_TRUE(w.trainable);
+  EXPECT_FALSE(assigned("from_a_feed", {fed + 1}).initializer);
+  EXPECT_FALSE(assigned("in_doubt", {one, -one}).initializer);
+  Session session(s.graph());
+  session.InitializeVariables();
+  EXPECT_EQ(session.GetVariable(w).scalar<float>(), 3);
+}
+
 TEST(Variables, ThoseOfABareGraphDefAreFoundAndSlotsDoNotTrain) {
   const Scope s;
   const Variable w = ops::Variable(s.WithName("w"), 1.0), slot = ops::Variable(s.WithName("slot"), 0.0);
