@@ -16,9 +16,17 @@ using proto::BundleEntryProto;
 
 constexpr int kBundleVersion = 1;
 
+// A clone made without Git LFS has a few lines of text in place of each large file.
+void RefuseLfsPointer(const InputFile& file) {
+  constexpr std::string_view kStart = "version https://git-lfs";
+  if (file.ReadUpTo(0, kStart.size()) != kStart) return;
+  throw DataLoss("'", file.path(), "' is a Git LFS pointer; run `git lfs pull` to get the file itself");
+}
+
 // The whole of a PREFIX.index file.
 struct Index {
   static Index Read(const std::string& prefix) {
+    if (const InputFile file(prefix + ".index"); !SortedTableReader::Recognizes(file)) RefuseLfsPointer(file);
     const SortedTableReader table(prefix + ".index");
     Index index;
     proto::BundleHeaderProto header;
@@ -155,6 +163,7 @@ class BundleReader : public CheckpointReader {
     const BundleEntryProto& stored = found->second;
     const InputFile file(DataPath(prefix(), stored.shard_id(), index_.shards));
     const uint64_t size = stored.size();
+    if (stored.offset() + size > file.size()) RefuseLfsPointer(file);
     file.CheckRange(stored.offset(), size);
     const Shape shape = piece.shape();
     Tensor tensor;
@@ -167,6 +176,7 @@ class BundleReader : public CheckpointReader {
       crc = Crc32c(BytesOf(tensor));
     }
     if (!tensor || MaskCrc(crc) != stored.crc32c()) {
+      RefuseLfsPointer(file);
       throw DataLoss("the checkpoint file '", file.path(), "' is damaged: '", name, "' does not match its checksum");
     }
     return tensor;
