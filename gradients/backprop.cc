@@ -11,13 +11,20 @@ namespace sluice {
 namespace internal {
 namespace {
 
+// The graph's own are the results of the loops that were saved with back_prop=False.
+std::vector<Output> Stops(const Graph& graph, const GradientOptions& options) {
+  std::vector<Output> stops = graph.collection("stop_gradients");
+  stops.insert(stops.end(), options.stop_gradients.begin(), options.stop_gradients.end());
+  return stops;
+}
+
 class Backprop {
  public:
   Backprop(const Scope& scope, const std::vector<Output>& ys, const std::vector<Output>& xs,
            const GradientOptions& options)
       : scope_(scope),
         graph_(scope.graph()->impl()),
-        path_(graph_, graph_.building_in, ys, xs, options.stop_gradients),
+        path_(graph_, graph_.building_in, ys, xs, Stops(*scope.graph(), options)),
         tape_(scope),
         terms_(scope, tape_, options) {
     for (const auto& node : graph_.nodes) {

@@ -1,5 +1,8 @@
 #include "model/meta_graph.h"
 
+#include <google/protobuf/unknown_field_set.h>
+
+#include <algorithm>
 #include <set>
 
 #include "graph/tensor_name.h"
@@ -59,6 +62,44 @@ void FillCollections(const proto::MetaGraphDef& meta, Graph& graph) {
         graph.AddToCollection(name, Member(graph, member, /*bare_name_is_node=*/true));
       } catch (const Error&) {  // Tools that prune graphs leave the collections as they were.
       }
+    }
+  }
+}
+
+// Python records a loop's back_prop=False in its contexts alone. They are read by field number, since nothing else in
+// them is of use.
+void StopGradientsAtExits(const proto::MetaGraphDef& meta, Graph& graph) {
+  // WhileContextDef, CondContextDef, and the ControlFlowContextDef that holds either.
+  enum class Kind : uint8_t { kLoop, kBranch, kEither };
+  constexpr int kBackProp = 3, kExits = 8, kInLoop = 12, kInBranch = 6, kBranchField = 1;
+  std::vector<std::pair<Kind, std::string>> pending;
+  for (const std::string& bytes : CollectionOf(meta, "while_context").bytes_list().value())
+    pending.emplace_back(Kind::kLoop, bytes);
+  for (const std::string& bytes : CollectionOf(meta, "cond_context").bytes_list().value())
+    pending.emplace_back(Kind::kBranch, bytes);
+  while (!pending.empty()) {
+    const auto [kind, bytes] = std::move(pending.back());
+    pending.pop_back();
+    google::protobuf::UnknownFieldSet fields;
+    if (!fields.ParseFromString(bytes)) continue;
+    bool back_prop = false;
+    std::vector<Operation> exits;
+    for (int i = 0; i < fields.field_count(); ++i) {
+      const google::protobuf::UnknownField& field = fields.field(i);
+      if (field.type() == field.TYPE_VARINT && field.number() == kBackProp) back_prop = field.varint() != 0;
+      if (field.type() != field.TYPE_LENGTH_DELIMITED) continue;
+      if (kind == Kind::kEither) {
+        pending.emplace_back(field.number() == kBranchField ? Kind::kBranch : Kind::kLoop, field.length_delimited());
+      } else if (field.number() == (kind == Kind::kLoop ? kInLoop : kInBranch)) {
+        pending.emplace_back(Kind::kEither, field.length_delimited());
+      } else if (kind == Kind::kLoop && field.number() == kExits) {
+        exits.push_back(graph.FindOperation(NodeNameOf(field.length_delimited())));
+      }
+    }
+    for (const Operation exit : exits) {
+      if (back_prop || !exit || exit.num_outputs() == 0) continue;
+      if (!std::ranges::count(graph.collection("stop_gradients"), exit.output(0)))
+        graph.AddToCollection("stop_gradients", exit.output(0));
     }
   }
 }
@@ -137,6 +178,7 @@ ModelInfo ReadMetaGraph(proto::MetaGraphDef&& meta, const std::string& folder, G
   info.assets = Assets(meta, folder, graph);
   if (!meta.collection_def().empty()) DeclareVariables(meta, graph);
   FillCollections(meta, graph);
+  StopGradientsAtExits(meta, graph);
   ConvertBundleSignatures(meta);
 
   for (const auto& [name, stored] : meta.signature_def()) {

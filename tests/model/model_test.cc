@@ -4,7 +4,9 @@
 #include "io/message.h"
 #include "sluice/checkpoint.h"
 #include "sluice/data.h"
+#include "sluice/gradients.h"
 #include "sluice/ops/array.h"
+#include "sluice/ops/control.h"
 #include "sluice/ops/math.h"
 #include "sluice/proto.h"
 #include "tests/support/testing.h"
@@ -178,6 +180,31 @@ TEST_F(ModelTest, ASessionBundleHasItsSignatureAssetAndSlicedV1Checkpoint) {
   }
 }
 
+TEST_F(ModelTest, NoGradientPassesALoopThatWasSavedWithoutBackProp) {
+  const Output cube = ops::While(
+      s, {0, x}, [](const Scope&, const ops::Outputs& v) { return v[0] < 2; },
+      [&](const Scope&, const ops::Outputs& v) -> ops::Outputs { return {v[0] + 1, v[1] * x}; })[1];
+  ops::Mul(s.WithName("fourth"), cube, x);
+  const auto field = [](int number, const std::string& bytes) {
+    return std::string{static_cast<char>(number * 8 + 2), static_cast<char>(bytes.size())} + bytes;
+  };
+  const auto slope_at_two = [&](const std::string& collection, const std::string& context) {
+    proto::MetaGraphDef meta;
+    meta.mutable_graph_def()->ParseFromString(s.graph()->ToGraphDef());
+    (*meta.mutable_collection_def())[collection].mutable_bytes_list()->add_value(context);
+    WriteFile(folder / "loop.meta", meta.SerializeAsString());
+    Model model = Model::Load(folder / "loop.meta");
+    const Scope loaded(model.graph());
+    const Output input = loaded.graph()->output("x");
+    const Output slope = Gradients(loaded, {loaded.graph()->output("fourth")}, {input})[0];
+    return model.session().Run({{input, Tensor::Of({2.0F, 2.0F}, {1, 2})}}, {slope})[0].values<float>()[0];
+  };
+  const std::string loop = field(8, cube.name()), back_prop = "\x18\x01";
+  EXPECT_EQ(slope_at_two("while_context", back_prop + loop), 32);
+  EXPECT_EQ(slope_at_two("while_context", loop), 8);
+  EXPECT_EQ(slope_at_two("cond_context", field(6, field(2, loop))), 8);
+}
+
 TEST_F(ModelTest, FileOpsMergeShardsAndListFiles) {
   const auto save = [&](const std::string& name) {
     return s.Add("SaveV2", {folder / ("tmp/" + name), Tensor::Of<String>({name}), Tensor::Of<String>({""}), scale});
@@ -211,6 +238,15 @@ TEST_F(ModelTest, OtherFilesAreNamedForWhatTheyAre) {
   }
   SaveVariables(session, folder / "bare/weights");
   EXPECT_THAT(Loading(folder / "bare"), ThrowsError(Code::kNotFound, HasSubstr("no graph")));
+}
+
+TEST_F(ModelTest, WeightsThatAreGitLfsPointersAreNamedAsSuch) {
+  WriteFile(folder / "g.pb", s.graph()->ToGraphDef());
+  Model::Load(folder / "g.pb").Export(folder / "m.meta");
+  for (const char* file : {"m.data-00000-of-00001", "m.index"}) {
+    WriteFile(folder / file, "version https://git-lfs.github.com/spec/v1\n");
+    EXPECT_THAT(Loading(folder / "m.meta"), ThrowsError(Code::kDataLoss, HasSubstr(file + "' is a Git LFS pointer"s)));
+  }
 }
 
 TEST_F(ModelTest, UnknownOpsAndFieldsSurviveALoadAndSave) {
