@@ -7,7 +7,6 @@ namespace {
 using internal::BuildIn;
 using internal::GraphImpl;
 using internal::LoopBuilder;
-using internal::Region;
 
 // An Identity pins a result to the region that is being built, wherever it was made, and reads a reference there.
 Outputs Pinned(const Scope& s, Outputs results) {

@@ -20,9 +20,9 @@ TEST(Shape, WorksPastTheRankThatIsHeldInline) {
   Dims dims(9, 2);
   dims.insert(0, 3);
   dims.erase(9);
-  const Shape shape = dims, copy = shape;
-  EXPECT_EQ(copy.size(), 3 << 8);
-  EXPECT_EQ(copy.strides()[0], 1 << 8);
+  const Shape shape = dims;
+  EXPECT_EQ(shape.size(), 3 << 8);
+  EXPECT_EQ(shape.strides()[0], 1 << 8);
 }
 
 TEST(PartialShape, KeepsWhatIsKnown) {
