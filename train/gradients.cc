@@ -1,5 +1,6 @@
 // From a loss to what an optimizer is given.
 #include <algorithm>
+#include <unordered_set>
 
 #include "graph/node.h"
 #include "sluice/ops.h"
@@ -34,8 +35,10 @@ bool ReadsOnlyAVariable(const Node& node) {
 std::vector<VariableGradient> ComputeGradients(const Scope& s, Output loss, const MinimizeOptions& options) {
   if (!IsFloating(loss.dtype()))
     throw InvalidArgument("the loss '", loss.name(), "' must be a float, but is ", loss.dtype());
-  const std::vector<Variable> variables =
-      options.variables.empty() ? s.graph()->trainable_variables() : options.variables;
+  std::vector<Variable> variables = options.variables.empty() ? s.graph()->trainable_variables() : options.variables;
+  // The lists of two models that share a layer overlap, and its weights must still take only one step.
+  std::unordered_set<const Node*> seen;
+  std::erase_if(variables, [&](const Variable& variable) { return !seen.insert(variable.handle.op().node()).second; });
   std::vector<Output> handles(variables.size());
   std::ranges::transform(variables, handles.begin(), &Variable::handle);
   const std::vector<Gradient> gradients =

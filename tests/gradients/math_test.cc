@@ -12,7 +12,8 @@ TEST(MathGradientTest, Unary) {
     ExpectRightGradients({{op, {X({3}, 1.5, 3)}}});
   ExpectRightGradients({{"Relu6", {X({9}, -4, 10)}},
                         {"LeakyRelu", {X({7})}, {{"alpha", -0.5}}},
-                        {"Cast", {X({3})}, {{"DstT", DType::kHalf}}, true}});
+                        // A half holds these points, and a step to either side of each, exactly.
+                        {"Cast", {Tensor::Of({0.5, -0.25, 0.75})}, {{"DstT", DType::kHalf}}, true}});
 }
 
 TEST(MathGradientTest, BinaryWithBroadcasts) {

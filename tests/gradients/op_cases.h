@@ -29,7 +29,7 @@ inline void ExpectRightGradient(const GradientCase& c, bool is_static) {
   const Scope s;
   std::vector<Feed> at;
   std::vector<Output> xs, ys;
-  GradientCheckOptions options{.delta = c.coarse ? 1e-2 : 1e-6};
+  GradientCheckOptions options{.delta = c.coarse ? 0x1p-7 : 1e-6};
   InputList inputs;
   for (const Tensor& value : c.inputs) {
     const bool varies = value.dtype() == DType::kDouble;

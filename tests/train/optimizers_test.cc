@@ -103,6 +103,10 @@ TEST_F(Training, ClipsByGlobalNormFollowsAScheduleAndCountsSteps) {
   EXPECT_EQ(session.GetVariable(frozen).scalar<float>(), 1);
 }
 
+TEST_F(Training, AVariableThatIsListedTwiceTakesOneStep) {
+  EXPECT_EQ(train::ComputeGradients(s, ops::L2Loss(s, w), {.variables = {w, w}}).size(), 1);
+}
+
 TEST_F(Training, ALossOfNoVariableIsAnError) {
   const Output loss = ops::Cast(s.WithName("loss"), ops::ArgMax(s, w, 0), DType::kFloat);
   EXPECT_THAT([&] { train::Adam().Minimize(s, loss); },
