@@ -36,7 +36,7 @@ function(sluice_proto_layer)
   list(TRANSFORM schemas PREPEND ${PROJECT_SOURCE_DIR}/proto/)
   add_custom_command(
     OUTPUT ${sources} ${headers}
-    COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR}/proto --cpp_out ${generated} ${schemas}
+    COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR}/proto -I ${Protobuf_INCLUDE_DIR} --cpp_out ${generated} ${schemas}
     DEPENDS ${schemas}
     COMMENT "Generating the protobuf messages")
   add_custom_target(sluice_generate DEPENDS ${headers})
