@@ -28,6 +28,7 @@ if(cli_sources)
   sluice_headers(cli ABOVE model train)
   target_link_libraries(sluice_cli PRIVATE sluice sluice_cli_headers CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
   target_compile_definitions(sluice_cli PRIVATE SLUICE_VERSION="${PROJECT_VERSION}")
+  target_precompile_headers(sluice_cli REUSE_FROM sluice_precompiled)
   set_target_properties(sluice_cli PROPERTIES OUTPUT_NAME sluice)
 endif()
 

@@ -3,6 +3,13 @@
 add_library(sluice_public_headers INTERFACE)
 target_include_directories(sluice_public_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
+# Parsing the standard headers takes most of a typical file's compile time, so the build does it once.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cc CONTENT "")
+add_library(sluice_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cc)
+target_precompile_headers(sluice_precompiled PRIVATE
+  <algorithm> <array> <atomic> <bit> <chrono> <cmath> <complex> <cstring> <functional> <map> <memory> <mutex> <numeric>
+  <optional> <set> <span> <sstream> <stop_token> <string> <unordered_map> <unordered_set> <variant> <vector>)
+
 # Makes "NAME/x.h" includable. The include path holds a link to that one folder, so that no other comes with it.
 function(sluice_headers name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE")
@@ -23,6 +30,7 @@ function(sluice_layer name)
   if(sources)
     add_library(sluice_${name} OBJECT ${sources})
     target_link_libraries(sluice_${name} PRIVATE sluice_${name}_headers ${arg_USES})
+    target_precompile_headers(sluice_${name} REUSE_FROM sluice_precompiled)
     set_property(GLOBAL APPEND PROPERTY sluice_layers sluice_${name})
   endif()
 endfunction()

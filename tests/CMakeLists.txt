@@ -13,6 +13,7 @@ file(GLOB support CONFIGURE_DEPENDS support/*.cc)
 add_library(sluice_test_support STATIC EXCLUDE_FROM_ALL ${support})
 target_link_libraries(sluice_test_support PUBLIC sluice sluice_tests_headers GTest::gmock_main Eigen3::Eigen
                       nlohmann_json::nlohmann_json PkgConfig::Highway)
+target_precompile_headers(sluice_test_support PRIVATE <gmock/gmock.h> <chrono> <complex> <filesystem> <mutex> <stop_token>)
 
 # One program a folder.
 add_custom_target(tests)
@@ -24,6 +25,7 @@ foreach(folder ${folders})
   endif()
   add_executable(${folder}_test EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(${folder}_test PRIVATE sluice_test_support)
+  target_precompile_headers(${folder}_test REUSE_FROM sluice_test_support)
   add_dependencies(tests ${folder}_test)
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endforeach()
