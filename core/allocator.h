@@ -6,6 +6,8 @@ namespace sluice::internal {
 
 inline constexpr size_t kAlignment = 64;
 
+class Device;
+
 // A source of buffers in one device's memory. Any thread may give one back.
 class Allocator {
  public:
@@ -13,8 +15,15 @@ class Allocator {
   virtual Buffer* Allocate(size_t bytes) = 0;
   virtual void Free(Buffer* buffer) noexcept = 0;
 
+  // Null for the host.
+  Device* device() const { return device_; }
+
  protected:
+  explicit Allocator(Device* device = nullptr) : device_(device) {}
   ~Allocator() = default;
+
+ private:
+  Device* const device_;
 };
 
 // The process's heap, for what outlives a run.
@@ -40,6 +49,8 @@ struct TensorAccess {
 
   // Null if the elements are local.
   static Buffer* buffer(const Tensor& tensor) { return tensor.buffer_; }
+  // Whose memory holds the elements. Null for the host's, where strings, handles and empty tensors always are.
+  static Device* device(const Tensor& tensor) { return tensor.buffer_ ? tensor.buffer_->allocator->device() : nullptr; }
   static bool Is(const Tensor& tensor, Buffer::Kind kind) { return tensor.buffer_ && tensor.buffer_->kind == kind; }
   // Whether nobody else can see a write to it.
   static bool IsExclusive(const Tensor& tensor) {

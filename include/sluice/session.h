@@ -17,6 +17,29 @@ class Plan;
 class SessionImpl;
 }  // namespace internal
 
+struct GpuOptions {
+  enum class Use : uint8_t {
+    kIfAvailable,  // Otherwise the session carries on with the CPU.
+    kRequired,     // Otherwise making the session throws, with the cause and the remedy.
+    kNever,
+  };
+
+  Use use = Use::kIfAvailable;
+  // The cards, as CUDA numbers them, that become /device:GPU:0, /device:GPU:1 and so on. Empty means all of them.
+  // Nodes that ask for no device go to the first of these or, if this is empty, to the card with the most free memory.
+  std::vector<int> cards;
+  // Takes only the first so many of those cards. 0 means no limit.
+  int max_cards = 0;
+  // The share of each card's memory that the session may hold, in (0, 1].
+  double memory_fraction = 1;
+  // Takes that share at once, and not as it is needed.
+  bool reserve_memory = false;
+  // Lets float32 products and convolutions round their operands to 10 bits of mantissa, on cards that gain from it.
+  bool allow_tf32 = false;
+  // With kIfAvailable, is told once why a GPU that seems to be there can't be used.
+  std::function<void(const std::string& why)> on_fallback;
+};
+
 struct SessionOptions {
   // The most threads that work on one run, the caller's included. 0 means one for each CPU that the process may use.
   int threads = 0;
@@ -24,6 +47,7 @@ struct SessionOptions {
   std::shared_ptr<ThreadPool> pool;
   // The devices are /device:CPU:0, /device:CPU:1 and so on.
   int cpu_devices = 1;
+  GpuOptions gpu;
   // Runs a node on another device if the one that it asks for doesn't exist. Otherwise that is an error.
   bool allow_soft_placement = true;
   // Prints each node's device to stderr when a run is planned.
