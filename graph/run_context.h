@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -53,6 +54,8 @@ class RunContext {
   SessionState* session = nullptr;
   ThreadPool* pool = nullptr;
   Allocator* allocator = nullptr;  // That of the device whose node is running.
+  // Throws if the run has passed its timeout or was asked to stop. A kernel that waits calls it now and then.
+  std::function<void()> poll;
   // Resources that ops name by a string and not by a handle. They are freed when the run ends.
   std::vector<Handle> named_resources;
 

@@ -8,7 +8,9 @@
 
 namespace sluice::internal {
 
-Executor::Executor(const Program& program) : program_(program), slots_(program.slots), states_(program.calls) {}
+Executor::Executor(const Program& program) : program_(program), slots_(program.slots), states_(program.calls) {
+  context_.poll = [this] { Poll(); };
+}
 
 void Executor::Run(const Setting& setting, std::span<const Tensor* const> feeds, std::span<Tensor> results) {
   const RunOptions& options = setting.options;
