@@ -22,6 +22,8 @@ OpRegistry& OpRegistry::Global() {
     internal::RegisterParsingOps(*registry);
     internal::RegisterSparseOps(*registry);
     internal::RegisterStringOps(*registry);
+    internal::RegisterSequenceOps(*registry);
+    internal::RegisterSignalOps(*registry);
     return registry;
   }();
   return *global;

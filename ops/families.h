@@ -18,6 +18,8 @@ void RegisterNnOps(OpRegistry& registry);
 void RegisterOptimizerOps(OpRegistry& registry);
 void RegisterParsingOps(OpRegistry& registry);
 void RegisterRandomOps(OpRegistry& registry);
+void RegisterSequenceOps(OpRegistry& registry);
+void RegisterSignalOps(OpRegistry& registry);
 void RegisterSparseOps(OpRegistry& registry);
 void RegisterStateOps(OpRegistry& registry);
 void RegisterStringOps(OpRegistry& registry);

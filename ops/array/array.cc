@@ -4,13 +4,16 @@
 namespace sluice::internal {
 
 void RegisterArrayOps(OpRegistry& registry) {
+  RegisterAxisOps(registry);
   RegisterBlockOps(registry);
+  RegisterDiagonalOps(registry);
   RegisterFillOps(registry);
   RegisterGatherOps(registry);
   RegisterJoinOps(registry);
   RegisterPadOps(registry);
   RegisterPartitionOps(registry);
   RegisterRearrangeOps(registry);
+  RegisterRowOps(registry);
   RegisterScatterOps(registry);
   RegisterSearchOps(registry);
   RegisterShapeOps(registry);

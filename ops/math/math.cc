@@ -4,7 +4,9 @@
 namespace sluice::internal {
 
 void RegisterMathOps(OpRegistry& registry) {
+  RegisterComplexOps(registry);
   RegisterElementwiseOps(registry);
+  RegisterOrderOps(registry);
   RegisterRangeOps(registry);
   RegisterReductionOps(registry);
   RegisterScanOps(registry);

@@ -5,7 +5,9 @@
 
 namespace sluice::internal {
 
+void RegisterComplexOps(OpRegistry& registry);
 void RegisterElementwiseOps(OpRegistry& registry);
+void RegisterOrderOps(OpRegistry& registry);
 void RegisterRangeOps(OpRegistry& registry);
 void RegisterReductionOps(OpRegistry& registry);
 void RegisterScanOps(OpRegistry& registry);
