@@ -122,7 +122,7 @@ void WriteCollections(const Graph& graph, const std::vector<VariableKey>& keys, 
     if (!IsStillVariable(editor, variable)) continue;
     const std::string bytes = ToBinary(Describe(editor, variable, key_of[variable.name()]));
     collections[variable.local ? "local_variables" : "variables"].mutable_bytes_list()->add_value(bytes);
-    if (variable.trainable) collections["trainable_variables"].mutable_bytes_list()->add_value(bytes);
+    if (variable.trainable) collections[std::string("trainable_variables")].mutable_bytes_list()->add_value(bytes);
     if (!steps.empty() && steps[0].op() == variable.handle.op()) {
       collections["global_step"].mutable_bytes_list()->add_value(bytes);
     }
