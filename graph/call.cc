@@ -193,18 +193,35 @@ void* KernelContext::SharedObject(Maker make) {
 
 const void* KernelContext::PackedObject(int i, uint64_t key, Maker make) {
   using Entry = internal::Call::PackedCache::Entry;
-  if (i >= 64 || !(call_.constant_inputs >> i & 1)) return nullptr;
+  std::optional<uint64_t> stamp = 0;
+  if (i >= 64 || !(call_.constant_inputs >> i & 1)) {
+    const auto steady = std::ranges::find(call_.steady_inputs, i, &internal::Call::SteadyInput::input);
+    if (steady == call_.steady_inputs.end()) return nullptr;
+    stamp = steady->stamp < 0 ? std::nullopt : std::optional(run_.stamps[steady->stamp]);
+  }
   const auto entry_in = [i](std::vector<Entry>& entries) -> Entry& {
     const auto found = std::ranges::find(entries, i, &Entry::input);
     return found != entries.end() ? *found : entries.emplace_back(Entry{.input = i});
   };
+  const auto is_current = [&](const Entry& entry) {
+    return entry.object && entry.key == key && entry.stamp == stamp.value_or(0);
+  };
+  const auto renew = [&](Entry& entry) {
+    entry.object.reset();
+    run_.packing_stamp = stamp;
+    entry = {i, key, stamp.value_or(0), make()};
+  };
   // The run holds its own reference, so a warm one takes no lock.
   Entry& mine = entry_in(state_.packed);
-  if (!mine.object || mine.key != key) {
+  if (is_current(mine)) return mine.object.get();
+  mine.object.reset();
+  if (stamp) {
     const std::lock_guard guard(call_.packed->mutex);
     Entry& shared = entry_in(call_.packed->entries);
-    if (!shared.object || shared.key != key) shared = {i, key, make()};
+    if (!is_current(shared)) renew(shared);
     mine = shared;
+  } else {
+    renew(mine);
   }
   return mine.object.get();
 }

@@ -16,19 +16,26 @@ struct Call {
   struct PackedCache {
     struct Entry {
       int input = -1;
-      uint64_t key = 0;
+      uint64_t key = 0, stamp = 0;
       std::shared_ptr<void> object;
     };
     std::mutex mutex;
     std::vector<Entry> entries;
   };
 
+  // An input that isn't constant, but stays the same for long enough to be worth packing.
+  struct SteadyInput {
+    int input;
+    int stamp;  // Its index in RunContext::stamps, or -1 if it is the same only until its loop ends.
+  };
+
   const Node* node = nullptr;
   std::vector<Operand> inputs;
-  int first_output = 0;                 // The outputs have consecutive slots.
-  std::vector<int> unread_outputs;      // Ascending.
-  uint64_t constant_inputs = 0;         // Bit i is set if input i is the same in every run.
-  std::unique_ptr<PackedCache> packed;  // Null if none is.
+  int first_output = 0;             // The outputs have consecutive slots.
+  std::vector<int> unread_outputs;  // Ascending.
+  uint64_t constant_inputs = 0;     // Bit i is set if input i is the same in every run.
+  std::vector<SteadyInput> steady_inputs;
+  std::unique_ptr<PackedCache> packed;  // Null if no input is constant or steady.
 };
 
 // What one run at a time remembers of a call.

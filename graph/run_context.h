@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -58,6 +59,12 @@ class RunContext {
   std::function<void()> poll;
   // Resources that ops name by a string and not by a handle. They are freed when the run ends.
   std::vector<Handle> named_resources;
+
+  // Numbers that stand for the values of variables, and of what is derived from them: a new value has a new stamp.
+  const uint64_t* stamps = nullptr;
+  // While KernelContext::Packed makes an object: the stamp of its input, which is 0 for a constant, or none if the
+  // object will go when its loop ends.
+  std::optional<uint64_t> packing_stamp;
 
   // Room for shape functions to work in.
   std::vector<TensorInfo> shape_scratch;

@@ -1,8 +1,10 @@
 #include "session/compile.h"
 
 #include <algorithm>
+#include <map>
 
 #include "ops/state/state.h"
+#include "session/loop_stages.h"
 #include "session/schedule.h"
 
 namespace sluice::internal {
@@ -31,29 +33,24 @@ Opcode OpcodeOf(const Node& node) {
   return Opcode::kCall;
 }
 
-std::optional<ElementFunction> ScalarFunction(const Node& node) {
-  const auto is_scalar = [](Output tensor) { return InfoOf(tensor).shape.rank() == 0; };
-  if (node.inputs.empty() || node.outputs.size() != 1 || !std::ranges::all_of(node.inputs, is_scalar)) return {};
-  const auto function = ElementFunction::Find(node.op, InfoOf(node.inputs.back()).dtype, node.attrs);
-  const DType result = node.outputs[0].dtype;
-  const bool is_common = result == DType::kFloat || result == DType::kInt32 || result == DType::kBool;
-  const bool fits = function && function->arity() == std::ssize(node.inputs) && function->result_type() == result;
-  return is_common && fits ? function : std::nullopt;
-}
-
 class Compiler {
  public:
-  Compiler(const PlanGraph& graph, const Placer& placer, SessionState& session)
-      : placer_(placer), session_(session), frames_(graph), facts_(graph.size()) {
+  Compiler(const PlanGraph& graph, const Placer& placer, SessionState& session, bool optimize)
+      : placer_(placer),
+        session_(session),
+        optimize_(optimize),
+        frames_(graph),
+        steadiness_(graph, frames_),
+        stages_(optimize ? LoopStages(graph, frames_, steadiness_) : LoopStages(graph)),
+        facts_(graph.size()) {
+    program_.frames.resize(frames_.size());
     for (const auto& node : graph.nodes()) AssignSlots(*node);
     for (const auto& node : graph.nodes()) AssignTokens(*node);
     const std::vector<std::vector<Step>> orders = Schedule(graph, frames_);
-    program_.frames.resize(frames_.size());
     for (int frame = 0; frame < frames_.size(); ++frame) {
       CheckDepth(frame);
       for (const Step& step : orders[frame]) {
-        step.node ? Emit(*step.node, frame)
-                  : void(program_.frames[frame].push_back({.opcode = Opcode::kLoop, .index = step.frame}));
+        step.node ? Emit(*step.node) : CodeOf(frame, 0).push_back({.opcode = Opcode::kLoop, .index = step.frame});
       }
     }
     PlanReleases();
@@ -64,7 +61,9 @@ class Compiler {
  private:
   struct NodeFacts {
     int first_slot = 0, token = -1;
+    int stamp = 0;
     bool may_be_dead = false;
+    bool is_alias = false;     // It has its input's slot, and no instruction.
     bool is_constant = false;  // The same in every run, whenever it is live.
   };
 
@@ -77,6 +76,7 @@ class Compiler {
   struct SlotFacts {
     int frame = 0;  // Where it is read.
     Lifetime lifetime = Lifetime::kUntilLastUse;
+    int stage = 0, tape = -1;
     Instruction* writer = nullptr;
     Instruction* last_reader = nullptr;
   };
@@ -104,7 +104,19 @@ class Compiler {
 
   SlotFacts OutputFacts(const Node& node) const {
     const bool invariant = node.flow == Flow::kEnter && node.attrs.Get<bool>("is_constant");
-    return {.frame = frames_.ReadIn(node), .lifetime = invariant ? Lifetime::kWholeLoop : Lifetime::kUntilLastUse};
+    return {.frame = frames_.ReadIn(node),
+            .lifetime = invariant ? Lifetime::kWholeLoop : Lifetime::kUntilLastUse,
+            .stage = node.flow == Flow::kExit ? 0 : stages_.Of(node)};
+  }
+
+  std::vector<Instruction>& CodeOf(int frame, int stage) { return program_.frames[frame].stages[stage].code; }
+
+  // A loop's condition, and the Identity on which its body's constants hang. The slot serves as the token too.
+  static bool CanAlias(const Node& node) {
+    if ((node.flow != Flow::kLoopCond && node.op != "Identity") || !node.control_inputs.empty()) return false;
+    const Node& source = NodeOf(node.inputs[0]);
+    return node.outputs[0].shape.rank() == 0 && IsPlain(node.outputs[0].dtype) && !InfoOf(node.inputs[0]).is_ref &&
+           source.device == node.device && source.flow != Flow::kEnter && source.flow != Flow::kNextIteration;
   }
 
   int SlotOf(Output tensor) const { return facts_[tensor.op().id()].first_slot + tensor.index(); }
@@ -114,9 +126,14 @@ class Compiler {
     facts.first_slot = static_cast<int>(slots_.size());
     if (IsPreloaded(node)) {
       Preload(node);
+    } else if (optimize_ && CanAlias(node)) {
+      facts.is_alias = true;
+      facts.first_slot = facts.token = SlotOf(node.inputs[0]);
     } else {
       for (size_t i = 0; i < node.outputs.size(); ++i) NewSlot(OutputFacts(node));
     }
+    std::vector<Stage>& stages = program_.frames[frames_.RunsIn(node)].stages;
+    if (stages_.Of(node) >= std::ssize(stages)) stages.resize(stages_.Of(node) + 1);
     if (node.op == "_Feed") Record(program_.feeds, node, facts.first_slot);
     if (node.op == "_Fetch") Record(program_.fetches, node, NewSlot({.lifetime = Lifetime::kWholeRun}));
 
@@ -145,7 +162,26 @@ class Compiler {
     }
   }
 
-  std::vector<int> GuardsOf(const Node& node) const {
+  int NewTape(int frame) { return program_.frames[frame].tapes.emplace_back(program_.tapes++); }
+
+  // Where `reader` finds the value of `slot`, which comes to it over a tape if it is from an earlier stage.
+  int SlotFor(const Node& reader, int slot) {
+    const int frame = frames_.RunsIn(reader), stage = stages_.Of(reader);
+    if (slots_[slot].lifetime != Lifetime::kUntilLastUse || slots_[slot].stage == stage) return slot;
+    const auto [loaded, is_new] = loaded_.try_emplace({slot, stage});
+    if (!is_new) return loaded->second;
+    if (slots_[slot].tape < 0) {
+      slots_[slot].tape = NewTape(frame);
+      CodeOf(frame, slots_[slot].stage)
+          .push_back({.opcode = Opcode::kSave, .index = slots_[slot].tape, .call = {.inputs = {{slot}}}});
+    }
+    loaded->second = NewSlot({.frame = frame, .stage = stage});
+    CodeOf(frame, stage)
+        .push_back({.opcode = Opcode::kLoad, .index = slots_[slot].tape, .call = {.first_output = loaded->second}});
+    return loaded->second;
+  }
+
+  std::vector<int> GuardsOf(const Node& node) {
     std::vector<int> guards;
     for (const Output input : node.inputs) {
       const NodeFacts& source = facts_[input.op().id()];
@@ -154,6 +190,9 @@ class Compiler {
     for (const Operation input : node.control_inputs) {
       if (HeedsControl(node) && facts_[input.id()].may_be_dead) guards.push_back(facts_[input.id()].token);
     }
+    for (int& guard : guards) guard = SlotFor(node, guard);
+    std::ranges::sort(guards);
+    guards.erase(std::ranges::unique(guards).begin(), guards.end());
     return guards;
   }
 
@@ -162,55 +201,118 @@ class Compiler {
     return node.input_arg(input).is_ref && (node.def->stateful || node.outputs.empty() || node.outputs[0].is_ref);
   }
 
-  void Emit(const Node& node, int frame) {
-    const NodeFacts& facts = facts_[node.id];
-    std::vector<Instruction>& code = program_.frames[frame];
+  void Emit(const Node& node) {
+    NodeFacts& facts = facts_[node.id];
+    const int frame = frames_.RunsIn(node), stage = stages_.Of(node);
+    if (PassesOn(node)) facts.stamp = facts_[node.inputs[0].op().id()].stamp;
+    if (facts.is_alias || (OpcodeOf(node) == Opcode::kNothing && facts.token < 0)) return;
     Instruction instruction{.opcode = OpcodeOf(node),
                             .device = placer_.IndexOf(node.device),
                             .token = facts.token,
                             .guards = GuardsOf(node),
                             .call = {.node = &node, .first_output = facts.first_slot}};
-    if (instruction.opcode == Opcode::kNothing && instruction.token < 0) return;
     Call& call = instruction.call;
     if (IsVariable(node) || node.op == "Const") call.inputs.push_back({Preload(node)});
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      int slot = SlotOf(node.inputs[i]);
+      const NodeFacts& source = facts_[node.inputs[i].op().id()];
+      const bool lasts = KeepsAcrossRuns(node) && steadiness_.InputLasts(node, i);
+      int slot = SlotFor(node, SlotOf(node.inputs[i])), stamp = source.stamp;
       if (InfoOf(node.inputs[i]).is_ref && !TakesReference(node, i)) {
-        const int reference = std::exchange(slot, NewSlot({.frame = frame}));
-        code.push_back({.opcode = Opcode::kRead,
+        const int reference = std::exchange(slot, NewSlot({.frame = frame, .stage = stage}));
+        stamp = lasts ? program_.stamps++ : 0;
+        if (i == 0 && PassesOn(node)) facts.stamp = stamp;
+        CodeOf(frame, stage)
+            .push_back({.opcode = Opcode::kRead,
+                        .stamp = stamp,
                         .guards = node.flow == Flow::kMerge ? std::vector{reference} : instruction.guards,
                         .call = {.node = &node, .inputs = {{reference}}, .first_output = slot}});
       }
       call.inputs.push_back({slot});
-      if (i < 64 && facts_[node.inputs[i].op().id()].is_constant) call.constant_inputs |= uint64_t{1} << i;
+      if (i < 64 && source.is_constant) {
+        call.constant_inputs |= uint64_t{1} << i;
+      } else if (lasts && instruction.opcode == Opcode::kCall) {
+        call.steady_inputs.push_back({i, stamp});
+      }
     }
-    if (instruction.opcode == Opcode::kCall) {
-      instruction.index = program_.calls++;
-      instruction.on_scalars = ScalarFunction(node);
-      if (session_.runs_once && frame == 0) call.constant_inputs = 0;
-      if (call.constant_inputs) call.packed = std::make_unique<Call::PackedCache>();
+    if (instruction.opcode == Opcode::kCall) CompleteCall(node, instruction);
+    CodeOf(frame, stage).push_back(std::move(instruction));
+  }
+
+  // Where a session runs just once, only loops repeat any work.
+  bool KeepsAcrossRuns(const Node& node) const { return optimize_ && !session_.runs_once && IsOnCpu(node); }
+
+  void CompleteCall(const Node& node, Instruction& instruction) {
+    const int frame = frames_.RunsIn(node);
+    Call& call = instruction.call;
+    instruction.index = program_.calls++;
+    if (session_.runs_once && frame == 0) call.constant_inputs = 0;
+    if (call.constant_inputs || !call.steady_inputs.empty()) call.packed = std::make_unique<Call::PackedCache>();
+    if (stages_.IsBatched(node)) return Batch(node, instruction);
+
+    instruction.lasts = KeepsAcrossRuns(node) && steadiness_.Lasts(node);
+    if (instruction.lasts) instruction.stamp = facts_[node.id].stamp = program_.stamps++;
+    if (!instruction.lasts) instruction.on_scalars = FindScalarFunction(node);
+    const bool in_loop = instruction.in_loop = optimize_ && frame != 0;
+    const bool is_invariant = in_loop && steadiness_.IsInvariant(node);
+    if (instruction.lasts || (is_invariant && !instruction.on_scalars)) instruction.opcode = Opcode::kKeptCall;
+    // Convolutions choose their method by whether the filter is packed, so they are left as they are.
+    const bool packs = in_loop && Steadiness::TakesWeights(node) && node.op.find("MatMul") != std::string::npos &&
+                       !is_invariant && steadiness_.IsInvariant(NodeOf(node.inputs[1])) &&
+                       !InfoOf(node.inputs[1]).is_ref && !(call.constant_inputs & 2) &&
+                       std::ranges::count(call.steady_inputs, 1, &Call::SteadyInput::input) == 0;
+    if (packs) call.steady_inputs.push_back({1, -1});
+    if (packs || (in_loop && instruction.opcode == Opcode::kKeptCall)) {
+      program_.frames[frame].keepers.push_back(instruction.index);
     }
-    code.push_back(std::move(instruction));
+  }
+
+  // Moves the call to a batch, whose results go straight to a tape.
+  void Batch(const Node& node, Instruction& instruction) {
+    const int frame = frames_.RunsIn(node), inputs = static_cast<int>(node.inputs.size());
+    Instruction product{.opcode = Opcode::kCall, .device = instruction.device, .index = instruction.index};
+    product.call = std::exchange(instruction.call, {.node = &node, .inputs = instruction.call.inputs});
+    product.call.first_output = inputs;
+    for (int i = 0; i < inputs; ++i) product.call.inputs[i] = {i};
+    product.call.inputs.back().last_use = node.attrs.GetOr<int64_t>("addends", 0) > 0;
+    instruction.opcode = Opcode::kBatchedCall;
+    instruction.index = static_cast<int>(program_.batches.size());
+    program_.frames[frame].stages[stages_.Of(node)].batches.push_back(instruction.index);
+    program_.batches.push_back({std::move(product), slots_[SlotOf(node.output())].tape = NewTape(frame)});
+  }
+
+  static size_t OutputsOf(const Instruction& instruction) {
+    switch (instruction.opcode) {
+      case Opcode::kRead:
+      case Opcode::kLoad: return 1;
+      case Opcode::kLoop:
+      case Opcode::kBatchedCall:
+      case Opcode::kSave: return 0;
+      default: return instruction.call.node->outputs.size();
+    }
   }
 
   void NoteAccesses(Instruction& instruction) {
-    if (instruction.opcode == Opcode::kLoop) return;
     for (const int slot : instruction.guards) slots_[slot].last_reader = &instruction;
     for (const Operand& input : instruction.call.inputs) slots_[input.slot].last_reader = &instruction;
-    const size_t outputs = instruction.opcode == Opcode::kRead ? 1 : instruction.call.node->outputs.size();
-    for (size_t i = 0; i < outputs; ++i) slots_[instruction.call.first_output + i].writer = &instruction;
+    for (size_t i = 0; i < OutputsOf(instruction); ++i) slots_[instruction.call.first_output + i].writer = &instruction;
     if (instruction.token >= 0) slots_[instruction.token].writer = &instruction;
+  }
+
+  void ForEachInstruction(FunctionRef<void(Instruction&)> visit) {
+    for (Frame& frame : program_.frames) {
+      for (Stage& stage : frame.stages) std::ranges::for_each(stage.code, visit);
+    }
   }
 
   // Each value goes at its last use, so that every slot is empty again when an iteration or a run ends.
   void PlanReleases() {
-    std::vector<Instruction*> loops(frames_.size());
-    for (std::vector<Instruction>& code : program_.frames) {
-      for (Instruction& instruction : code) {
-        NoteAccesses(instruction);
-        if (instruction.opcode == Opcode::kLoop) loops[instruction.index] = &instruction;
-      }
-    }
+    std::vector<Instruction*> loops(frames_.size()), last_loads(program_.tapes);
+    ForEachInstruction([&](Instruction& instruction) {
+      NoteAccesses(instruction);
+      if (instruction.opcode == Opcode::kLoop) loops[instruction.index] = &instruction;
+      if (instruction.opcode != Opcode::kLoad) return;
+      if (Instruction* earlier = std::exchange(last_loads[instruction.index], &instruction)) earlier->lasts = true;
+    });
     for (Program::Feed& feed : program_.feeds) {
       if (!slots_[feed.slot].last_reader) feed.slot = -1;
     }
@@ -226,9 +328,7 @@ class Compiler {
           facts.writer->call.unread_outputs.push_back(slot - facts.writer->call.first_output);
       }
     }
-    for (std::vector<Instruction>& code : program_.frames) {
-      for (Instruction& instruction : code) MarkLastUses(instruction);
-    }
+    ForEachInstruction([](Instruction& instruction) { MarkLastUses(instruction); });
   }
 
   static void MarkLastUses(Instruction& instruction) {
@@ -241,7 +341,11 @@ class Compiler {
 
   const Placer& placer_;
   SessionState& session_;
+  const bool optimize_;
   const Frames frames_;
+  const Steadiness steadiness_;
+  const LoopStages stages_;
+  std::map<std::pair<int, int>, int> loaded_;  // The slot that has another's value in a later stage.
   std::vector<NodeFacts> facts_;
   std::vector<SlotFacts> slots_;
   Program program_;
@@ -249,8 +353,8 @@ class Compiler {
 
 }  // namespace
 
-Program Compile(const PlanGraph& graph, const Placer& placer, SessionState& session) {
-  return Compiler(graph, placer, session).Take();
+Program Compile(const PlanGraph& graph, const Placer& placer, SessionState& session, bool optimize) {
+  return Compiler(graph, placer, session, optimize).Take();
 }
 
 }  // namespace sluice::internal

@@ -5,7 +5,8 @@
 
 namespace sluice::internal {
 
-// Schedules a placed graph and turns it into instructions, which point into it.
-Program Compile(const PlanGraph& graph, const Placer& placer, SessionState& session);
+// Schedules a placed graph and turns it into instructions, which point into it. Without `optimize`, every
+// node runs in every iteration and every run.
+Program Compile(const PlanGraph& graph, const Placer& placer, SessionState& session, bool optimize);
 
 }  // namespace sluice::internal

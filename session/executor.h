@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/arena.h"
+#include "session/product_batch.h"
 #include "session/program.h"
 #include "sluice/session.h"
 
@@ -29,16 +30,31 @@ class Executor {
  private:
   using Clock = std::chrono::steady_clock;
 
+  // The outputs of a kKeptCall.
+  struct Kept {
+    std::vector<Tensor> outputs;
+    uint64_t stamp = 0;  // Of the inputs that they came from.
+    bool lasts = false;
+  };
+
   template <bool kWatched>
-  bool RunFrame(const std::vector<Instruction>& code);
+  bool RunCode(const std::vector<Instruction>& code);
   template <bool kWatched>
-  void RunLoop(int frame);
+  void RunLoop(const Frame& frame);
+  template <bool kWatched>
+  bool RunBlock(const Frame& frame);
+  bool BlockIsFull(const Stage& first) const;
+  void FinishBatch(int index);
+  void EndLoop(const Frame& frame);
   bool TryScalars(const Instruction& instruction);
   void Forward(const Operand& from, int to);
-  void Read(const Call& call);
+  void Read(const Instruction& instruction);
   void Switch(const Call& call);
   bool Merge(const Call& call);
-  void WatchedCall(const Instruction& instruction);
+  void Save(const Instruction& instruction);
+  void Load(const Instruction& instruction);
+  void KeptCall(const Instruction& instruction);
+  void WatchedCall(const Instruction& instruction, Tensor* slots);
   void Poll() const;
   void TakeResults(std::span<Tensor> results);
   void ReportTimes(RunMetadata& metadata) const;
@@ -46,6 +62,11 @@ class Executor {
   const Program& program_;
   std::vector<Tensor> slots_;
   std::vector<CallState> states_;
+  std::vector<Kept> kept_;  // By call.
+  std::vector<uint64_t> stamps_;
+  std::vector<ProductBatch> batches_;
+  std::vector<std::vector<Tensor>> tapes_;
+  int iteration_ = 0;  // Within a block.
   RunContext context_;
 
   const Setting* setting_ = nullptr;

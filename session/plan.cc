@@ -33,7 +33,7 @@ Plan::Plan(const Graph& graph, const Request& request, Placer& placer, SessionSt
     LowerAccumulateN(graph_);
   }
   if (placer.devices().size() > 1) Partition(graph_);
-  program_ = Compile(graph_, placer, session);
+  program_ = Compile(graph_, placer, session, optimize);
 }
 
 void Plan::Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds,

@@ -72,6 +72,9 @@ class Consumers {
   std::vector<std::vector<Use>> uses_;
 };
 
+// True too of a node that has not been placed.
+inline bool IsOnCpu(const Node& node) { return node.device.find("GPU") == std::string::npos; }
+
 // The value of `tensor` if a Const node makes it, which may have control inputs. Otherwise null.
 const Tensor* ConstantValue(Output tensor);
 

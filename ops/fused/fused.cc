@@ -8,6 +8,7 @@ void RegisterFusedOps(OpRegistry& registry) {
   RegisterDepthwiseChain(registry);
   RegisterElementwiseProgram(registry);
   RegisterProductSum(registry);
+  RegisterRows(registry);
 }
 
 }  // namespace sluice::internal

@@ -8,5 +8,6 @@ namespace sluice::internal {
 void RegisterDepthwiseChain(OpRegistry& registry);
 void RegisterElementwiseProgram(OpRegistry& registry);
 void RegisterProductSum(OpRegistry& registry);
+void RegisterRows(OpRegistry& registry);
 
 }  // namespace sluice::internal

@@ -30,6 +30,7 @@ OpBuilder WithEpilogue(OpBuilder op) {
       .Attr("scales: int >= 0")
       .Attr("biases: int >= 0")
       .Attr("addends: int >= 0")
+      .Attr("broadcasts: bool = true")
       .Attr("floor: float")
       .Attr("ceiling: float")
       .Attr("negative_slope: float");
@@ -45,7 +46,9 @@ void SetFusedShape(ShapeContext& c, const PartialShape& sums) {
                             c.input(i));
     }
   }
-  c.set_output(0, addends ? ShapeContext::Broadcast(sums, c.input(c.num_inputs() - 1)) : sums);
+  if (!addends) return c.set_output(0, sums);
+  const PartialShape& addend = c.input(c.num_inputs() - 1);
+  c.set_output(0, c.attr<bool>("broadcasts") ? ShapeContext::Broadcast(sums, addend) : c.Merge(sums, addend));
 }
 
 void ComputeFused(KernelContext& k, const Shape& sums, FunctionRef<void(float* output, const Epilogue&)> compute) {

@@ -17,9 +17,9 @@ struct PackedForm {
   uint64_t variant;
 };
 
-// What `pack` makes of input `i`, or null if that input may change from run to run. All the nodes that read one
-// constant share a copy, in any plan or session: an unrolled recurrent net would otherwise push its own weights out of
-// the cache.
+// What `pack` makes of input `i`, or null if that input changes too often to repay it. All the nodes that read one
+// constant, or one value of a variable, share a copy, in any plan or session: an unrolled recurrent net would otherwise
+// push its own weights out of the cache.
 const float* PackedWeights(KernelContext& k, int i, PackedForm form, FunctionRef<Tensor()> pack);
 // The same with PackMatrix, for `matrix`, which is all of input `i` or its transpose.
 const float* PackedMatrix(KernelContext& k, int i, const MatrixView& matrix);

@@ -7,11 +7,13 @@ void Optimize(PlanGraph& graph) {
   graph.Infer();
   DropGradientGates(graph);
   ForwardIdentities(graph);
+  EnterUnchangedVariablesOnce(graph);
   FoldConstants(graph);
   FreeConstants(graph);
   MergeCommonSubexpressions(graph);
   FoldTransposes(graph);
   FoldPadding(graph);
+  SplitRecurrentProducts(graph);
   SumProducts(graph);
   FuseEpilogues(graph);
   FoldConstants(graph);

@@ -17,6 +17,11 @@ void FoldConstants(PlanGraph& graph);
 void FreeConstants(PlanGraph& graph);
 void MergeCommonSubexpressions(PlanGraph& graph);
 
+// Turns a loop variable that every iteration passes on unchanged into an invariant.
+void EnterUnchangedVariablesOnce(PlanGraph& graph);
+// Leaves slices of constant weights, for FoldConstants.
+void SplitRecurrentProducts(PlanGraph& graph);
+
 void FoldTransposes(PlanGraph& graph);
 void FoldPadding(PlanGraph& graph);
 void SumProducts(PlanGraph& graph);

@@ -1,0 +1,143 @@
+// Separates the part of a recurrent layer's product that feeds back from the part that doesn't, which the loop can then
+// do for many iterations at once. See session/loop_stages.h.
+#include <algorithm>
+
+#include "ops/linalg/epilogue.h"
+#include "session/loop_stages.h"
+#include "session/passes/fusion.h"
+#include "session/passes/passes.h"
+
+namespace sluice::internal {
+namespace {
+
+std::optional<Dims> BareInts(Output tensor) {
+  if (!ConstantValue(tensor) || !NodeOf(tensor).control_inputs.empty()) return {};
+  return ConstantValue(tensor)->ToInts();
+}
+
+Output RowsOf(PlanGraph& graph, const Node& product, int64_t begin, int64_t end) {
+  const int64_t rows = product.inputs[1].shape().dim(0).value();
+  return graph.Add(product, "_Rows", {product.inputs[1]}, {{"begin", begin}, {"end", end}, {"rows", rows}}).output();
+}
+
+// The columns of `pieces` in all, or -1.
+int64_t Width(std::span<const Output> pieces) {
+  Dim width = 0;
+  for (const Output piece : pieces) width = width + (piece.shape().rank() == 2 ? piece.shape().dim(1) : Dim());
+  return width.value();
+}
+
+// [x h] W becomes x W1 + h W2.
+void SplitOperand(PlanGraph& graph, const LoopCycles& cycles, Node& node) {
+  const Node& concat = NodeOf(node.inputs[0]);
+  if (concat.op != "ConcatV2" || concat.device != node.device) return;
+  const Output axis = concat.inputs.back();
+  if (BareInts(axis) != Dims{1} && BareInts(axis) != Dims{-1}) return;
+  const std::span<const Output> pieces(concat.inputs.data(), concat.inputs.size() - 1);
+  const auto feeds_back = [&](Output piece) { return cycles.GroupOf(NodeOf(piece)) == cycles.GroupOf(node); };
+  const bool state_first = feeds_back(pieces[0]);
+  const auto cut = state_first ? std::ranges::find_if(pieces.rbegin(), pieces.rend(), feeds_back).base()
+                               : std::ranges::find_if(pieces, feeds_back);
+  if (cut == pieces.end()) return;
+  const std::span<const Output> parts[] = {{pieces.begin(), cut}, {cut, pieces.end()}};
+  const PartialShape& weights = node.inputs[1].shape();
+  const int64_t depth = weights.dim(0).value();
+  if (Width(parts[0]) < 0 && Width(parts[1]) < 0) return;
+  const int64_t bounds[] = {0, Width(parts[0]) >= 0 ? Width(parts[0]) : depth - Width(parts[1]), depth};
+  const int input = state_first ? 1 : 0, state = 1 - input;
+  if (bounds[1] <= 0 || bounds[1] >= depth || !IsWorthBatching(weights.WithDim(0, bounds[input + 1] - bounds[input]))) {
+    return;
+  }
+
+  if (std::ranges::all_of(parts[input], ConstantValue)) return;  // Their product would be in no loop.
+
+  const auto operands = [&](int part) -> std::vector<Output> {
+    std::vector<Output> joined(parts[part].begin(), parts[part].end());
+    joined.push_back(axis);
+    return {parts[part].size() == 1 ? joined[0] : graph.Add(concat, "ConcatV2", joined).output(),
+            RowsOf(graph, node, bounds[part], bounds[part + 1])};
+  };
+  std::vector<Output> inputs = operands(state);
+  inputs.push_back(graph.Add(node, "MatMul", operands(input)).output());
+  InheritControlInputs(node, concat);
+  const Activation none;
+  PlanGraph::Rewrite(node, "_MatMulWithEpilogue", std::move(inputs),
+                     {{"scales", 0},
+                      {"biases", 0},
+                      {"addends", 1},
+                      {"broadcasts", false},
+                      {"floor", none.floor},
+                      {"ceiling", none.ceiling},
+                      {"negative_slope", none.negative_slope}});
+}
+
+struct Columns {
+  Output part;
+  int64_t begin, end;
+};
+
+// What `cut` takes of a matrix of `shape`, or nothing unless that is ranges of whole columns. A shape that is known
+// shows that the node's own checks have passed.
+std::vector<Columns> ColumnsTaken(const Node& cut, const PartialShape& shape) {
+  const auto has_width = [](const TensorInfo& part) { return part.shape.rank() == 2 && part.shape.dim(1).known(); };
+  if ((cut.op != "Slice" && cut.op != "SplitV") || !std::ranges::all_of(cut.outputs, has_width)) return {};
+  const std::optional<Dims> first = BareInts(cut.inputs[1]), second = BareInts(cut.inputs[2]);
+  if (!first || !second) return {};
+  const bool whole = cut.op == "SplitV" ? second == Dims{1} || second == Dims{-1}
+                                        : (*first)[0] == 0 && ((*second)[0] == -1 || shape.dim(0).Is((*second)[0]));
+  std::vector<Columns> taken;
+  for (int64_t i = 0, begin = cut.op == "Slice" ? (*first)[1] : 0; whole && i < std::ssize(cut.outputs); ++i) {
+    taken.push_back({cut.output(static_cast<int>(i)), begin, begin + cut.outputs[i].shape.dim(1).value()});
+    begin = taken.back().end;
+  }
+  return taken;
+}
+
+// The gradient of that: each part of the columns of g W' becomes a product of its own.
+void SplitResult(PlanGraph& graph, const Consumers& consumers, const Node& node) {
+  const PartialShape& shape = node.outputs[0].shape;
+  if (shape.rank() != 2) return;
+  std::vector<Columns> parts;
+  int64_t total = 0;
+  for (const Consumers::Use& use : consumers.Of(node)) {
+    const std::vector<Columns> taken = ColumnsTaken(*use.node, shape);
+    if (use.input != 0 || taken.empty() || use.node->device != node.device) return;
+    for (const Columns& part : taken) total += parts.emplace_back(part).end - part.begin;
+  }
+  if (total > shape.dim(1).value()) return;
+  for (const auto& [part, begin, end] : parts) {
+    Node& product =
+        graph.Add(node, "MatMul", {node.inputs[0], RowsOf(graph, node, begin, end)}, {{"transpose_b", true}});
+    InheritControlInputs(product, node);
+    InheritControlInputs(product, NodeOf(part));
+    graph.Replace(part, product.output());
+    graph.ReplaceControl(NodeOf(part), Operation(&product));
+  }
+}
+
+}  // namespace
+
+void SplitRecurrentProducts(PlanGraph& graph) {
+  const Frames frames(graph);
+  if (frames.size() == 1) return;
+  const Steadiness steadiness(graph, frames);
+  const LoopCycles cycles(graph, frames);
+  const Consumers consumers(graph);
+  // Chosen beforehand, since the nodes that a split makes are not to be split in turn.
+  std::vector<Node*> products;
+  for (const auto& node : graph.nodes()) {
+    if (node->op != "MatMul" || !Steadiness::TakesWeights(*node) || node->attrs.Get<bool>("transpose_a")) continue;
+    const Output weights = node->inputs[1];
+    if (cycles.CanBeStaged(frames.RunsIn(*node)) && cycles.IsOnACycle(*node) && IsWorthBatching(weights.shape()) &&
+        steadiness.IsInvariant(NodeOf(weights)) && !InfoOf(weights).is_ref &&
+        cycles.GroupOf(NodeOf(weights)) != cycles.GroupOf(*node)) {
+      products.push_back(node.get());
+    }
+  }
+  for (Node* node : products) {
+    node->attrs.Get<bool>("transpose_b") ? SplitResult(graph, consumers, *node) : SplitOperand(graph, cycles, *node);
+  }
+  graph.Tidy();
+}
+
+}  // namespace sluice::internal
