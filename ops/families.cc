@@ -24,6 +24,8 @@ OpRegistry& OpRegistry::Global() {
     internal::RegisterStringOps(*registry);
     internal::RegisterSequenceOps(*registry);
     internal::RegisterSignalOps(*registry);
+    internal::RegisterMatrixOps(*registry);
+    internal::RegisterQuantizeOps(*registry);
     return registry;
   }();
   return *global;

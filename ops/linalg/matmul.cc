@@ -6,6 +6,7 @@
 #include "ops/linalg/gemm.h"
 #include "ops/linalg/generic_product.h"
 #include "ops/linalg/packed_weights.h"
+#include "ops/linalg/parts.h"
 
 namespace sluice {
 namespace internal {
@@ -152,6 +153,21 @@ void RegisterLinalgOps(OpRegistry& registry) {
       .Attr("Ta: {floattype, complextype, uint8, int8, int16, int32, int64}")
       .Attr("Tb: {floattype, complextype, uint8, int8, int16, int32, int64}")
       .Attr("Tout: {floattype, complextype, int16, int32, int64}");
+  // Its hints that an operand is mostly zeros go unused.
+  registry.Define("SparseMatMul")
+      .Input("a: Ta")
+      .Input("b: Tb")
+      .Output("product: float")
+      .Attr("transpose_a: bool = false")
+      .Attr("transpose_b: bool = false")
+      .Attr("a_is_sparse: bool = false")
+      .Attr("b_is_sparse: bool = false")
+      .Attr("Ta: {float, bfloat16} = float")
+      .Attr("Tb: {float, bfloat16} = float")
+      .Shape([](ShapeContext& c) { c.set_output(0, ProductShape(c)); })
+      .Cpu([](KernelContext& k) { Multiply(k, OfMatMul(k.attrs()), false); });
+  RegisterEinsumOps(registry);
+  RegisterVectorOps(registry);
 }
 
 }  // namespace internal

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace sluice::internal {
+
+// The equation of an Einsum, such as "...ij,jk->...ik". A term has a label for each axis, or kEllipsis for a run of
+// them.
+struct Equation {
+  static constexpr char kEllipsis = '.';
+
+  // Throws kInvalidArgument unless `text` has `count` input terms, which is 1 or 2, and every output label is in one.
+  static Equation Parse(std::string_view text, int count);
+  std::string ToString() const;
+
+  std::vector<std::string> inputs;
+  std::string output;
+};
+
+}  // namespace sluice::internal
