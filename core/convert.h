@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/host_device.h"
 #include "sluice/dispatch.h"
 
 namespace sluice::internal {
@@ -9,7 +10,7 @@ namespace sluice::internal {
 // One number as another type: what static_cast gives, but defined for every value. Floats saturate into integers, NaN
 // becomes 0, and a complex number gives a real type its real part.
 template <typename To, typename From>
-To Convert(From x) {
+SLUICE_HOST_DEVICE To Convert(From x) {
   if constexpr (std::is_same_v<To, From>) {
     return x;
   } else if constexpr (kIsFloat16<From>) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/device.h"
 #include "sluice/dispatch.h"
 
 namespace sluice::internal {
@@ -20,18 +21,31 @@ void CopyElements(DType dtype, const void* from, void* to, int64_t count) {
 
 void CopyElements(const Tensor& from, int64_t from_offset, Tensor& to, int64_t to_offset, int64_t count) {
   const size_t width = SizeOf(from.dtype());
-  CopyElements(from.dtype(), static_cast<const char*>(from.data()) + from_offset * width,
-               static_cast<char*>(to.mutable_data()) + to_offset * width, count);
+  const void* source = static_cast<const char*>(from.data()) + from_offset * width;
+  void* target = static_cast<char*>(to.mutable_data()) + to_offset * width;
+  Device *reader = TensorAccess::device(from), *writer = TensorAccess::device(to);
+  if (count == 0 || (!reader && !writer)) return CopyElements(from.dtype(), source, target, count);
+  if (writer) return writer->CopyIn(reader, source, target, count * width);
+  reader->StartDownload(source, count * width)->Finish(target);
 }
 
 void FillZeros(Tensor& tensor) {
-  if (IsPlain(tensor.dtype())) {
+  if (Device* device = TensorAccess::device(tensor)) {
+    device->FillZeros(tensor.mutable_data(), tensor.byte_size());
+  } else if (IsPlain(tensor.dtype())) {
     std::memset(tensor.mutable_data(), 0, tensor.byte_size());
   } else if (tensor.dtype() == DType::kString) {
     std::ranges::fill(tensor.mutable_values<String>(), String());
   } else {
     std::ranges::fill(tensor.mutable_values<Handle>(), Handle());
   }
+}
+
+Tensor CopyTo(Device* device, const Tensor& value, std::string_view owner) {
+  Tensor copy = device ? device->Allocate(value.dtype(), value.shape(), owner)
+                       : TensorAccess::AllocateShared(HeapAllocator(), value.dtype(), value.shape());
+  CopyElements(value, 0, copy, 0, value.size());
+  return copy;
 }
 
 bool Identical(const Tensor& a, const Tensor& b) {
@@ -42,6 +56,7 @@ bool Identical(const Tensor& a, const Tensor& b) {
 
 bool AllFinite(const Tensor& tensor) {
   if (!IsFloating(tensor.dtype()) && !IsComplex(tensor.dtype())) return true;
+  if (TensorAccess::device(tensor)) return AllFinite(tensor.Clone());
   bool finite = true;
   Dispatch<InexactTypes>(tensor.dtype(), [&]<typename T>() {
     for (const ComputeType<T> x : tensor.values<T>())

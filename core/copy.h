@@ -7,8 +7,13 @@ namespace sluice::internal {
 
 // Copies `count` elements, strings and handles included, over ones that exist. The ranges must not overlap.
 void CopyElements(DType dtype, const void* from, void* to, int64_t count);
-// The same between tensors of one type, with offsets in elements.
+// The same between tensors of one type, with offsets in elements. They may be in any devices' memory.
 void CopyElements(const Tensor& from, int64_t from_offset, Tensor& to, int64_t to_offset, int64_t count);
+
+// One axis of a box of elements: its length, and the strides in what is read and what is written.
+struct BoxAxis {
+  int64_t size = 1, from = 1, to = 1;
+};
 
 // Sets every element to zero, or to the empty string.
 void FillZeros(Tensor& tensor);

@@ -29,7 +29,8 @@ size_t ByteSize(DType dtype, const Shape& shape) {
 }
 
 Buffer* NewBuffer(Allocator& allocator, DType dtype, size_t bytes) {
-  Buffer* buffer = allocator.Allocate(bytes);
+  const bool must_be_on_host = allocator.device() && (bytes == 0 || !IsPlain(dtype));
+  Buffer* buffer = (must_be_on_host ? HeapAllocator() : allocator).Allocate(bytes);
   if (!IsPlain(dtype)) {
     std::memset(buffer->data, 0, bytes);
     buffer->dtype = dtype;
@@ -41,7 +42,7 @@ Buffer* NewBuffer(Allocator& allocator, DType dtype, size_t bytes) {
 
 void TensorAccess::AllocateInto(Tensor& tensor, Allocator& allocator, DType dtype, const Shape& shape) {
   const size_t bytes = ByteSize(dtype, shape);
-  if (bytes > Tensor::kLocalBytes || !IsPlain(dtype)) {
+  if (bytes > (allocator.device() ? 0 : Tensor::kLocalBytes) || !IsPlain(dtype)) {
     tensor.buffer_ = NewBuffer(allocator, dtype, bytes);
     tensor.at_.shared = tensor.buffer_->data;
   }
@@ -171,7 +172,12 @@ Tensor Tensor::Bitcast(DType dtype, const Shape& shape) const {
   return view;
 }
 
-Tensor Tensor::Clone() const { return *this ? Copy(dtype_, data(), size(), shape_) : Tensor(); }
+Tensor Tensor::Clone() const {
+  if (!*this) return {};
+  Tensor copy(dtype_, shape_);
+  internal::CopyElements(*this, 0, copy, 0, size());
+  return copy;
+}
 
 Tensor Tensor::Cast(DType dtype) const {
   if (dtype == dtype_) return *this;

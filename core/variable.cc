@@ -1,7 +1,6 @@
 #include "core/variable.h"
 
-#include "core/allocator.h"
-#include "core/copy.h"
+#include "core/device.h"
 
 namespace sluice::internal {
 
@@ -38,13 +37,22 @@ void VariableState::Assign(Tensor value, bool same_shape) {
     return;
   }
   const Buffer* buffer = TensorAccess::buffer(value);
-  if (buffer && buffer->allocator == &HeapAllocator() && TensorAccess::IsExclusive(value)) {
-    value_ = std::move(value);
-  } else {
-    value_ = TensorAccess::AllocateShared(HeapAllocator(), dtype_, value.shape());
-    CopyElements(value, 0, value_, 0, value.size());
-  }
-  if (kind_ == Kind::kReference) TensorAccess::buffer(value_)->kind = Buffer::Kind::kVariable;
+  const bool keeps = !device() && buffer && buffer->allocator == &HeapAllocator() && TensorAccess::IsExclusive(value);
+  Keep(keeps ? std::move(value) : CopyTo(device(), value, Describe()));
+}
+
+void VariableState::Keep(Tensor value) {
+  value_ = std::move(value);
+  Buffer* buffer = TensorAccess::buffer(value_);
+  if (buffer && kind_ == Kind::kReference) buffer->kind = Buffer::Kind::kVariable;
+}
+
+void VariableState::MoveTo(Device* device) {
+  const std::lock_guard guard(mutex_);
+  if (device == device_) return;
+  if (value_) Keep(CopyTo(device, value_, Describe()));
+  device_ = device;
+  ++version_;
 }
 
 Tensor VariableState::Take() {
@@ -57,13 +65,13 @@ Tensor VariableState::Take() {
 
 void VariableState::Hold(Tensor value) {
   const std::lock_guard guard(mutex_);
-  value_ = std::move(value);
-  if (Buffer* buffer = TensorAccess::buffer(value_)) buffer->kind = Buffer::Kind::kVariable;
+  device_ = TensorAccess::device(value);
+  Keep(std::move(value));
 }
 
 Tensor& VariableState::MutableValue() {
   CheckHasValue();
-  if (kind_ == Kind::kResource && !TensorAccess::IsExclusive(value_)) value_ = value_.Clone();
+  if (kind_ == Kind::kResource && !TensorAccess::IsExclusive(value_)) value_ = CopyTo(device(), value_, Describe());
   ++version_;
   return value_;
 }

@@ -7,6 +7,8 @@
 
 namespace sluice::internal {
 
+class Device;
+
 // The value of a variable in one session. Reference edges and resource handles both carry a Handle to one of these.
 class VariableState final : public Resource {
  public:
@@ -20,6 +22,10 @@ class VariableState final : public Resource {
   std::string Describe() const override;
   const std::string& name() const { return name_; }
   DType dtype() const { return dtype_; }
+  Kind kind() const { return kind_; }
+  // Whose memory holds the value. Null for the host's.
+  Device* device() const { return device_; }
+  void MoveTo(Device* device);
 
   bool has_value() const;
   // A view of the value. Throws kFailedPrecondition if there is none.
@@ -40,12 +46,14 @@ class VariableState final : public Resource {
 
  private:
   void CheckHasValue() const;
+  void Keep(Tensor value);
 
   const std::string name_;
   const DType dtype_;
   const Kind kind_;
   mutable std::mutex mutex_;
   Tensor value_;
+  std::atomic<Device*> device_ = nullptr;
   std::atomic<uint64_t> version_ = 0;
 };
 

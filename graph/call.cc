@@ -77,7 +77,7 @@ struct ScratchGuard {
 void Execute(const Call& call, CallState& state, Tensor* slots, RunContext& run) {
   if (!ShapesHold(call, state, slots)) InferShapes(call, state, slots, run);
   KernelContext context(call, state, slots, run);
-  call.node->def->cpu(context);
+  (call.gpu_kernel ? call.gpu_kernel : call.node->def->cpu)(context);
   for (int i = 0; i < context.num_outputs(); ++i) {
     if (!slots[call.first_output + i] && context.needs_output(i)) [[unlikely]] {
       throw Internal("the kernel didn't make output ", i);
@@ -137,7 +137,9 @@ Tensor& KernelContext::output(int i) {
 
 Tensor& KernelContext::output(int i, const Shape& shape) {
   Tensor& slot = slots_[call_.first_output + i];
-  if (!slot) TensorAccess::AllocateInto(slot, *run_.allocator, output_type(i), shape);
+  if (slot) return slot;
+  const bool on_host = call_.host_outputs && call_.host_outputs >> std::min(i, 63) & 1;
+  TensorAccess::AllocateInto(slot, on_host ? internal::HeapAllocator() : *run_.allocator, output_type(i), shape);
   return slot;
 }
 

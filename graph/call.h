@@ -34,6 +34,8 @@ struct Call {
   int first_output = 0;             // The outputs have consecutive slots.
   std::vector<int> unread_outputs;  // Ascending.
   uint64_t constant_inputs = 0;     // Bit i is set if input i is the same in every run.
+  KernelFn gpu_kernel = nullptr;    // In place of the CPU's.
+  uint64_t host_outputs = 0;        // Of a GPU kernel. The last bit stands for all later outputs.
   std::vector<SteadyInput> steady_inputs;
   std::unique_ptr<PackedCache> packed;  // Null if no input is constant or steady.
 };

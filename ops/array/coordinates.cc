@@ -13,6 +13,15 @@ PartialShape ShapeOfSlices(const PartialShape& shape, const PartialShape& indice
   return indices.Slice(0, -1).Concat(shape.Slice(static_cast<int>(depth.value())));
 }
 
+void CheckUpdates(const PartialShape& wanted, const PartialShape& updates) {
+  if (!updates.CouldBe(wanted)) throw InvalidArgument("the updates must have shape ", wanted, ", but have ", updates);
+}
+
+void CheckRowUpdates(const PartialShape& variable, const PartialShape& indices, const PartialShape& updates) {
+  if (variable.rank() == 0) throw InvalidArgument("the variable is a scalar, so it has no rows to change");
+  if (updates.rank() != 0) CheckUpdates(indices.Concat(variable.Slice(1)), updates);
+}
+
 SliceRows::SliceRows(KernelContext& k, int input, const Shape& shape) {
   const Indices indices(k, input);
   const int depth = static_cast<int>(indices.shape().dim(-1));

@@ -11,6 +11,10 @@ inline constexpr std::string_view kBadIndicesPolicy = "bad_indices_policy: {'', 
 // The shape of the slices that `indices` name in a tensor of `shape`, all together.
 PartialShape ShapeOfSlices(const PartialShape& shape, const PartialShape& indices);
 
+// These throw kInvalidArgument unless `updates` has the shape `wanted`, or is a scalar or a row for each index.
+void CheckUpdates(const PartialShape& wanted, const PartialShape& updates);
+void CheckRowUpdates(const PartialShape& variable, const PartialShape& indices, const PartialShape& updates);
+
 // The slices that input `input` names, as rows of a tensor of `shape`.
 struct SliceRows {
   // Throws kInvalidArgument for coordinates that are out of range, unless the node says to ignore them.

@@ -1,3 +1,5 @@
+#include "ops/array/gather.h"
+
 #include "core/variable.h"
 #include "ops/array/coordinates.h"
 #include "ops/array/parts.h"
@@ -35,33 +37,22 @@ void GatherShape(ShapeContext& c) {
   c.set_output(0, GatheredShape(c.input(0), c.input(1), c.num_inputs() > 2 ? c.int_scalar(2) : 0, c.attrs()));
 }
 
-void Gather(KernelContext& k, const Tensor& params, int64_t given_axis, Tensor& out) {
+void GatherCpu(KernelContext& k) {
+  const Tensor params = GatherSource(k);
+  const GatherLayout layout = PrepareGather(k, params.shape());
+  const int64_t length = layout.length, width = layout.width, picks = layout.picks;
+  Tensor& out = k.output(0);
   if (out.size() == 0) return;
   const Indices indices(k, 1);
-  const Shape& shape = params.shape();
-  const GatherAxes axes = ResolveAxes(k.attrs(), given_axis, shape.rank(), indices.shape().rank());
-  const int64_t length = shape.dim(axes.axis), width = shape.size(axes.axis + 1, shape.rank());
   indices.CheckBelow(length);
-  const int64_t tables_a_batch = shape.size(axes.batch_dims, axes.axis);
-  const int64_t picks = indices.size() / shape.size(0, axes.batch_dims);
   k.pool().ParallelFor(out.size() / width, 4 + width / 2, [&](int64_t begin, int64_t end) {
     for (int64_t at = begin; at < end;) {
       const int64_t table = at / picks, pick = at % picks, count = std::min(picks - pick, end - at);
-      const std::span<const int64_t> rows(indices.begin() + table / tables_a_batch * picks + pick, count);
+      const std::span<const int64_t> rows(indices.begin() + table / layout.tables_a_batch * picks + pick, count);
       GatherRows(out.dtype(), At(params, table * length * width), rows, width, MutableAt(out, at * width));
       at += count;
     }
   });
-}
-
-void GatherCpu(KernelContext& k) { Gather(k, k.input(0), k.num_inputs() > 2 ? k.input(2).ToInt() : 0, k.output(0)); }
-
-Tensor ReadVariable(KernelContext& k) {
-  const VariableState& variable = k.resource<VariableState>(0);
-  if (variable.dtype() != k.output_type(0)) {
-    throw InvalidArgument(variable.Describe(), " holds ", variable.dtype(), ", not ", k.output_type(0));
-  }
-  return variable.Read();
 }
 
 // A variable is gathered along the first axis after the batch.
@@ -74,15 +65,11 @@ void ResourceGatherShape(ShapeContext& c) {
   c.set_output(0, GatheredShape(c.held_shape(0), c.input(1), ResourceAxis(c.attrs(), c.input(1).rank()), c.attrs()));
 }
 
-void ResourceGatherCpu(KernelContext& k) {
-  const Tensor params = ReadVariable(k);
-  const int64_t axis = ResourceAxis(k.attrs(), k.input(1).rank());
-  Gather(k, params, axis, k.output(0, GatheredShape(params.shape(), k.input(1).shape(), axis, k.attrs()).ToShape()));
-}
-
 void GatherNdShape(ShapeContext& c) { c.set_output(0, ShapeOfSlices(c.WithRankAtLeast(c.input(0), 1), c.input(1))); }
 
-void GatherNd(KernelContext& k, const Tensor& params, Tensor& out) {
+void GatherNdCpu(KernelContext& k) {
+  const Tensor params = GatherSource(k);
+  Tensor& out = k.output(0, ShapeOfSlices(params.shape(), k.input(1).shape()).ToShape());
   const SliceRows slices(k, 1, params.shape());
   const int64_t width = slices.width;
   if (out.size() == 0) return;
@@ -96,16 +83,30 @@ void GatherNd(KernelContext& k, const Tensor& params, Tensor& out) {
   });
 }
 
-void GatherNdCpu(KernelContext& k) { GatherNd(k, k.input(0), k.output(0)); }
-
 void ResourceGatherNdShape(ShapeContext& c) { c.set_output(0, ShapeOfSlices(c.held_shape(0), c.input(1))); }
 
-void ResourceGatherNdCpu(KernelContext& k) {
-  const Tensor params = ReadVariable(k);
-  GatherNd(k, params, k.output(0, ShapeOfSlices(params.shape(), k.input(1).shape()).ToShape()));
+}  // namespace
+
+Tensor GatherSource(KernelContext& k) {
+  if (k.input(0).dtype() == k.output_type(0)) return k.input(0);
+  const VariableState& variable = k.resource<VariableState>(0);
+  if (variable.dtype() != k.output_type(0)) {
+    throw InvalidArgument(variable.Describe(), " holds ", variable.dtype(), ", not ", k.output_type(0));
+  }
+  return variable.Read();
 }
 
-}  // namespace
+GatherLayout PrepareGather(KernelContext& k, const Shape& params) {
+  const Shape& indices = k.input(1).shape();
+  int64_t given = k.num_inputs() > 2 ? k.input(2).ToInt() : 0;
+  if (k.input(0).dtype() != k.output_type(0)) {
+    given = ResourceAxis(k.attrs(), indices.rank());
+    k.output(0, GatheredShape(params, indices, given, k.attrs()).ToShape());
+  }
+  const auto [batch_dims, axis] = ResolveAxes(k.attrs(), given, params.rank(), indices.rank());
+  return {params.dim(axis), params.size(axis + 1, params.rank()), params.size(batch_dims, axis),
+          indices.size(batch_dims, indices.rank())};
+}
 
 void RegisterGatherOps(OpRegistry& registry) {
   const auto of_tensor = [&](std::string_view op, ShapeFn shape, KernelFn kernel) {
@@ -133,13 +134,13 @@ void RegisterGatherOps(OpRegistry& registry) {
       .Attr("dtype: type")
       .Attr("Tindices: {int32, int64}")
       .Shape(ResourceGatherNdShape)
-      .Cpu(ResourceGatherNdCpu)
+      .Cpu(GatherNdCpu)
       .Stateful();
   registry.DefineLike("ResourceGather", "ResourceGatherNd")
       .Attr("batch_dims: int = 0")
       .Attr("validate_indices: bool = true")
       .Shape(ResourceGatherShape)
-      .Cpu(ResourceGatherCpu);
+      .Cpu(GatherCpu);
 }
 
 }  // namespace sluice::internal

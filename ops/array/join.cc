@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/allocator.h"
 #include "ops/array/parts.h"
 #include "ops/common/operands.h"
 
@@ -32,6 +33,12 @@ void Join(KernelContext& k, int first, int count, FunctionRef<int64_t()> axis) {
     }
   };
   const int64_t rows = out.size() / total;
+  if (TensorAccess::device(out)) {
+    for (int64_t i = 0, column = 0; i < count; column += widths[i++]) {
+      StridedCopy({rows, widths[i]}, {{widths[i], 1}}, {{total, 1}, column}).Run(k.input(first + i), out, k.pool());
+    }
+    return;
+  }
   if (out.size() <= kTile) return copy(0, rows, 0, total);
   // Each tile of the result is finished before the next, so that it goes to memory once.
   const int64_t band = std::max<int64_t>(1, kTile / total), strips = (total + kTile - 1) / kTile;

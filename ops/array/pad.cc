@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/copy.h"
 #include "ops/array/padding.h"
 #include "ops/array/parts.h"
 #include "ops/common/operands.h"
@@ -53,7 +54,8 @@ void PadCpu(KernelContext& k) {
   if (x.shape() == k.output_shape(0)) return k.set_output(0, x);
   const PadPlan& plan =
       k.Memo([&] { return PlanPad(k, [&](const Layout&, int, int64_t, bool) { return Layout{Dims(x.rank())}; }); });
-  const Tensor value = k.num_inputs() > 2 ? k.input(2) : Tensor::Zeros(x.dtype(), {});
+  Tensor value = k.num_inputs() > 2 ? k.input(2) : k.Allocate(x.dtype(), {});
+  if (k.num_inputs() == 2) FillZeros(value);
   plan.middle.Run(x, k.output(0), k.pool());
   for (const StridedCopy& margin : plan.margins) margin.Run(value, k.output(0), k.pool());
 }

@@ -42,15 +42,6 @@ void Scatter(KernelContext& k, Tensor& target, std::span<const int64_t> rows, in
   }
 }
 
-void CheckUpdates(const PartialShape& wanted, const PartialShape& updates) {
-  if (!updates.CouldBe(wanted)) throw InvalidArgument("the updates must have shape ", wanted, ", but have ", updates);
-}
-
-void CheckRowUpdates(const PartialShape& variable, const PartialShape& indices, const PartialShape& updates) {
-  if (variable.rank() == 0) throw InvalidArgument("the variable is a scalar, so it has no rows to change");
-  if (updates.rank() != 0) CheckUpdates(indices.Concat(variable.Slice(1)), updates);
-}
-
 void RowsShape(ShapeContext& c) {
   CheckRowUpdates(c.held_shape(0), c.input(1), c.input(2));
   if (c.num_outputs() > 0) UnchangedShape(c);

@@ -165,7 +165,7 @@ void AssignShape(ShapeContext& c) {
 }
 
 void AssignCpu(KernelContext& k) {
-  const Tensor value = k.input(4).Clone();  // It may be a view of the variable.
+  const Tensor value = CopyOf(k, k.input(4));  // It may be a view of the variable.
   const VariableUpdate variable(k, 1, value.dtype());
   const Box box = FindBox(k, variable[0].shape());
   StridedCopy(box.sizes, BroadcastLayout(value.shape(), box.sizes), box.layout).Run(value, variable[0], k.pool());

@@ -1,5 +1,6 @@
 #include "ops/common/accumulate.h"
 
+#include "core/device.h"
 #include "ops/math/loops.h"
 
 namespace sluice::internal {
@@ -8,7 +9,7 @@ namespace {
 // One for each DType, found once, since variables are updated in every step.
 class Updater {
  public:
-  explicit Updater(std::string_view op) {
+  explicit Updater(std::string_view op) : subtracts_(op == "Sub") {
     for (size_t type = 0; type < functions_.size(); ++type) {
       functions_[type] = ElementFunction::Find(op, static_cast<DType>(type));
     }
@@ -18,6 +19,9 @@ class Updater {
     if (total.dtype() != term.dtype() || total.size() != term.size()) {
       throw InvalidArgument("can't combine ", total.dtype(), total.shape(), " with ", term.dtype(), term.shape());
     }
+    Device* const device = TensorAccess::device(total);
+    if (TensorAccess::device(term) != device) return (*this)(total, CopyTo(device, term, "a term of a sum"), pool);
+    if (device) return device->Accumulate(total, term, subtracts_);
     const auto type = static_cast<size_t>(total.dtype());
     if (type >= functions_.size() || !functions_[type]) throw Unimplemented("can't sum tensors of ", total.dtype());
     const ElementFunction& f = *functions_[type];
@@ -30,6 +34,7 @@ class Updater {
   }
 
  private:
+  bool subtracts_;
   std::array<std::optional<ElementFunction>, static_cast<size_t>(DType::kUInt64) + 1> functions_;
 };
 

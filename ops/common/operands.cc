@@ -1,5 +1,6 @@
 #include "ops/common/operands.h"
 
+#include "core/allocator.h"
 #include "core/convert.h"
 #include "core/copy.h"
 
@@ -12,6 +13,12 @@ Tensor Converted(KernelContext& k, const Tensor& x, DType dtype) {
     ConvertElements(x.dtype(), At(x, begin), dtype, MutableAt(result, begin), end - begin);
   });
   return result;
+}
+
+Tensor CopyOf(KernelContext& k, const Tensor& x) {
+  Tensor copy = k.Allocate(x.dtype(), x.shape());
+  CopyElements(x, 0, copy, 0, x.size());
+  return copy;
 }
 
 void SetIntOutput(KernelContext& k, int i, std::span<const int64_t> values) {
@@ -36,7 +43,7 @@ void FillWith(const Tensor& value, Tensor& to, ThreadPool& pool) {
 }
 
 void FillWithZeros(Tensor& to, ThreadPool& pool) {
-  if (!IsPlain(to.dtype())) return FillZeros(to);
+  if (!IsPlain(to.dtype()) || TensorAccess::device(to)) return FillZeros(to);
   constexpr int64_t kPage = 4096, kPageCycles = 200;
   const auto bytes = static_cast<int64_t>(to.byte_size());
   pool.ParallelFor((bytes + kPage - 1) / kPage, kPageCycles, [&](int64_t begin, int64_t end) {

@@ -17,6 +17,9 @@ inline char* MutableAt(Tensor& tensor, int64_t offset) {
 // `x` as numbers of `dtype`: itself, or a copy in the run's memory.
 Tensor Converted(KernelContext& k, const Tensor& x, DType dtype);
 
+// A copy of `x` in the run's memory.
+Tensor CopyOf(KernelContext& k, const Tensor& x);
+
 // Output `i`, which the kernel sizes, holding `values`.
 void SetIntOutput(KernelContext& k, int i, std::span<const int64_t> values);
 

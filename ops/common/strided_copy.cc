@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/device.h"
 #include "sluice/dispatch.h"
 
 namespace sluice::internal {
@@ -188,6 +189,15 @@ void StridedCopy::RunAs(const T* from, T* to, ThreadPool& pool) const {
 
 void StridedCopy::Run(const Tensor& from, Tensor& to, ThreadPool& pool) const {
   if (tiles_ == 0) return;
+  Device* const device = TensorAccess::device(to);
+  if (TensorAccess::device(from) != device) return Run(CopyTo(device, from, "a copy"), to, pool);
+  if (device) {
+    std::vector<Axis> axes = {columns_, rows_};
+    axes.insert(axes.end(), outer_.begin(), outer_.end());
+    const auto bytes = static_cast<int64_t>(SizeOf(to.dtype()));
+    return device->CopyBox(axes, bytes, static_cast<const char*>(from.data()) + from_offset_ * bytes,
+                           static_cast<char*>(to.mutable_data()) + to_offset_ * bytes);
+  }
   DispatchBySize(to.dtype(), [&]<typename T>() {
     RunAs(static_cast<const T*>(from.data()) + from_offset_, static_cast<T*>(to.mutable_data()) + to_offset_, pool);
   });

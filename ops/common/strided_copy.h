@@ -1,7 +1,7 @@
 // The one way that ops rearrange elements: slices, joins, transposes, tiles, reversals and padding.
 #pragma once
 
-#include "sluice/tensor.h"
+#include "core/copy.h"
 #include "sluice/thread_pool.h"
 
 namespace sluice::internal {
@@ -31,9 +31,7 @@ class StridedCopy {
 
   void Run(const Tensor& from, Tensor& to, ThreadPool& pool) const;
 
-  struct Axis {
-    int64_t size = 1, from = 1, to = 1;
-  };
+  using Axis = BoxAxis;
 
  private:
   template <typename T>

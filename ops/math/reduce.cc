@@ -11,23 +11,11 @@ namespace sluice::internal {
 namespace {
 
 template <Reduction kReduction, typename T>
-T Combine(T x, T y) {
-  if constexpr (kReduction == Reduction::kSum)
-    return T(ComputeType<T>(x) + ComputeType<T>(y));
-  else if constexpr (kReduction == Reduction::kProd)
-    return T(ComputeType<T>(x) * ComputeType<T>(y));
-  else if constexpr (kReduction == Reduction::kMax)
-    return x < y || y != y ? y : x;
-  else
-    return y < x || y != y ? y : x;
-}
-
-template <Reduction kReduction, typename T>
 void EachRow(const void* in, int64_t rows, int64_t count, int64_t stride, void* out) {
   for (int64_t row = 0; row < rows; ++row) {
     const T* x = static_cast<const T*>(in) + row * stride;
     T result = x[0];
-    for (int64_t i = 1; i < count; ++i) result = Combine<kReduction>(result, x[i]);
+    for (int64_t i = 1; i < count; ++i) result = Combine<kReduction>()(result, x[i]);
     static_cast<T*>(out)[row] = result;
   }
 }
@@ -38,7 +26,7 @@ void EachColumn(const void* in, int64_t rows, int64_t count, int64_t stride, voi
   T* y = static_cast<T*>(out);
   std::copy_n(x, count, y);
   for (int64_t row = 1; row < rows; ++row) {
-    for (int64_t i = 0; i < count; ++i) y[i] = Combine<kReduction>(y[i], x[row * stride + i]);
+    for (int64_t i = 0; i < count; ++i) y[i] = Combine<kReduction>()(y[i], x[row * stride + i]);
   }
 }
 
@@ -54,32 +42,7 @@ ReduceLoops FindLoops(DType dtype) {
   return loops;
 }
 
-// Reduces the middle axis of [outer, length, inner] in pieces of at most `piece`, to [outer, pieces, inner].
-struct Pass {
-  int64_t pieces() const { return (length + piece - 1) / piece; }
-
-  int64_t outer, length, inner, piece;
-};
-
-// A pass for each run of reduced axes. A long one takes several, which spreads it over threads and, as in a pairwise
-// sum, keeps rounding errors small.
-std::vector<Pass> PlanPasses(const Shape& shape, const Dims& reduced) {
-  constexpr int64_t kPieceElements = 8192, kFewestRows = 128;
-  std::vector<Pass> passes;
-  int64_t inner = 1;
-  for (int axis = shape.rank() - 1; axis >= 0;) {
-    int64_t length = 1;
-    for (; axis >= 0 && (reduced[axis] || shape.dim(axis) == 1); --axis) length *= shape.dim(axis);
-    while (length > 1) {
-      const int64_t piece = std::min(length, std::max(kFewestRows, kPieceElements / inner));
-      length = passes.emplace_back(Pass{shape.size(0, axis + 1), length, inner, piece}).pieces();
-    }
-    if (axis >= 0) inner *= shape.dim(axis--);
-  }
-  return passes;
-}
-
-void RunPass(const Pass& pass, const ReduceLoops& loops, const Tensor& in, Tensor& out, ThreadPool& pool) {
+void RunPass(const ReducePass& pass, const ReduceLoops& loops, const Tensor& in, Tensor& out, ThreadPool& pool) {
   const int64_t elements_a_cycle = in.dtype() == DType::kFloat ? 4 : 1, pieces = pass.pieces();
   if (pass.inner == 1 && pieces == 1) {
     return pool.ParallelFor(pass.outer, 8 + pass.length / elements_a_cycle, [&](int64_t begin, int64_t end) {
@@ -106,7 +69,7 @@ void RunPass(const Pass& pass, const ReduceLoops& loops, const Tensor& in, Tenso
 struct Plan {
   DType wide = DType::kInvalid;
   ReduceLoops loops;
-  std::vector<Pass> passes;
+  std::vector<ReducePass> passes;
   // For a mean.
   Tensor count;
   std::optional<ElementFunction> divide;
@@ -135,7 +98,7 @@ void Reduce(KernelContext& k, Reduction reduction, ReduceLoops (*find_loops)(DTy
   }
   const Plan& plan = k.Memo([&] { return MakePlan(k, find_loops, is_mean); });
   Tensor result = Converted(k, x, plan.wide);
-  for (const Pass& pass : plan.passes) {
+  for (const ReducePass& pass : plan.passes) {
     Tensor next =
         k.Allocate(plan.wide, &pass == &plan.passes.back() ? shape : Shape{pass.outer, pass.pieces(), pass.inner});
     RunPass(pass, plan.loops, result, next, k.pool());
@@ -155,6 +118,22 @@ void ReduceCpu(KernelContext& k) {
 }
 
 }  // namespace
+
+std::vector<ReducePass> PlanPasses(const Shape& shape, const Dims& reduced) {
+  constexpr int64_t kPieceElements = 8192, kFewestRows = 128;
+  std::vector<ReducePass> passes;
+  int64_t inner = 1;
+  for (int axis = shape.rank() - 1; axis >= 0;) {
+    int64_t length = 1;
+    for (; axis >= 0 && (reduced[axis] || shape.dim(axis) == 1); --axis) length *= shape.dim(axis);
+    while (length > 1) {
+      const int64_t piece = std::min(length, std::max(kFewestRows, kPieceElements / inner));
+      length = passes.emplace_back(ReducePass{shape.size(0, axis + 1), length, inner, piece}).pieces();
+    }
+    if (axis >= 0) inner *= shape.dim(axis--);
+  }
+  return passes;
+}
 
 std::string_view CombiningOp(Reduction reduction) {
   constexpr std::string_view kOps[] = {"Add", "Mul", "Maximum", "Minimum"};

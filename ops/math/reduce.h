@@ -1,10 +1,27 @@
 #pragma once
 
+#include "ops/math/formulas.h"
 #include "sluice/shape_context.h"
 
 namespace sluice::internal {
 
 enum class Reduction : uint8_t { kSum, kProd, kMax, kMin };
+
+// The formula for one step of it.
+template <Reduction kReduction>
+using Combine = std::tuple_element_t<static_cast<size_t>(kReduction),
+                                     std::tuple<formula::Add, formula::Mul, formula::Maximum, formula::Minimum>>;
+
+// Reduces the middle axis of [outer, length, inner] in pieces of at most `piece`, to [outer, pieces, inner].
+struct ReducePass {
+  SLUICE_HOST_DEVICE int64_t pieces() const { return (length + piece - 1) / piece; }
+
+  int64_t outer, length, inner, piece;
+};
+
+// A pass for each run of reduced axes. A long one takes several, which spreads it over threads and, as in a pairwise
+// sum, keeps rounding errors small.
+std::vector<ReducePass> PlanPasses(const Shape& shape, const Dims& reduced);
 
 // The inner loops of one reduction on one type. Both read `rows` runs of `count` elements, `stride` apart, and need at
 // least one of each.

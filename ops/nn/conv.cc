@@ -91,13 +91,8 @@ struct ConvPlan {
 
 const ConvPlan& Plan(KernelContext& k, Kind kind, const Shape& input_in_format, const Shape& filter) {
   return k.Memo([&] {
-    const WindowAttrs window(k.attrs(), k.attr<Dims>("strides"));
-    const Dims input = ToChannelsLast(input_in_format, window.channels_first()).dims();
-    ConvShape s{input[0], window.Resolve(0, input[1], filter.dim(0)), window.Resolve(1, input[2], filter.dim(1)),
-                input[3], filter.dim(3)};
-    if (kind == Kind::kDepthwise) s.out_channels *= s.in_channels;
-    if (s.in_channels > 0) s.groups = kind == Kind::kDepthwise ? s.in_channels : s.in_channels / filter.dim(2);
-    return ConvPlan{s, window.channels_first(), {s.batch, s.y.output, s.x.output, s.out_channels}};
+    const ConvShape s = ResolveConvolution(k.attrs(), kind == Kind::kDepthwise, input_in_format, filter);
+    return ConvPlan{s, ChannelsFirst(k.attrs()), {s.batch, s.y.output, s.x.output, s.out_channels}};
   });
 }
 

@@ -65,6 +65,16 @@ Window WindowAttrs::Resolve(int axis, int64_t input, int64_t taps) const {
   return w;
 }
 
+ConvShape ResolveConvolution(const Attrs& attrs, bool depthwise, const Shape& input_in_format, const Shape& filter) {
+  const WindowAttrs window(attrs, attrs.Get<Dims>("strides"));
+  const Dims input = ToChannelsLast(input_in_format, window.channels_first()).dims();
+  ConvShape s{input[0], window.Resolve(0, input[1], filter.dim(0)), window.Resolve(1, input[2], filter.dim(1)),
+              input[3], filter.dim(3)};
+  if (depthwise) s.out_channels *= s.in_channels;
+  if (s.in_channels > 0) s.groups = depthwise ? s.in_channels : s.in_channels / filter.dim(2);
+  return s;
+}
+
 Dims InFormat(const std::array<int64_t, 2>& pair, ops::DataFormat format, int64_t others) {
   if (format == ops::DataFormat::kNCHW) return {others, others, pair[0], pair[1]};
   return {others, pair[0], pair[1], others};

@@ -31,6 +31,9 @@ class WindowAttrs {
   std::array<int64_t, 2> before_ = {}, after_ = {};
 };
 
+// For shapes that the op's shape function has passed.
+ConvShape ResolveConvolution(const Attrs& attrs, bool depthwise, const Shape& input_in_format, const Shape& filter);
+
 // {height, width} as an attribute, which has `others` for the batch and the channels.
 Dims InFormat(const std::array<int64_t, 2>& pair, ops::DataFormat format, int64_t others = 1);
 const char* PaddingName(ops::Padding padding);

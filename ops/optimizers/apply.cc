@@ -1,45 +1,16 @@
 // The Apply ops: each optimizer, dense and sparse, on reference and resource variables, from one table.
+#include "ops/optimizers/apply.h"
+
 #include <algorithm>
 #include <utility>
 
-#include "ops/common/variable_update.h"
+#include "core/allocator.h"
 #include "ops/families.h"
-#include "ops/optimizers/rules.h"
 
 namespace sluice::internal {
 namespace {
 
 using H = Hyperparameters;
-
-// An input after the variables: a scalar and where it goes, or the gradient.
-struct Argument {
-  const char* name = nullptr;
-  double H::* field = nullptr;
-};
-
-struct Optimizer {
-  const char* name;
-  Rule rule;
-  std::array<const char*, kMostVariables> variables;
-  std::array<Argument, 7> arguments;
-  const char* flag = nullptr;
-  bool has_sparse_form = true;
-
-  int num_variables() const { return static_cast<int>(std::ranges::find(variables, nullptr) - variables.begin()); }
-  int gradient_input() const {
-    return num_variables() +
-           static_cast<int>(std::ranges::find(arguments, nullptr, &Argument::field) - arguments.begin());
-  }
-  // Calls `visit(input, argument)` for each scalar. A sparse op has its indices after the gradient.
-  template <typename Visit>
-  void ForEachScalar(bool sparse, const Visit& visit) const {
-    int input = num_variables();
-    for (const Argument& argument : arguments) {
-      if (argument.field) visit(input, argument);
-      input += !argument.field && sparse ? 2 : 1;
-    }
-  }
-};
 
 constexpr Argument kGrad{"grad"}, kLr{"lr", &H::lr}, kMomentum{"momentum", &H::momentum}, kRho{"rho", &H::rho};
 constexpr Argument kEpsilon{"epsilon", &H::epsilon}, kL1{"l1", &H::l1}, kL2{"l2", &H::l2};
@@ -64,8 +35,6 @@ constexpr Optimizer kOptimizers[] = {
 };
 // clang-format on
 
-bool IsSparse(const Attrs& attrs) { return attrs.Find("Tindices") != nullptr; }
-
 void CheckGradient(const PartialShape& variable, const PartialShape& gradient, const PartialShape* indices) {
   if (indices && variable.rank() == 0)
     throw InvalidArgument("a sparse update needs a variable with rows, not a scalar");
@@ -85,23 +54,6 @@ void ApplyShape(const Optimizer& optimizer, ShapeContext& c) {
   const PartialShape indices = sparse ? c.InputOfRank(gradient + 1, 1) : PartialShape();
   CheckGradient(shape, c.input(gradient), sparse ? &indices : nullptr);
   if (c.num_outputs() > 0) c.set_output(0, shape);
-}
-
-Hyperparameters ReadHyperparameters(const Optimizer& optimizer, KernelContext& k) {
-  Hyperparameters h{.use_nesterov = k.attrs().GetOr("use_nesterov", false),
-                    .update_slots = k.attrs().GetOr("update_slots", true),
-                    .multiply_linear_by_lr = k.attrs().GetOr("multiply_linear_by_lr", false)};
-  Dispatch<FloatTypes>(k.attr<DType>("T"), [&]<typename T>() {
-    optimizer.ForEachScalar(IsSparse(k.attrs()),
-                            [&](int i, const Argument& a) { h.*a.field = k.input(i).scalar<T>(); });
-  });
-  if (optimizer.rule == Rule::kFtrl && (h.lr < 0 || (h.lr == 0 && !h.multiply_linear_by_lr) || h.l1 < 0 || h.l2 < 0 ||
-                                        h.l2_shrinkage < 0 || h.lr_power > 0)) {
-    throw InvalidArgument(
-        "lr must be positive, lr_power at most 0, and l1, l2 and l2_shrinkage at least 0, but they are ", h.lr, ", ",
-        h.lr_power, ", ", h.l1, ", ", h.l2, " and ", h.l2_shrinkage);
-  }
-  return h;
 }
 
 // One step on variables that are locked.
@@ -164,21 +116,11 @@ void ApplyCpu(const Optimizer& optimizer, KernelContext& k) {
   const int count = optimizer.num_variables(), input = optimizer.gradient_input();
   const Tensor& gradient = k.input(input);
   const VariableUpdate variables(k, count, gradient.dtype());
-  const Shape& shape = variables[0].shape();
-  for (int i = 1; i < count; ++i) {
-    if (variables[i].shape() != shape) {
-      throw InvalidArgument("the slot ", optimizer.variables[i], " must have the variable's shape, ", shape,
-                            ", but has ", variables[i].shape());
-    }
-  }
+  CheckUpdate(optimizer, k, variables);
   const Step step{optimizer.rule, h, count, variables, gradient};
-  if (IsSparse(k.attrs())) {
-    const PartialShape indices = k.input(input + 1).shape();
-    CheckGradient(shape, gradient.shape(), &indices);
-    return ApplyRows(step, k.input(input + 1), k.pool());
-  }
-  CheckGradient(shape, gradient.shape(), nullptr);
-  k.pool().ParallelFor(shape.size(), count, [&](int64_t begin, int64_t end) { step.Apply(begin, begin, end - begin); });
+  if (IsSparse(k.attrs())) return ApplyRows(step, k.input(input + 1), k.pool());
+  k.pool().ParallelFor(gradient.size(), count,
+                       [&](int64_t begin, int64_t end) { step.Apply(begin, begin, end - begin); });
 }
 
 void DefineForms(OpRegistry& registry, const Optimizer& optimizer, ShapeFn shape, KernelFn kernel) {
@@ -210,6 +152,40 @@ void Define(OpRegistry& registry) {
 }
 
 }  // namespace
+
+std::span<const Optimizer> Optimizers() { return kOptimizers; }
+
+Hyperparameters ReadHyperparameters(const Optimizer& optimizer, KernelContext& k) {
+  Hyperparameters h{.use_nesterov = k.attrs().GetOr("use_nesterov", false),
+                    .update_slots = k.attrs().GetOr("update_slots", true),
+                    .multiply_linear_by_lr = k.attrs().GetOr("multiply_linear_by_lr", false)};
+  Dispatch<FloatTypes>(k.attr<DType>("T"), [&]<typename T>() {
+    optimizer.ForEachScalar(IsSparse(k.attrs()), [&](int i, const Argument& a) {
+      if (!TensorAccess::device(k.input(i))) h.*a.field = k.input(i).scalar<T>();
+    });
+  });
+  if (optimizer.checks_scalars() && (h.lr < 0 || (h.lr == 0 && !h.multiply_linear_by_lr) || h.l1 < 0 || h.l2 < 0 ||
+                                     h.l2_shrinkage < 0 || h.lr_power > 0)) {
+    throw InvalidArgument(
+        "lr must be positive, lr_power at most 0, and l1, l2 and l2_shrinkage at least 0, but they are ", h.lr, ", ",
+        h.lr_power, ", ", h.l1, ", ", h.l2, " and ", h.l2_shrinkage);
+  }
+  return h;
+}
+
+void CheckUpdate(const Optimizer& optimizer, const KernelContext& k, const VariableUpdate& variables) {
+  const Shape& shape = variables[0].shape();
+  for (int i = 1; i < optimizer.num_variables(); ++i) {
+    if (variables[i].shape() != shape) {
+      throw InvalidArgument("the slot ", optimizer.variables[i], " must have the variable's shape, ", shape,
+                            ", but has ", variables[i].shape());
+    }
+  }
+  const int input = optimizer.gradient_input();
+  const bool sparse = IsSparse(k.attrs());
+  const PartialShape indices = sparse ? PartialShape(k.input(input + 1).shape()) : PartialShape();
+  CheckGradient(shape, k.input(input).shape(), sparse ? &indices : nullptr);
+}
 
 void RegisterOptimizerOps(OpRegistry& registry) {
   [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {

@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {
 namespace {
 
-// The rules are written once, for a vector of floats and for one double.
+// The rules run on a vector of floats, and on one double.
 HWY_INLINE Vector Root(Vector v) { return hn::Sqrt(v); }
 HWY_INLINE double Root(double v) { return std::sqrt(v); }
 HWY_INLINE Vector Within(Vector v, Vector bound) { return Clamp(v, hn::Neg(bound), bound); }
@@ -55,77 +55,16 @@ HWY_INLINE void ForEach(const UpdateSpan<double> span, const Step& step) {
   for (int64_t at = 0; at < span.size; ++at) step(span.gradient[at], span.variables[kIndex][at]...);
 }
 
-template <typename V, typename T>
-HWY_INLINE void Adam(const Hyperparameters& h, const UpdateSpan<T>& span) {
-  const V rate = Constant<V>(h.lr * std::sqrt(1 - h.beta2_power) / (1 - h.beta1_power)),
-          epsilon = Constant<V>(h.epsilon);
-  const V m_rate = Constant<V>(1 - h.beta1), v_rate = Constant<V>(1 - h.beta2);
-  ForEach<0, 1, 2>(span, [&, nesterov = h.use_nesterov](V g, V& var, V& m, V& v) SLUICE_INLINE_LAMBDA {
-    m = m + (g - m) * m_rate;
-    v = v + (g * g - v) * v_rate;
-    var = var - (nesterov ? m + (g - m) * m_rate : m) * rate / (Root(v) + epsilon);
-  });
-}
-
-template <typename V, typename T>
-HWY_INLINE void Ftrl(const Hyperparameters& h, const UpdateSpan<T>& span) {
-  const double factor = h.multiply_linear_by_lr ? h.lr : 1;  // On `linear`, and so on all that meets it.
-  const V gain = Constant<V>(factor), over_lr = Constant<V>(h.multiply_linear_by_lr ? 1 : 1 / h.lr);
-  const V l1 = Constant<V>(h.l1 * factor), twice_l2 = Constant<V>(2 * h.l2 * factor);
-  const V shrinkage = Constant<V>(2 * h.l2_shrinkage);
-  ForEach<0, 1, 2>(span, [&](V g, V& var, V& accum, V& linear) SLUICE_INLINE_LAMBDA {
-    const V before = Power(accum, -h.lr_power);
-    accum = accum + g * g;
-    const V after = Power(accum, -h.lr_power);
-    linear = linear + (g + shrinkage * var) * gain - (after - before) * over_lr * var;
-    var = DivideUnlessZero(Within(linear, l1) - linear, after * over_lr + twice_l2);
-  });
-}
-
-template <typename V, typename T>
-void Apply(Rule rule, const Hyperparameters& h, const UpdateSpan<T>& span) {
-  const V lr = Constant<V>(h.lr), momentum = Constant<V>(h.momentum), epsilon = Constant<V>(h.epsilon);
-  const V decay = Constant<V>(1 - h.rho);
-  switch (rule) {
-    case Rule::kGradientDescent: return ForEach<0>(span, [&](V g, V& var) SLUICE_INLINE_LAMBDA { var = var - g * lr; });
-    case Rule::kMomentum:
-      return ForEach<0, 1>(span, [&, nesterov = h.use_nesterov](V g, V& var, V& accum) SLUICE_INLINE_LAMBDA {
-        accum = accum * momentum + g;
-        var = var - (nesterov ? accum * momentum + g : accum) * lr;
-      });
-    case Rule::kAdam: return Adam<V>(h, span);
-    case Rule::kRMSProp:
-      return ForEach<0, 1, 2>(span, [&](V g, V& var, V& ms, V& mom) SLUICE_INLINE_LAMBDA {
-        ms = ms + (g * g - ms) * decay;
-        mom = mom * momentum + g * lr / Root(ms + epsilon);
-        var = var - mom;
-      });
-    case Rule::kCenteredRMSProp:
-      return ForEach<0, 1, 2, 3>(span, [&](V g, V& var, V& mg, V& ms, V& mom) SLUICE_INLINE_LAMBDA {
-        ms = ms + (g * g - ms) * decay;
-        mg = mg + (g - mg) * decay;
-        mom = mom * momentum + g * lr / Root(ms - mg * mg + epsilon);
-        var = var - mom;
-      });
-    case Rule::kAdagrad:
-      return ForEach<0, 1>(span, [&, update = h.update_slots](V g, V& var, V& accum) SLUICE_INLINE_LAMBDA {
-        if (update) accum = accum + g * g;
-        var = var - g * lr / (Root(accum) + epsilon);
-      });
-    case Rule::kAdadelta:
-      return ForEach<0, 1, 2>(span, [&](V g, V& var, V& accum, V& accum_update) SLUICE_INLINE_LAMBDA {
-        accum = accum + (g * g - accum) * decay;
-        const V update = Root((accum_update + epsilon) / (accum + epsilon)) * g;
-        var = var - update * lr;
-        accum_update = accum_update + (update * update - accum_update) * decay;
-      });
-    case Rule::kFtrl: return Ftrl<V>(h, span);
-  }
-}
+#define SLUICE_RULE HWY_INLINE
+#include "ops/optimizers/rules-inl.h"
+#undef SLUICE_RULE
 
 }  // namespace
 
 void ApplyToFloats(Rule rule, const Hyperparameters& h, const UpdateSpan<float>& span) { Apply<Vector>(rule, h, span); }
+void ApplyToDoubles(Rule rule, const Hyperparameters& h, const UpdateSpan<double>& span) {
+  Apply<double>(rule, h, span);
+}
 
 }  // namespace sluice::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -140,7 +79,7 @@ void ApplyRule(Rule rule, const Hyperparameters& h, const UpdateSpan<float>& spa
 }
 
 void ApplyRule(Rule rule, const Hyperparameters& h, const UpdateSpan<double>& span) {
-  HWY_STATIC_DISPATCH(Apply)<double>(rule, h, span);
+  HWY_STATIC_DISPATCH(ApplyToDoubles)(rule, h, span);
 }
 
 }  // namespace sluice::internal

@@ -18,12 +18,14 @@ enum class Rule : uint8_t {
 };
 
 // Each rule reads those that its op has, by TensorFlow's names.
-struct Hyperparameters {
-  double lr = 0, momentum = 0, rho = 0, epsilon = 0;
-  double beta1 = 0, beta2 = 0, beta1_power = 0, beta2_power = 0;
-  double l1 = 0, l2 = 0, l2_shrinkage = 0, lr_power = 0;
+template <typename S>
+struct HyperparametersOf {
+  S lr = 0, momentum = 0, rho = 0, epsilon = 0;
+  S beta1 = 0, beta2 = 0, beta1_power = 0, beta2_power = 0;
+  S l1 = 0, l2 = 0, l2_shrinkage = 0, lr_power = 0;
   bool use_nesterov = false, update_slots = true, multiply_linear_by_lr = false;
 };
+using Hyperparameters = HyperparametersOf<double>;
 
 inline constexpr int kMostVariables = 4;
 

@@ -5,6 +5,8 @@
 #include <array>
 #include <cstdint>
 
+#include "core/host_device.h"
+
 namespace sluice::internal {
 
 // A place in a stream of blocks, each of four random words. Any block can be computed without those before it.
@@ -15,9 +17,9 @@ struct Philox {
   static constexpr uint64_t kMultipliers[] = {0xD2511F53, 0xCD9E8D57};
   static constexpr uint32_t kKeySteps[] = {0x9E3779B9, 0xBB67AE85};
 
-  Philox Skipped(uint64_t blocks) const { return {key, stream, position + blocks}; }
+  SLUICE_HOST_DEVICE Philox Skipped(uint64_t blocks) const { return {key, stream, position + blocks}; }
 
-  Block Next() {
+  SLUICE_HOST_DEVICE Block Next() {
     const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
     Block x = {low(position), low(position >> 32), low(stream), low(stream >> 32)};
     uint32_t key0 = low(key), key1 = low(key >> 32);
@@ -38,9 +40,9 @@ void GenerateBlocks(Philox from, int64_t count, uint32_t* words);
 // Reads a stream a word at a time.
 class WordStream {
  public:
-  explicit WordStream(Philox from) : philox_(from) {}
+  SLUICE_HOST_DEVICE explicit WordStream(Philox from) : philox_(from) {}
 
-  uint32_t Next() {
+  SLUICE_HOST_DEVICE uint32_t Next() {
     if (used_ % 4 == 0) block_ = philox_.Next();
     return block_[used_++ % 4];
   }

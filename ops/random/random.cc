@@ -2,20 +2,16 @@
 // graphs give the same values.
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 #include <random>
 
 #include "graph/run_context.h"
 #include "ops/common/operands.h"
 #include "ops/families.h"
-#include "ops/random/philox.h"
+#include "ops/random/distributions.h"
 
 namespace sluice::internal {
 namespace {
-
-// A run sets this many blocks aside for each number, whatever it uses.
-constexpr uint64_t kBlocksReservedForEach = 256;
 
 Philox FirstBlock(const KernelContext& k) {
   const uint64_t seed = k.attr<int64_t>("seed"), seed2 = k.attr<int64_t>("seed2");
@@ -23,40 +19,6 @@ Philox FirstBlock(const KernelContext& k) {
   if (const uint64_t session = k.run().session->seed()) return {session, AttrName(k.name()).hash()};
   std::random_device device;
   return {uint64_t{device()} << 32 | device(), uint64_t{device()} << 32 | device()};
-}
-
-// Takes the next `blocks` of the node's stream for this run.
-Philox Reserve(KernelContext& k, uint64_t blocks) {
-  struct Stream {
-    Philox start;
-    std::atomic<uint64_t>& position;
-  };
-  const Stream& stream = k.Shared([&] { return Stream{FirstBlock(k), k.run().session->RandomPosition(k.name())}; });
-  return stream.start.Skipped(stream.position.fetch_add(blocks, std::memory_order_relaxed));
-}
-
-template <typename T>
-constexpr int kWordsFor = sizeof(T) == 8 ? 2 : 1;
-
-// Random bits make the fraction of a number in [1, 2).
-template <typename T>
-T Uniform(const uint32_t* words) {
-  if constexpr (std::is_same_v<T, double>) {
-    return std::bit_cast<double>(uint64_t{0x3ff00000 | (words[0] & 0xfffff)} << 32 | words[1]) - 1;
-  } else if constexpr (std::is_same_v<T, float>) {
-    return std::bit_cast<float>(0x3f800000 | (words[0] & 0x7fffff)) - 1;
-  } else {
-    constexpr uint32_t kSteps = std::is_same_v<T, Half> ? 1024 : 128;
-    return T(static_cast<float>(words[0] % kSteps) / kSteps);
-  }
-}
-
-// Two independent normal numbers, by the Box-Muller transform.
-template <typename T>
-std::array<T, 2> NormalPair(const uint32_t* words) {
-  const T radius = std::sqrt(-2 * std::log(std::max(Uniform<T>(words), T(1e-7))));
-  const T angle = T(2 * std::numbers::pi * Uniform<T>(words + kWordsFor<T>));
-  return {std::sin(angle) * radius, std::cos(angle) * radius};
 }
 
 // Fills output 0 with what `convert` makes of the words of the stream, a batch at a time.
@@ -102,24 +64,13 @@ void NormalCpu(KernelContext& k) {
   });
 }
 
-// Each block's worth of results draws from a part of the stream of its own, since it may need any number of tries.
 void TruncatedNormalCpu(KernelContext& k) {
   Dispatch<FloatTypes>(k.output_type(0), [&]<typename T>() {
-    constexpr int64_t kGroup = 4 / kWordsFor<T>;
     const std::span<T> out = k.output(0).mutable_values<T>();
     const int64_t size = std::ssize(out);
     const Philox start = Reserve(k, size * kBlocksReservedForEach);
-    k.pool().ParallelFor((size + kGroup - 1) / kGroup, 250, [&](int64_t begin, int64_t end) {
-      for (int64_t group = begin; group < end; ++group) {
-        WordStream stream(start.Skipped(group * kGroup * kBlocksReservedForEach / 4));
-        for (int64_t at = group * kGroup, stop = std::min(size, at + kGroup); at < stop;) {
-          uint32_t words[2 * kWordsFor<T>];
-          for (uint32_t& word : words) word = stream.Next();
-          for (const auto x : NormalPair<ComputeType<T>>(words)) {
-            if (std::abs(x) < 2 && at < stop) out[at++] = T(x);
-          }
-        }
-      }
+    k.pool().ParallelFor(BlocksFor<T>(size), 250, [&](int64_t begin, int64_t end) {
+      for (int64_t group = begin; group < end; ++group) DrawTruncatedNormal(start, group, out.data(), size);
     });
   });
 }
@@ -190,6 +141,15 @@ void MultinomialCpu(KernelContext& k) {
 }
 
 }  // namespace
+
+Philox Reserve(KernelContext& k, uint64_t blocks) {
+  struct Stream {
+    Philox start;
+    std::atomic<uint64_t>& position;
+  };
+  const Stream& stream = k.Shared([&] { return Stream{FirstBlock(k), k.run().session->RandomPosition(k.name())}; });
+  return stream.start.Skipped(stream.position.fetch_add(blocks, std::memory_order_relaxed));
+}
 
 void RegisterRandomOps(OpRegistry& registry) {
   const auto define = [&](std::string_view op, ShapeFn shape, KernelFn kernel) {

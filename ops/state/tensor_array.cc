@@ -3,18 +3,13 @@
 #include "core/allocator.h"
 #include "core/copy.h"
 #include "ops/common/accumulate.h"
+#include "ops/common/operands.h"
 #include "sluice/shape_context.h"
 
 namespace sluice::internal {
 namespace {
 
 constexpr int64_t kMaxElements = 1 << 26;
-
-Tensor CopyOf(KernelContext& k, const Tensor& value) {
-  Tensor copy = k.Allocate(value.dtype(), value.shape());
-  CopyElements(value, 0, copy, 0, value.size());
-  return copy;
-}
 
 }  // namespace
 
