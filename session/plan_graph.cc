@@ -104,4 +104,13 @@ const Tensor* ConstantValue(Output tensor) {
   return node.op == "Const" ? &node.attrs.Get<Tensor>("value") : nullptr;
 }
 
+const Tensor* BareConstant(Output tensor) {
+  return NodeOf(tensor).control_inputs.empty() ? ConstantValue(tensor) : nullptr;
+}
+
+std::optional<Dims> BareInts(Output tensor) {
+  const Tensor* value = BareConstant(tensor);
+  return value && IsInteger(value->dtype()) ? std::optional(value->ToInts()) : std::nullopt;
+}
+
 }  // namespace sluice::internal

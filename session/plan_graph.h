@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -77,6 +78,9 @@ inline bool IsOnCpu(const Node& node) { return node.device.find("GPU") == std::s
 
 // The value of `tensor` if a Const node makes it, which may have control inputs. Otherwise null.
 const Tensor* ConstantValue(Output tensor);
+// The same if it has none, so that a node may do without it. BareInts is for an input that takes integers.
+const Tensor* BareConstant(Output tensor);
+std::optional<Dims> BareInts(Output tensor);
 
 // Calls `visit` with the node behind each data input and control input.
 template <typename Visit>

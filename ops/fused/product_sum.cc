@@ -5,6 +5,7 @@
 // reader at a time, so it changes in place.
 #include <algorithm>
 
+#include "core/allocator.h"
 #include "ops/fused/fused.h"
 #include "ops/linalg/fused.h"
 #include "ops/linalg/gemm.h"
@@ -21,8 +22,9 @@ class ProductSum final : public Resource {
   void Add(KernelContext& k, const Tensor& a, const Tensor& b) {
     const Shape shape{a.dim(1), b.dim(1)};
     if (waiting_ > 0 && (a_.dim(1) != shape.dim(0) || b_.dim(1) != shape.dim(1))) Flush(k);
-    // Those that wait never take more than a quarter of the memory that the sum does.
-    const int64_t depth = a.dim(0), room = std::min(kMostDepth, shape.size() / (4 * (shape.dim(0) + shape.dim(1)) + 1));
+    // Those that wait take no more than a quarter of the memory that a large sum does.
+    const int64_t floats = std::max(shape.size() / 4, std::min(shape.size(), kSmallSum));
+    const int64_t depth = a.dim(0), room = std::min(kMostDepth, floats / (shape.dim(0) + shape.dim(1) + 1));
     if (waiting_ + depth > room) Flush(k);
     if (depth == 0 || 2 * depth > room) return Multiply(k, a, b, depth);
     if (waiting_ == 0)
@@ -39,7 +41,7 @@ class ProductSum final : public Resource {
   }
 
  private:
-  static constexpr int64_t kMostDepth = 256;
+  static constexpr int64_t kMostDepth = 256, kSmallSum = 1 << 18;
 
   void Flush(KernelContext& k) {
     if (waiting_ > 0) Multiply(k, a_, b_, std::exchange(waiting_, 0));
@@ -48,14 +50,14 @@ class ProductSum final : public Resource {
 
   void Multiply(KernelContext& k, const Tensor& a, const Tensor& b, int64_t depth) {
     const Shape shape{a.dim(1), b.dim(1)};
-    const bool in_place = total_ && total_.shape() == shape;
-    Tensor product = in_place ? std::move(total_) : k.Allocate(DType::kFloat, shape);
+    const Tensor addend = total_ && total_.shape() == shape ? std::move(total_) : Tensor();
+    Tensor product = addend && TensorAccess::IsExclusive(addend) ? addend : k.Allocate(DType::kFloat, shape);
     float* c = product.mutable_values<float>().data();
     Gemm({.a = MatrixView::RowMajor(a.values<float>().data(), depth, a.dim(1)).Transposed(),
           .b = MatrixView::RowMajor(b.values<float>().data(), depth, b.dim(1)),
           .c = c,
           .c_rows = {a.dim(1), b.dim(1)},
-          .epilogue = {.addend = in_place ? c : nullptr}},
+          .epilogue = {.addend = addend ? addend.values<float>().data() : nullptr}},
          k.pool());
     if (!total_) {
       total_ = std::move(product);
@@ -66,7 +68,7 @@ class ProductSum final : public Resource {
     }
   }
 
-  Tensor total_;  // Nothing else holds it.
+  Tensor total_;
   Tensor a_, b_;
   int64_t waiting_ = 0;  // How many rows of those are in use.
 };
@@ -77,7 +79,7 @@ ProductSum& Begin(KernelContext& k, Tensor initial) {
 }
 
 void BeginCpu(KernelContext& k) {
-  if (k.OwnsInput(0)) return void(Begin(k, k.input(0)));
+  if (!TensorAccess::Is(k.input(0), Buffer::Kind::kVariable)) return void(Begin(k, k.input(0)));
   Tensor copy = k.Allocate(DType::kFloat, k.input(0).shape());
   std::ranges::copy(k.input(0).values<float>(), copy.mutable_values<float>().begin());
   Begin(k, std::move(copy));

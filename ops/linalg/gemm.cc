@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/linalg/gemm_kernels.h"
 #include "ops/linalg/grid.h"
@@ -13,7 +14,7 @@ namespace {
 
 // The largest block, which sizes the tables of offsets on the stack.
 constexpr int64_t kMaxRows = 384, kMaxDepth = 512, kMaxPanelWidth = 64;
-constexpr int64_t kTileRows = 6;
+constexpr int64_t kTileRows = 6, kThinRows = 32;
 
 // How many rows the hardware prefetcher can follow at once.
 constexpr int64_t kStreams = 16;
@@ -217,6 +218,49 @@ void MultiplySwapped(const Product& p, Range rows, Range cols) {
   }
 }
 
+// Few rows by packed weights, as at each step of a recurrent net, where the time goes on fetching the weights.
+bool IsThin(const Product& p) {
+  return p.packed_b && p.rows() <= kThinRows && p.depth() > 0 && p.a.cols.contiguous() && p.cols() > PanelWidth();
+}
+
+// Reads each panel whole, in the order of memory. `cols` may start at any multiple of the vector's length.
+void MultiplyThin(const Product& p, Range cols) {
+  static constexpr auto kCounting = [] {
+    std::array<int64_t, kMaxDepth> counting;
+    std::iota(counting.begin(), counting.end(), 0);
+    return counting;
+  }();
+  const GemmKernels& kernels = BestGemmKernels();
+  const int64_t width = kernels.panel_width, depth = p.depth(), block_depth = BlockLength(depth, kernels.max_depth, 1);
+  int64_t a_rows[kThinRows], c_rows[kThinRows];
+  p.a.rows.Offsets({0, p.rows()}, a_rows);
+  p.c_rows.Offsets({0, p.rows()}, c_rows);
+  PanelProduct panel{.rows = p.rows(), .a_rows = a_rows, .a_cols = kCounting.data(), .c_rows = c_rows};
+  const int64_t first = cols.begin / width * width, last = (cols.end - 1) / width * width;
+  const int64_t step = p.backwards ? -width : width;
+  const auto is_mine = [&](int64_t start) { return start >= first && start <= last; };
+  for (int64_t start = p.backwards ? last : first; is_mine(start); start += step) {
+    const int64_t j = std::max(start, cols.begin);
+    panel.cols = std::min(start + width, cols.end) - j;
+    panel.b_stride = RoundUp(std::min(width, p.cols() - start), kernels.lanes);
+    panel.c = p.c + j;
+    for (int64_t k = 0; k < depth; k += block_depth) {
+      const bool ends = k + block_depth >= depth;
+      const float* rows = p.packed_b + start * depth + k * panel.b_stride;
+      panel.depth = ends ? depth - k : block_depth;
+      panel.a = p.a.data + k;
+      panel.b = rows + (j - start);
+      panel.epilogue = k == 0 ? p.epilogue.At(j, j) : Epilogue{.scale = p.epilogue.At(j, j).scale, .addend = panel.c};
+      panel.epilogue.activation = ends ? p.epilogue.activation : Activation{};
+      panel.runs_ahead[0] = nullptr;
+      if (p.rows() >= kTileRows && (!ends || is_mine(start + step))) {
+        panel.FetchPackedAhead(ends ? p.packed_b + (start + step) * depth : rows + block_depth * panel.b_stride, width);
+      }
+      kernels.multiply(panel);
+    }
+  }
+}
+
 // Packs the columns of B once, for a product with several blocks of rows.
 void PackAndMultiply(const Product& p, Range rows, Range cols) {
   const Scratch packed(PackedSize(p.depth(), cols.size()));
@@ -269,6 +313,12 @@ void Gemm(const Product& p) { Gemm(p, {0, p.rows()}, {0, p.cols()}); }
 
 void Gemm(const Product& p, ThreadPool& pool) {
   if (p.rows() == 0 || p.cols() == 0) return;
+  if (IsThin(p)) {
+    const int64_t lanes = BestGemmKernels().lanes;
+    const double work = static_cast<double>(p.rows() + kFetch) * static_cast<double>(p.depth() * p.cols());
+    const auto tasks = static_cast<int>(std::min<int64_t>(UsefulThreads(work, pool.size()), p.cols() / (2 * lanes)));
+    return pool.Run(tasks, [&](int task) { MultiplyThin(p, Range{0, p.cols()}.Part(task, tasks, lanes)); });
+  }
   const int64_t rows = p.rows(), unit = rows >= 48 ? kTileRows : 2;
   Grid(CeilDiv(rows, unit), unit, p.depth(), p.cols(), pool.size()).Run(pool, [&](Range units, Range cols) {
     Gemm(p, {units.begin * unit, std::min(units.end * unit, rows)}, cols);

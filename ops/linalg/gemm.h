@@ -16,6 +16,9 @@ struct Product {
   float* c = nullptr;               // Must not overlap A or B.
   Axis c_rows;                      // The columns of C are contiguous.
   Epilogue epilogue;
+  // Goes through packed weights from the last column to the first, if it has few rows. Taking turns with this finds in
+  // the cache what the last product read last. It changes no bit of the result.
+  bool backwards = false;
 
   int64_t rows() const { return a.rows.size(); }
   int64_t depth() const { return a.cols.size(); }

@@ -17,10 +17,12 @@ namespace {
 // Six rows of sums, one row of B and one element of A fill the registers: 32 with AVX-512 and NEON, otherwise 16.
 constexpr int kPanelVectors = (HWY_ARCH_ARM_A64 || kLanes == 16) ? 4 : 2;
 
-// Where a tile prefetches: one cache line for each step along the depth.
+// Where a tile prefetches: one cache line for each step along the depth, or two if there are few tiles to share the
+// job.
 struct Lookahead {
   const float* next;
   int64_t stride;
+  const float* second = nullptr;
 };
 
 template <int kRows, int kVectors, typename Function>
@@ -83,7 +85,13 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, Lookahead ahe
     b += b_stride;
   };
   const int64_t *col = p.a_cols, *const end = col + p.depth;
-  if (kRows <= 6 && ahead.next) {  // Taller tiles have no registers left for it.
+  if (kRows <= 4 && ahead.second) {
+    for (; col != end; ++col, ahead.next += ahead.stride, ahead.second += ahead.stride) {
+      __builtin_prefetch(ahead.next, 0, 2);
+      __builtin_prefetch(ahead.second, 0, 2);
+      step(*col);
+    }
+  } else if (kRows <= 6 && ahead.next) {  // Taller tiles have no registers left for it.
     for (; col != end; ++col, ahead.next += ahead.stride) {
       __builtin_prefetch(ahead.next, 0, 2);
       step(*col);
@@ -98,16 +106,22 @@ template <int kVectors>
 void MultiplyPanelOf(const PanelProduct& p) {
   const float* const* run = p.runs_ahead.data();
   const auto ahead = [&] { return Lookahead{*run ? *run++ : nullptr, p.ahead_stride}; };
+  const auto ahead_twice = [&] {
+    Lookahead both = ahead();
+    if (p.rows < 16) both.second = ahead().next;
+    return both;
+  };
   int64_t row = 0;
   if constexpr (kVectors * 2 <= kPanelVectors) {  // A narrow tile needs more rows to hide the latency of an addition.
     for (; row + 8 <= p.rows; row += 8) MultiplyTile<8, kVectors>(p, row, {});
   }
   // Tiles of four finish the job where sixes would leave one or two rows, or too few tiles to prefetch.
-  const int64_t left = p.rows - row, sixes = left == 16 ? 0 : left / 6 - (left > 6 && (left % 6 == 1 || left % 6 == 2));
+  const int64_t left = p.rows - row,
+                sixes = left == 16 || left == 12 ? 0 : left / 6 - (left > 6 && (left % 6 == 1 || left % 6 == 2));
   for (int64_t i = 0; i < sixes; ++i, row += 6) MultiplyTile<6, kVectors>(p, row, ahead());
-  for (; row + 4 <= p.rows; row += 4) MultiplyTile<4, kVectors>(p, row, ahead());
+  for (; row + 4 <= p.rows; row += 4) MultiplyTile<4, kVectors>(p, row, ahead_twice());
   switch (p.rows - row) {
-    case 3: return MultiplyTile<3, kVectors>(p, row, ahead());
+    case 3: return MultiplyTile<3, kVectors>(p, row, ahead_twice());
     case 2: return MultiplyTile<2, kVectors>(p, row, ahead());
     case 1: return MultiplyTile<1, kVectors>(p, row, ahead());
     default: return;

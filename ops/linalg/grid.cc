@@ -8,8 +8,6 @@
 namespace sluice::internal {
 namespace {
 
-// Fetching a float from beyond the core's own cache takes about as long as this many multiply-adds.
-constexpr int64_t kFetch = 8;
 // In multiply-adds: some microseconds, which is what a hand-off costs; and a share that is worth balancing.
 constexpr double kLeastShare = 200e3, kLongShare = 30e6;
 

@@ -8,6 +8,9 @@
 
 namespace sluice::internal {
 
+// Fetching a float from beyond the core's own cache takes about as long as this many multiply-adds.
+inline constexpr int64_t kFetch = 8;
+
 // How many threads are worth waking for so many multiply-adds.
 int UsefulThreads(double multiply_adds, int threads);
 

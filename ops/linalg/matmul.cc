@@ -50,11 +50,13 @@ MatrixView MatrixOf(const Tensor& t, bool transposed, int64_t index = 0) {
 }
 
 // Multiplies `a` by input 1, a single float32 matrix, which is packed once if it stays the same from run to run.
-void MultiplyByWeights(KernelContext& k, const MatrixView& a, bool transpose_b, float* c, const Epilogue& epilogue) {
+void MultiplyByWeights(KernelContext& k, const MatrixView& a, bool transpose_b, float* c, const Epilogue& epilogue,
+                       bool& backwards) {
   Product product{.a = a, .b = MatrixOf(k.input(1), transpose_b), .c = c, .epilogue = epilogue};
   product.c_rows = {product.rows(), product.cols()};
   // A single column is best left as it is, for dot products.
   if (product.cols() > 1 && product.depth() > 0) product.packed_b = PackedMatrix(k, 1, product.b);
+  product.backwards = backwards = !backwards;
   Gemm(product, k.pool());
 }
 
@@ -109,7 +111,7 @@ void Multiply(KernelContext& k, Transposes t, bool conjugate) {
     const MatrixView rows = a.rank() == 2
                                 ? MatrixOf(a, t.a)
                                 : MatrixView::RowMajor(a.values<float>().data(), c.size() / c.dim(-1), a.dim(-1));
-    return MultiplyByWeights(k, rows, t.b, static_cast<float*>(c.mutable_data()), {});
+    return MultiplyByWeights(k, rows, t.b, static_cast<float*>(c.mutable_data()), {}, k.Memo([] { return false; }));
   }
   MultiplyBatch(a, b, t, conjugate, c, k.pool());
 }
@@ -117,8 +119,13 @@ void Multiply(KernelContext& k, Transposes t, bool conjugate) {
 void FusedMatMulCpu(KernelContext& k) {
   const Transposes t = OfMatMul(k.attrs());
   const MatrixView a = MatrixOf(k.input(0), t.a);
-  const Shape& sums = k.Memo([&] { return Shape{a.rows.size(), k.input(1).dim(t.b ? 0 : 1)}; });
-  ComputeFused(k, sums, [&](float* c, const Epilogue& epilogue) { MultiplyByWeights(k, a, t.b, c, epilogue); });
+  struct Memo {
+    Shape sums;
+    bool backwards = false;
+  };
+  Memo& memo = k.Memo([&] { return Memo{{a.rows.size(), k.input(1).dim(t.b ? 0 : 1)}}; });
+  ComputeFused(k, memo.sums,
+               [&](float* c, const Epilogue& epilogue) { MultiplyByWeights(k, a, t.b, c, epilogue, memo.backwards); });
 }
 
 OpBuilder BatchProduct(OpBuilder op) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "ops/math/loops.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
 
@@ -19,68 +20,93 @@ void LrnShape(ShapeContext& c) {
   c.set_output(0, shape);
 }
 
-// Works on the channels of one pixel at a time.
+// Works on a few pixels at a time, with whole-row loops.
 class Normalizer {
  public:
-  Normalizer(const Attrs& attrs, int64_t channels)
+  Normalizer(const Attrs& attrs, int64_t channels, int64_t most_pixels)
       : channels_(channels),
         radius_(std::min(attrs.Get<int64_t>("depth_radius"), channels)),
         bias_(attrs.Get<float>("bias")),
         alpha_(attrs.Get<float>("alpha")),
         beta_(attrs.Get<float>("beta")),
-        padded_(channels + 2 * radius_),
-        norms_(channels),
-        sums_(channels) {}
+        padded_(most_pixels * (channels + radius_) + radius_),
+        norms_(most_pixels * channels),
+        sums_(norms_.size()),
+        factors_(norms_.size()) {}
 
-  void Forward(const float* x, float* y) {
-    FindNorms(x);
-    for (int64_t c = 0; c < channels_; ++c) y[c] = x[c] * Factor(norms_[c]);
+  void Forward(const float* x, float* y, int64_t size) {
+    FindFactors(x, size);
+    multiply_(x, factors_.data(), y, size);
   }
 
-  void Backward(const float* dy, const float* x, const float* y, float* dx) {
-    FindNorms(x);
-    for (int64_t c = 0; c < channels_; ++c) padded_[radius_ + c] = dy[c] * y[c] / norms_[c];
-    SumWindows();
-    for (int64_t c = 0; c < channels_; ++c) dx[c] = dy[c] * Factor(norms_[c]) - 2 * alpha_ * beta_ * x[c] * sums_[c];
+  void Backward(const float* dy, const float* x, const float* y, float* dx, int64_t size) {
+    FindFactors(x, size);
+    divide_(y, norms_.data(), sums_.data(), size);
+    SumWindowsOfProducts(dy, sums_.data(), size);
+    for (int64_t i = 0; i < size; ++i) dx[i] = dy[i] * factors_[i] - 2 * alpha_ * beta_ * x[i] * sums_[i];
   }
 
  private:
-  void SumWindows() {
-    std::ranges::fill(sums_, 0.0F);
+  static void Apply(const ElementFunction& function, const float* x, float number, float* y, int64_t size) {
+    LoopArgs args{.in = {{{x}, {&number, 0}}}, .out = y, .count = size};
+    function(args);
+  }
+
+  // Zeros lie between the pixels in `padded_`.
+  void SumWindowsOfProducts(const float* a, const float* b, int64_t size) {
+    const int64_t pixels = size / channels_, stride = channels_ + radius_;
+    for (int64_t i = 0; i < pixels; ++i) {
+      multiply_(a + i * channels_, b + i * channels_, &padded_[radius_ + i * stride], channels_);
+    }
+    std::fill_n(sums_.begin(), size, 0.0F);
     for (int64_t shift = 0; shift <= 2 * radius_; ++shift) {
-      for (int64_t c = 0; c < channels_; ++c) sums_[c] += padded_[shift + c];
+      LoopArgs args{.in = {{{sums_.data(), 1, channels_}, {&padded_[shift], 1, stride}}},
+                    .out = sums_.data(),
+                    .count = channels_,
+                    .rows = pixels};
+      add_(args);
     }
   }
 
-  void FindNorms(const float* x) {
-    for (int64_t c = 0; c < channels_; ++c) padded_[radius_ + c] = x[c] * x[c];
-    SumWindows();
-    for (int64_t c = 0; c < channels_; ++c) norms_[c] = bias_ + alpha_ * sums_[c];
-  }
-
   // norm ^ -beta. Nearly every model has one of the two exponents that square roots give.
-  float Factor(float norm) const {
-    if (beta_ == 0.5F) return 1 / std::sqrt(norm);
-    if (beta_ == 0.75F) return 1 / (std::sqrt(norm) * std::sqrt(std::sqrt(norm)));
-    return std::pow(norm, -beta_);
+  void FindFactors(const float* x, int64_t size) {
+    SumWindowsOfProducts(x, x, size);
+    float *norms = norms_.data(), *factors = factors_.data();
+    Apply(multiply_, sums_.data(), alpha_, norms, size);
+    Apply(add_, norms, bias_, norms, size);
+    if (beta_ != 0.5F && beta_ != 0.75F) {
+      for (int64_t i = 0; i < size; ++i) factors[i] = std::pow(norms[i], -beta_);
+      return;
+    }
+    inverse_root_(norms, nullptr, factors, size);
+    if (beta_ == 0.5F) return;
+    root_(factors, nullptr, sums_.data(), size);
+    multiply_(factors, sums_.data(), factors, size);
   }
 
+  const ElementFunction add_ = ElementFunction::Of("Add", DType::kFloat);
+  const ElementFunction multiply_ = ElementFunction::Of("Mul", DType::kFloat);
+  const ElementFunction divide_ = ElementFunction::Of("Div", DType::kFloat);
+  const ElementFunction root_ = ElementFunction::Of("Sqrt", DType::kFloat);
+  const ElementFunction inverse_root_ = ElementFunction::Of("Rsqrt", DType::kFloat);
   int64_t channels_, radius_;
   float bias_, alpha_, beta_;
-  std::vector<float> padded_, norms_, sums_;
+  std::vector<float> padded_, norms_, sums_, factors_;
 };
 
 void LrnCpu(KernelContext& k) {
   ComputeCanonical(k, 0, false, [&](Tensor& output) {
     Tensor inputs[3];
     for (int i = 0; i < k.num_inputs(); ++i) inputs[i] = CanonicalInput(k, i);
-    const int64_t channels = output.dim(3);
-    k.pool().ParallelFor(output.size() / channels, 20 * channels, [&](int64_t begin, int64_t end) {
-      Normalizer normalizer(k.attrs(), channels);
-      for (int64_t at = begin * channels; at < end * channels; at += channels) {
+    const int64_t channels = output.dim(3), pixels = std::max<int64_t>(1, 1024 / channels);
+    k.pool().ParallelFor(output.size() / channels, 5 * channels, [&](int64_t begin, int64_t end) {
+      Normalizer normalizer(k.attrs(), channels, pixels);
+      for (int64_t pixel = begin; pixel < end; pixel += pixels) {
+        const int64_t at = pixel * channels, size = std::min(pixels, end - pixel) * channels;
         const auto in = [&](int i) { return inputs[i].values<float>().data() + at; };
         float* out = output.mutable_values<float>().data() + at;
-        k.num_inputs() == 1 ? normalizer.Forward(in(0), out) : normalizer.Backward(in(0), in(1), in(2), out);
+        k.num_inputs() == 1 ? normalizer.Forward(in(0), out, size)
+                            : normalizer.Backward(in(0), in(1), in(2), out, size);
       }
     });
   });

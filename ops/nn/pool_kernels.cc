@@ -30,12 +30,14 @@ template <Pooling kPooling, typename D, typename T>
 HWY_INLINE void PoolWindow(D d, const Taps& taps, int64_t output, const T* images, const T* values, T* result) {
   const auto load = [d](const T* from) SLUICE_INLINE_LAMBDA { return hn::LoadU(d, from); };
   if constexpr (kPooling == Pooling::kMax) {
-    auto largest = load(images + taps.first);
+    // NaN is watched for on the side, which keeps the chain of maxima short.
+    auto largest = load(images + taps.first), nan = largest;
     taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
       const auto v = load(images + at);
-      largest = hn::IfThenElse(hn::AndNot(hn::Lt(v, largest), hn::Eq(largest, largest)), v, largest);  // NaN stays.
+      largest = hn::Max(largest, v);
+      nan = hn::IfThenElse(hn::Eq(v, v), nan, v);
     });
-    hn::StoreU(largest, d, result + output);
+    hn::StoreU(hn::IfThenElse(hn::Eq(nan, nan), largest, nan), d, result + output);
   } else if constexpr (kPooling == Pooling::kMaxGrad) {
     auto largest = load(images + taps.first);
     taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
@@ -89,6 +91,16 @@ void PoolRows(const PoolShape& s, const T* images, const T* values, T* result, R
       if constexpr (std::is_same_v<T, float>) {
         for (; output + kLanes <= end; output += kLanes, taps.first += kLanes) {
           PoolWindow<kPooling>(kFloats, taps, output, images, values, result);
+        }
+        // Where results are only stored, the last vector may cover some channels again.
+        if ((kPooling == Pooling::kMax || kPooling == Pooling::kMean) && channels > kLanes && output < end) {
+          taps.first += end - kLanes - output;
+          PoolWindow<kPooling>(kFloats, taps, end - kLanes, images, values, result);
+          continue;
+        }
+        const hn::CappedTag<float, 4> few;
+        for (constexpr int64_t kFew = hn::MaxLanes(few); output + kFew <= end; output += kFew, taps.first += kFew) {
+          PoolWindow<kPooling>(few, taps, output, images, values, result);
         }
       }
       for (; output < end; ++output, ++taps.first) {

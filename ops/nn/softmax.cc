@@ -32,7 +32,8 @@ void SoftmaxCpu(KernelContext& k) {
       });
     });
   };
-  ComputeCanonical(k, 0, false, compute, 0);
+  // In place, a row that starts inside a vector would wait for the last store of the row before.
+  ComputeCanonical(k, 0, false, compute, k.input(0).dim(-1) % 16 == 0 ? 0 : -1);
 }
 
 void DenseLossShape(ShapeContext& c) {

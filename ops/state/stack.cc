@@ -40,6 +40,9 @@ void PushCpu(KernelContext& k) {
   stack.items.push_back(k.output(0));
 }
 
+// The optimiser notes what it knows of the values that are pushed.
+void PopShape(ShapeContext& c) { c.set_output(0, c.attrs().GetOr("_stored_shape", PartialShape::Unknown())); }
+
 void PopCpu(KernelContext& k) {
   Stack& stack = OpenStack(k);
   if (stack.items.empty()) throw InvalidArgument(stack.Describe(), " is empty");
@@ -66,7 +69,7 @@ void DefineGeneration(OpRegistry& registry, std::string_view version, std::strin
       .Attr("swap_memory: bool = false")
       .Shape(PushShape)
       .Cpu(PushCpu);
-  define("StackPop").Input(handle).Output("elem: elem_type").Attr("elem_type: type").Cpu(PopCpu);
+  define("StackPop").Input(handle).Output("elem: elem_type").Attr("elem_type: type").Shape(PopShape).Cpu(PopCpu);
   define("StackClose").Input(handle).Cpu(CloseCpu);
 }
 

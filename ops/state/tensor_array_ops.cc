@@ -35,7 +35,9 @@ void CreateShape(ShapeContext& c) {
 
 // A string handle has no held shape, and its own shape says nothing about the elements.
 PartialShape ElementShape(const ShapeContext& c) {
-  return c.input_type(0) == DType::kResource ? c.held_shape(0) : PartialShape::Unknown();
+  const PartialShape declared = c.input_type(0) == DType::kResource ? c.held_shape(0) : PartialShape::Unknown();
+  // The optimiser notes what it knows of the values that are written.
+  return c.Merge(declared, c.attrs().GetOr("_stored_shape", PartialShape::Unknown()));
 }
 
 void CreateCpu(KernelContext& k) {

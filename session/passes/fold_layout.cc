@@ -1,4 +1,5 @@
 // Passes that leave out a copy which the next kernel can do without.
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -10,8 +11,7 @@ namespace {
 
 // The integers in input 1 of `node`, if it is `op` and they are a bare constant.
 std::optional<Dims> ConstantArgument(const Node& node, std::string_view op) {
-  if (node.op != op || !ConstantValue(node.inputs[1]) || !NodeOf(node.inputs[1]).control_inputs.empty()) return {};
-  return ConstantValue(node.inputs[1])->ToInts();
+  return node.op == op ? BareInts(node.inputs[1]) : std::nullopt;
 }
 
 bool SwapsLastTwoAxes(const Node& node) {
@@ -24,7 +24,49 @@ bool SwapsLastTwoAxes(const Node& node) {
   return true;
 }
 
+// On the small images that SpaceToBatchND makes, Winograd's method can still save more than the copies cost.
+bool MayUseWinograd(const Node& conv) {
+  const PartialShape& filter = conv.inputs[1].shape();
+  return conv.op == "Conv2D" && (filter.CouldBe({3, 3, -1, -1}) || filter.CouldBe({5, 5, -1, -1})) &&
+         std::min(filter.dim(2).value(), filter.dim(3).value()) >= 64;
+}
+
 }  // namespace
+
+void FoldDilation(PlanGraph& graph) {
+  const Fusibility fusibility(graph);
+  graph.ForEach([&](Node& node) {
+    const std::optional<Dims> block = ConstantArgument(node, "BatchToSpaceND");
+    if (!block || block->size() != 2) return;
+    const Node& conv = NodeOf(node.inputs[0]);
+    if (conv.op != "Conv2D" && conv.op != "DepthwiseConv2dNative") return;
+    const Node& spread = NodeOf(conv.inputs[0]);
+    const Dims ones(4, 1);
+    // A shape that is known shows that the nodes' own checks have passed.
+    if (ConstantArgument(spread, "SpaceToBatchND") != block || conv.inputs[1].shape().rank() != 4 ||
+        node.outputs[0].shape.rank() != 4 || !node.outputs[0].shape.Slice(1, 3).IsFullyKnown() ||
+        MayUseWinograd(conv) || conv.attrs.Get<std::string>("padding") != "VALID" ||
+        conv.attrs.Get<std::string>("data_format") != "NHWC" || conv.attrs.Get<Dims>("strides") != ones ||
+        conv.attrs.Get<Dims>("dilations") != ones || !fusibility.CanAbsorb(conv.output(), node) ||
+        !fusibility.CanDelay(spread, node)) {
+      return;
+    }
+    const std::optional<Dims> pads = BareInts(spread.inputs[2]), crops = BareInts(node.inputs[2]);
+    if (!pads || !crops) return;
+    Dims margins(8);
+    for (int i = 0; i < 4; ++i) margins[2 + i] = (*pads)[i] - (*crops)[i];
+    if (std::ranges::min(margins) < 0 || std::max(std::ranges::max(margins), std::ranges::max(*block)) > INT32_MAX)
+      return;
+    Attrs attrs = conv.attrs;
+    attrs.Set("padding", "EXPLICIT")
+        .Set("explicit_paddings", margins)
+        .Set("dilations", Dims{1, (*block)[0], (*block)[1], 1});
+    PlanGraph::Rewrite(node, conv.op, {spread.inputs[0], conv.inputs[1]}, std::move(attrs));
+    node.name = conv.name;
+    InheritControlInputs(node, conv);
+    InheritControlInputs(node, spread);
+  });
+}
 
 void FoldTransposes(PlanGraph& graph) {
   const Fusibility fusibility(graph);

@@ -43,6 +43,16 @@ bool Fusibility::CanAbsorb(Output tensor, const Node& consumer) const {
   return consumers_.Only(tensor) && CanDelay(NodeOf(tensor), consumer);
 }
 
+bool IsPermutation(const Node& node) {
+  std::optional<Dims> order = node.op == "Transpose" ? BareInts(node.inputs[1]) : std::nullopt;
+  if (!order || order->size() != node.inputs[0].shape().rank() || node.inputs[1].shape().rank() != 1) return false;
+  std::ranges::sort(*order);
+  for (int i = 0; i < order->size(); ++i) {
+    if ((*order)[i] != i) return false;
+  }
+  return true;
+}
+
 void InheritControlInputs(Node& node, const Node& absorbed) {
   node.control_inputs.insert(node.control_inputs.end(), absorbed.control_inputs.begin(), absorbed.control_inputs.end());
 }

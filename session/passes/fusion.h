@@ -20,10 +20,16 @@ class Fusibility {
   // The same, and `tensor`, an input of `consumer`, is the only use of the node that makes it.
   bool CanAbsorb(Output tensor, const Node& consumer) const;
 
+  // Whether `tensor` may be a view of a reference variable, and so change under its readers.
+  bool ViewsAVariable(Output tensor) const { return views_a_variable_[tensor.op().id()]; }
+
  private:
   Consumers consumers_;
   std::vector<bool> follows_a_write_, views_a_variable_;
 };
+
+// Whether `node` is a Transpose whose order is a bare constant, and is sure to fit its input.
+bool IsPermutation(const Node& node);
 
 // Makes `node` wait for what `absorbed` did, and be dead when that would have been.
 void InheritControlInputs(Node& node, const Node& absorbed);

@@ -8,12 +8,24 @@ void Optimize(PlanGraph& graph) {
   DropGradientGates(graph);
   ForwardIdentities(graph);
   EnterUnchangedVariablesOnce(graph);
+  InferStoredShapes(graph);
   FoldConstants(graph);
   FreeConstants(graph);
+  // Each round settles the branches whose predicates the last one showed.
+  for (int round = 0; round < 3 && ResolveSwitches(graph); ++round) {
+    ForwardIdentities(graph);
+    FoldConstants(graph);
+    FreeConstants(graph);
+  }
+  MoveChannelsLast(graph);
+  Simplify(graph);
+  ForwardIdentities(graph);
   MergeCommonSubexpressions(graph);
   FoldTransposes(graph);
   FoldPadding(graph);
+  FoldDilation(graph);
   SplitRecurrentProducts(graph);
+  MultiplyPiecesInTurn(graph);
   SumProducts(graph);
   FuseEpilogues(graph);
   FoldConstants(graph);

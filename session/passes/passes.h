@@ -16,14 +16,23 @@ void FoldConstants(PlanGraph& graph);
 // Lets a node read a bare constant where the constant's control inputs tell it nothing new.
 void FreeConstants(PlanGraph& graph);
 void MergeCommonSubexpressions(PlanGraph& graph);
+// Returns whether it changed anything.
+bool ResolveSwitches(PlanGraph& graph);
+// Leaves an Identity in place of each node that changes nothing.
+void Simplify(PlanGraph& graph);
+// Leaves transposes that cancel, for Simplify.
+void MoveChannelsLast(PlanGraph& graph);
+void InferStoredShapes(PlanGraph& graph);
 
 // Turns a loop variable that every iteration passes on unchanged into an invariant.
 void EnterUnchangedVariablesOnce(PlanGraph& graph);
-// Leaves slices of constant weights, for FoldConstants.
+// These two leave slices of constant weights, for FoldConstants.
 void SplitRecurrentProducts(PlanGraph& graph);
+void MultiplyPiecesInTurn(PlanGraph& graph);
 
 void FoldTransposes(PlanGraph& graph);
 void FoldPadding(PlanGraph& graph);
+void FoldDilation(PlanGraph& graph);
 void SumProducts(PlanGraph& graph);
 // Leaves nodes that compute scales and biases, for FoldConstants.
 void FuseEpilogues(PlanGraph& graph);

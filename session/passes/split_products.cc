@@ -1,5 +1,7 @@
-// Separates the part of a recurrent layer's product that feeds back from the part that doesn't, which the loop can then
-// do for many iterations at once. See session/loop_stages.h.
+// Takes a product apart where one of its operands is joined from pieces, or its result is cut into them.
+//
+// In a recurrent layer, that separates the part which feeds back from the part which doesn't, and which the loop can
+// then do for many iterations at once. See session/loop_stages.h.
 #include <algorithm>
 
 #include "ops/linalg/epilogue.h"
@@ -9,11 +11,6 @@
 
 namespace sluice::internal {
 namespace {
-
-std::optional<Dims> BareInts(Output tensor) {
-  if (!ConstantValue(tensor) || !NodeOf(tensor).control_inputs.empty()) return {};
-  return ConstantValue(tensor)->ToInts();
-}
 
 Output RowsOf(PlanGraph& graph, const Node& product, int64_t begin, int64_t end) {
   const int64_t rows = product.inputs[1].shape().dim(0).value();
@@ -27,13 +24,32 @@ int64_t Width(std::span<const Output> pieces) {
   return width.value();
 }
 
+// The matrices that `concat` puts side by side for `product`, or none if it does something else.
+std::span<const Output> PiecesOf(const Node& concat, const Node& product) {
+  if (concat.op != "ConcatV2" || concat.device != product.device) return {};
+  const std::optional<Dims> axis = BareInts(concat.inputs.back());
+  return std::span(concat.inputs).first(axis == Dims{1} || axis == Dims{-1} ? concat.inputs.size() - 1 : 0);
+}
+
+// Makes `node` the product of `operands`, plus `addend`. Pieces of unequal height must still be an error.
+void AddProduct(Node& node, std::vector<Output> operands, Output addend) {
+  const Activation none;
+  operands.push_back(addend);
+  PlanGraph::Rewrite(node, "_MatMulWithEpilogue", std::move(operands),
+                     {{"scales", 0},
+                      {"biases", 0},
+                      {"addends", 1},
+                      {"broadcasts", false},
+                      {"floor", none.floor},
+                      {"ceiling", none.ceiling},
+                      {"negative_slope", none.negative_slope}});
+}
+
 // [x h] W becomes x W1 + h W2.
 void SplitOperand(PlanGraph& graph, const LoopCycles& cycles, Node& node) {
   const Node& concat = NodeOf(node.inputs[0]);
-  if (concat.op != "ConcatV2" || concat.device != node.device) return;
-  const Output axis = concat.inputs.back();
-  if (BareInts(axis) != Dims{1} && BareInts(axis) != Dims{-1}) return;
-  const std::span<const Output> pieces(concat.inputs.data(), concat.inputs.size() - 1);
+  const std::span<const Output> pieces = PiecesOf(concat, node);
+  if (pieces.empty()) return;
   const auto feeds_back = [&](Output piece) { return cycles.GroupOf(NodeOf(piece)) == cycles.GroupOf(node); };
   const bool state_first = feeds_back(pieces[0]);
   const auto cut = state_first ? std::ranges::find_if(pieces.rbegin(), pieces.rend(), feeds_back).base()
@@ -48,27 +64,28 @@ void SplitOperand(PlanGraph& graph, const LoopCycles& cycles, Node& node) {
   if (bounds[1] <= 0 || bounds[1] >= depth || !IsWorthBatching(weights.WithDim(0, bounds[input + 1] - bounds[input]))) {
     return;
   }
-
   if (std::ranges::all_of(parts[input], ConstantValue)) return;  // Their product would be in no loop.
 
   const auto operands = [&](int part) -> std::vector<Output> {
     std::vector<Output> joined(parts[part].begin(), parts[part].end());
-    joined.push_back(axis);
+    joined.push_back(concat.inputs.back());
     return {parts[part].size() == 1 ? joined[0] : graph.Add(concat, "ConcatV2", joined).output(),
             RowsOf(graph, node, bounds[part], bounds[part + 1])};
   };
-  std::vector<Output> inputs = operands(state);
-  inputs.push_back(graph.Add(node, "MatMul", operands(input)).output());
+  const Output from_input = graph.Add(node, "MatMul", operands(input)).output();
+  AddProduct(node, operands(state), from_input);
   InheritControlInputs(node, concat);
-  const Activation none;
-  PlanGraph::Rewrite(node, "_MatMulWithEpilogue", std::move(inputs),
-                     {{"scales", 0},
-                      {"biases", 0},
-                      {"addends", 1},
-                      {"broadcasts", false},
-                      {"floor", none.floor},
-                      {"ceiling", none.ceiling},
-                      {"negative_slope", none.negative_slope}});
+}
+
+// The pieces of `concat`, with those that are joins of their own taken apart too.
+std::vector<Output> AllPiecesOf(const Fusibility& fusibility, const Node& concat, const Node& product) {
+  std::vector<Output> all;
+  for (const Output piece : PiecesOf(concat, product)) {
+    const std::span<const Output> inner = PiecesOf(NodeOf(piece), product);
+    const bool opens = !inner.empty() && NodeOf(piece).control_inputs.empty() && fusibility.CanAbsorb(piece, product);
+    opens ? void(all.insert(all.end(), inner.begin(), inner.end())) : all.push_back(piece);
+  }
+  return all;
 }
 
 struct Columns {
@@ -116,6 +133,36 @@ void SplitResult(PlanGraph& graph, const Consumers& consumers, const Node& node)
 }
 
 }  // namespace
+
+// Adding to a narrow result again and again moves less memory than joining tall operands does.
+void MultiplyPiecesInTurn(PlanGraph& graph) {
+  constexpr int64_t kTall = 256;
+  const Frames frames(graph);
+  const Fusibility fusibility(graph);
+  graph.ForEach([&](Node& node) {
+    if (node.op != "MatMul" || !Steadiness::TakesWeights(node) || frames.RunsIn(node) != 0) return;
+    if (node.attrs.Get<bool>("transpose_a") || node.attrs.Get<bool>("transpose_b")) return;
+    const Node& concat = NodeOf(node.inputs[0]);
+    const std::vector<Output> pieces = AllPiecesOf(fusibility, concat, node);
+    const PartialShape &weights = node.inputs[1].shape(), &joined = node.inputs[0].shape();
+    if (pieces.size() < 2 || weights.rank() != 2 || !weights.IsFullyKnown() || !weights.dim(0).Is(Width(pieces)))
+      return;
+    const auto is_wide = [&](Output piece) { return piece.shape().dim(1).value() >= weights.dim(1).value(); };
+    if ((joined.dim(0).known() && joined.dim(0).value() < kTall) || !std::ranges::all_of(pieces, is_wide) ||
+        !fusibility.CanAbsorb(concat.output(), node)) {
+      return;
+    }
+    Output sum;
+    for (int64_t i = 0, row = 0; i < std::ssize(pieces); row += pieces[i++].shape().dim(1).value()) {
+      const std::vector<Output> operands = {pieces[i],
+                                            RowsOf(graph, node, row, row + pieces[i].shape().dim(1).value())};
+      Node& term = i + 1 == std::ssize(pieces) ? node : graph.Add(node, "MatMul", operands);
+      if (sum) AddProduct(term, operands, sum);
+      InheritControlInputs(term, concat);
+      sum = term.output();
+    }
+  });
+}
 
 void SplitRecurrentProducts(PlanGraph& graph) {
   const Frames frames(graph);
