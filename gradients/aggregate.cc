@@ -50,6 +50,7 @@ Gradient Aggregate(const Scope& s, const std::vector<Gradient>& terms, Aggregati
   if (dense.empty()) return sparse.empty() ? Gradient() : JoinRows(s, sparse);
   if (!sparse.empty()) dense.push_back(JoinRows(s, sparse).ToDense(s));
   if (dense.size() == 1) return dense[0];
+  if (dense[0].dtype() == DType::kVariant) return ops::AddN(s, dense);
   switch (method) {
     case Aggregation::kAddN: return AddByDevice(s, dense);
     case Aggregation::kTree: return AddInPairs(s, dense);

@@ -82,7 +82,7 @@ class Backprop {
   }
 
   void Seed(Output y, Output given) {
-    if (!path_.Has(y)) return;
+    if (!path_.Has(y) || (!given && y.dtype() == DType::kVariant)) return;
     Region* region = tape_.Mirror(graph_.regions.Of(y));
     const BuildIn build_in(graph_, region);
     terms_.Add(y, given ? given : ops::Ones(scope_, ShapeOf(scope_, y), GradientType(y)), region);

@@ -11,6 +11,8 @@ GradientRegistry& GradientRegistry::Global() {
     internal::RegisterArrayGradients(*registry);
     internal::RegisterMathGradients(*registry);
     internal::RegisterStateGradients(*registry);
+    internal::RegisterFunctionGradients(*registry);
+    internal::RegisterListGradients(*registry);
     internal::RegisterDataGradients(*registry);
     internal::RegisterImageGradients(*registry);
     internal::RegisterSparseGradients(*registry);

@@ -6,6 +6,8 @@
 namespace sluice::internal {
 
 void RegisterArrayGradients(GradientRegistry& registry);
+void RegisterFunctionGradients(GradientRegistry& registry);
+void RegisterListGradients(GradientRegistry& registry);
 void RegisterDataGradients(GradientRegistry& registry);  // Strings, parsing, tables, audio, random numbers and files.
 void RegisterImageGradients(GradientRegistry& registry);
 void RegisterLinalgGradients(GradientRegistry& registry);

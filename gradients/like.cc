@@ -20,17 +20,21 @@ const TensorInfo& ValueInfo(Output tensor) {
 DType GradientType(Output tensor) { return ValueInfo(tensor).dtype; }
 PartialShape GradientShape(Output tensor) { return ValueInfo(tensor).shape; }
 
-Output ShapeOf(const Scope& s, Output tensor) {
-  if (const PartialShape shape = GradientShape(tensor); shape.IsFullyKnown()) return ops::Const(s, shape.dims());
-  // The shape is taken where the tensor is, so that only the shape need be brought here.
+Output Measure(const Scope& s, const std::string& op, Output tensor, Attrs attrs) {
   while (NodeOf(tensor).flow == Flow::kEnter && tensor.op().attrs().Get<bool>("is_constant"))
     tensor = tensor.op().input(0);
   GraphImpl& graph = s.graph()->impl();
-  const char* op = tensor.dtype() == DType::kResource ? "VariableShape" : "Shape";
-  return graph.Add({.name = graph.node_names.Unique(s.prefix() + op), .op = op, .inputs = {tensor}}).output();
+  Node node{.name = graph.node_names.Unique(s.prefix() + op), .op = op, .attrs = std::move(attrs), .inputs = {tensor}};
+  return graph.Add(std::move(node)).output();
+}
+
+Output ShapeOf(const Scope& s, Output tensor) {
+  if (const PartialShape shape = GradientShape(tensor); shape.IsFullyKnown()) return ops::Const(s, shape.dims());
+  return Measure(s, tensor.dtype() == DType::kResource ? "VariableShape" : "Shape", tensor);
 }
 
 Output ZerosLike(const Scope& s, Output tensor) {
+  if (tensor.dtype() == DType::kVariant) return ops::ZerosLike(s, tensor);
   const Output zeros = ops::Zeros(s, ShapeOf(s, tensor), GradientType(tensor));
   s.graph()->impl().SetShape(zeros, GradientShape(tensor));
   return zeros;

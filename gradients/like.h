@@ -16,4 +16,7 @@ PartialShape GradientShape(Output tensor);
 // A sparse gradient with no rows, which may stand in for `sparse`.
 Gradient NoRowsLike(const Scope& s, const Gradient& sparse, Output tensor);
 
+// Applies `op` where `tensor` is made, so that in a loop only its small result need be remembered.
+Output Measure(const Scope& s, const std::string& op, Output tensor, Attrs attrs = {});
+
 }  // namespace sluice::internal

@@ -86,7 +86,7 @@ class LoopGradient {
 
   // Something with the shape that the variable ends with.
   Output LastValue(const Variable& variable, const Scope& s) {
-    if (variable.merge.shape().IsFullyKnown()) return variable.merge;
+    if (variable.merge.shape().IsFullyKnown() && variable.merge.dtype() != DType::kVariant) return variable.merge;
     const Operation fork = AddFlow(graph_, "Switch", s.prefix(), {variable.merge, loop_cond_});
     return AddFlow(graph_, "Exit", s.prefix(), {fork.output(0)}).output();
   }
@@ -121,7 +121,9 @@ class LoopGradient {
     const BuildIn build_in(graph_, outside_);
     const PartialShape shape = GradientShape(invariant);
     if (!term.is_sparse()) {
-      const auto add = [&](Output total) { return ops::Add(s, total, term.values); };
+      const auto add = [&](Output total) {
+        return total.dtype() == DType::kVariant ? ops::AddN(s, {total, term.values}) : ops::Add(s, total, term.values);
+      };
       return terms_.Add(invariant, accumulate(ZerosLike(s, invariant), shape, add), outside_);
     }
     const Gradient none = NoRowsLike(s, term, invariant);

@@ -7,10 +7,6 @@ namespace {
 
 void PassGrad(GradientContext& g) { g.set(0, g.sparse_upstream(0)); }
 
-void IdentityNGrad(GradientContext& g) {
-  for (int i = 0; i < g.num_inputs(); ++i) g.set(i, g.sparse_upstream(i));
-}
-
 void AccumulateNGrad(GradientContext& g) {
   for (int i = 0; i < g.num_inputs(); ++i) g.set(i, g.sparse_upstream(0));
 }
@@ -119,7 +115,6 @@ void RegisterStateGradients(GradientRegistry& registry) {
                          "EnsureShape", "Print", "ReadVariableOp"}) {
     registry.Add(op, PassGrad);
   }
-  registry.Add("IdentityN", IdentityNGrad);
   registry.Add("AccumulateNV2", AccumulateNGrad);
   registry.Add("CheckNumerics", CheckNumericsGrad);
   registry.Add("CheckNumericsV2", CheckNumericsGrad);

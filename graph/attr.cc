@@ -5,6 +5,7 @@
 
 #include "core/copy.h"
 #include "graph/attr_visit.h"
+#include "graph/function.h"
 
 namespace sluice {
 namespace {
@@ -39,7 +40,10 @@ std::string Format(const T& value) {
   } else if constexpr (std::is_same_v<T, std::string>) {
     return StrCat('"', value, '"');
   } else if constexpr (std::is_same_v<T, AttrValue::Opaque>) {
-    return StrCat('<', value.bytes.size(), " bytes>");
+    std::string names;
+    for (const internal::Callee& callee : internal::CalleesOf(value))
+      names += (names.empty() ? "" : ", ") + callee.name;
+    return names.empty() ? StrCat('<', value.bytes.size(), " bytes>") : names;
   } else {
     return StrCat(value);
   }

@@ -74,6 +74,7 @@ void CheckAllowed(const AttrDef& attr, const std::vector<T>& allowed, const Attr
 
 void CheckAttr(const AttrDef& attr, Attrs& attrs) {
   AttrValue value = *attrs.Find(attr.name);
+  if (attr.kind == Kind::kOpaque && value.kind() == Kind::kOpaque) return;  // One function, or a list of them.
   if (value.kind() != attr.kind || value.is_list() != attr.is_list) {
     // An empty list has no kind on the wire, and C++ callers write 1 for 1.0.
     if (attr.is_list && value.is_list() && value.list_size() == 0) {
@@ -174,6 +175,16 @@ void Bind(Node& node, const OpDef& op) {
   node.outputs = MakeOutputs(node, op);
   node.flow = FlowOf(op.name);
   node.def = &op;
+}
+
+std::pair<int, int> OutputsNamed(const Node& node, std::string_view name) {
+  int first = 0;
+  for (const ArgDef& arg : node.def->outputs) {
+    const int count = static_cast<int>(CountOf(*node.def, arg, node.attrs).value_or(0));
+    if (arg.name == name || node.def->outputs.size() == 1) return {first, count};
+    first += count;
+  }
+  throw InvalidArgument(node.Describe(), " has no output named '", name, "'");
 }
 
 DType InputType(const Node& node, int i) { return WantedType(node, *node.def, i); }

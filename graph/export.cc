@@ -1,3 +1,5 @@
+#include <set>
+
 #include "graph/graph_def.h"
 #include "graph/graph_impl.h"
 #include "io/message.h"
@@ -5,6 +7,26 @@
 
 namespace sluice {
 namespace internal {
+namespace {
+
+// The ids of the calls that have an inner node which another node reads, or a collection lists.
+std::set<int> OpenedCalls(const GraphImpl& graph) {
+  std::set<int> opened;
+  const auto read = [&](Operation source, const Node* reader) {
+    const auto* call = graph.CallOf(NodeOf(source));
+    if (call && call->first != source.id() && (!reader || graph.CallOf(*reader) != call)) opened.insert(call->first);
+  };
+  for (const auto& node : graph.nodes) {
+    for (const Output input : node->inputs) read(input, node.get());
+    for (const Operation input : node->control_inputs) read(input, node.get());
+  }
+  for (const auto& [name, members] : graph.collections) {
+    for (const Output member : members) read(member, nullptr);
+  }
+  return opened;
+}
+
+}  // namespace
 
 void NodeToProto(const Node& node, proto::NodeDef* message) {
   message->ParseFromString(node.unread_fields);
@@ -18,12 +40,21 @@ void NodeToProto(const Node& node, proto::NodeDef* message) {
   }
 }
 
-void ExportGraphDef(const Graph& graph, proto::GraphDef* message) {
+void ExportGraphDef(const Graph& graph, proto::GraphDef* message, bool inline_every_call) {
   const GraphImpl& impl = graph.impl();
   const std::shared_lock lock(impl.mutex);
   message->ParseFromString(impl.unread_fields);
   message->mutable_versions()->set_producer(impl.producer);
-  for (const auto& node : impl.nodes) NodeToProto(*node, message->add_node());
+  if (!impl.library.empty()) impl.library.ToProto(message->mutable_library());
+  const std::set<int> opened = OpenedCalls(impl);
+  for (const auto& node : impl.nodes) {
+    const auto* call = inline_every_call ? nullptr : impl.CallOf(*node);
+    if (!call || opened.contains(call->first)) {
+      NodeToProto(*node, message->add_node());
+    } else if (call->first == node->id) {
+      NodeToProto(call->second.written, message->add_node());
+    }
+  }
 }
 
 }  // namespace internal

@@ -6,6 +6,7 @@
 #include "core/suggest.h"
 #include "graph/graph_impl.h"
 #include "graph/infer.h"
+#include "graph/lower.h"
 #include "graph/tensor_name.h"
 
 namespace sluice {
@@ -19,8 +20,9 @@ std::string NameSet::Unique(const std::string& wanted) {
   }
 }
 
-void GraphImpl::Append(std::span<std::unique_ptr<Node>> fresh) {
+void GraphImpl::Append(std::span<std::unique_ptr<Node>> fresh, std::map<int, LoweredCall> fresh_calls) {
   const std::unique_lock lock(mutex);
+  for (auto& [place, call] : fresh_calls) calls.emplace(nodes.size() + place, std::move(call));
   for (std::unique_ptr<Node>& node : fresh) {
     node->id = static_cast<int>(nodes.size());
     node->graph = &owner_;
@@ -38,22 +40,34 @@ Operation GraphImpl::Add(Node node) {
   auto added = std::make_unique<Node>(std::move(node));
   try {
     const OpDef* op = OpRegistry::Global().Find(added->op);
-    if (!op) throw NotFound("there is no such op");
+    if (!op && !library.Has(added->op)) throw NotFound("there is no such op");
     for (const Output input : added->inputs) {
       if (NodeOf(input).graph != &owner_) throw InvalidArgument("the input '", input.name(), "' is in another graph");
     }
     for (const Operation input : added->control_inputs) {
       if (!input || NodeOf(input).graph != &owner_) throw InvalidArgument("a control input is not in this graph");
     }
-    Bind(*added, *op);
-    InferOutputs(*added);
+    if (op) Bind(*added, *op);
+    if (op) InferOutputs(*added);
   } catch (const Error& error) {
     throw error.WithContext(added->Describe());
+  }
+  if (IsCall(added->op, library)) {
+    Lowerer lowerer(library, "", [&](const std::string& name) { return by_name.contains(name); });
+    const Node& call = *added;
+    lowerer.Take(std::move(added), regions.OfInputs(call) != regions.root());
+    if (call.problem) throw call.problem->WithContext(call.Describe());
+    return lowerer.Commit(*this).back();
   }
   regions.Assign(*added);
   const Operation result(added.get());
   Append({&added, 1});
   return result;
+}
+
+const std::pair<const int, LoweredCall>* GraphImpl::CallOf(const Node& node) const {
+  const auto next = calls.lower_bound(node.id);
+  return next != calls.end() && node.id >= next->first - next->second.inlined ? &*next : nullptr;
 }
 
 void GraphImpl::SetBackEdge(Operation merge, Output next_iteration) {

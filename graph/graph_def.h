@@ -22,7 +22,8 @@ std::vector<Operation> ImportGraphDef(proto::GraphDef&& message, const Scope& sc
                                       const ImportSite& site = {});
 std::vector<Operation> ImportGraphDef(std::string_view bytes, const Scope& scope, const ImportOptions& options = {},
                                       const ImportSite& site = {});
-void ExportGraphDef(const Graph& graph, proto::GraphDef* message);
+// Calls are written as they were given, but for those whose inner nodes something else reads, as a gradient does.
+void ExportGraphDef(const Graph& graph, proto::GraphDef* message, bool inline_every_call = false);
 
 void NodeToProto(const Node& node, proto::NodeDef* message);
 // What sluice can't read, such as a function's name, is kept as AttrValue::Opaque.

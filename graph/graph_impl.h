@@ -6,6 +6,7 @@
 #include <shared_mutex>
 #include <unordered_map>
 
+#include "graph/function.h"
 #include "graph/region.h"
 
 namespace sluice::internal {
@@ -21,6 +22,13 @@ class NameSet {
   std::unordered_map<std::string, int> next_suffix_;
 };
 
+// A node that runs functions. The graph holds their nodes, and then, under the node's own name, an IdentityN of its
+// results, or a NoOp if it has none.
+struct LoweredCall {
+  Node written;     // As its file or its builder gave it.
+  int inlined = 0;  // How many of the nodes just before it are its own.
+};
+
 // A Graph's contents. The one thread that adds nodes may read them freely; any other holds `mutex` shared.
 class GraphImpl {
  public:
@@ -30,13 +38,17 @@ class GraphImpl {
   explicit GraphImpl(Graph& owner) : owner_(owner) {}
 
   // Takes nodes that are bound, in order, and named apart from all others.
-  void Append(std::span<std::unique_ptr<Node>> fresh);
-  // Binds `node` to its op, infers its outputs and adds it just as it is. Throws, naming it, if it doesn't fit.
+  // `fresh_calls` go by their places in `fresh`.
+  void Append(std::span<std::unique_ptr<Node>> fresh, std::map<int, LoweredCall> fresh_calls = {});
+  // Binds `node` to its op, infers its outputs and adds it just as it is, or lowered if it runs functions.
+  // Throws, naming it, if it doesn't fit.
   Operation Add(Node node);
   // Closes a loop. `merge` was added with a stand-in as its last input.
   void SetBackEdge(Operation merge, Output next_iteration);
   // Replaces what inference found, for a tensor that nothing reads yet.
   void SetShape(Output tensor, PartialShape shape);
+  // The call that `node` is, or was inlined from, by its id. Null if there is none.
+  const std::pair<const int, LoweredCall>* CallOf(const Node& node) const;
 
   mutable std::shared_mutex mutex;
   std::vector<std::unique_ptr<Node>> nodes;
@@ -44,7 +56,9 @@ class GraphImpl {
   std::map<int, Variable> declared_variables;  // By node id.
   std::map<std::string, std::vector<Output>, std::less<>> collections;
   int producer = kProducer;
-  std::string unread_fields;  // The rest of the imported GraphDefs, serialized: their function libraries, mostly.
+  FunctionLibrary library;
+  std::map<int, LoweredCall> calls;  // By node id.
+  std::string unread_fields;         // The rest of the imported GraphDefs, serialized.
 
   // The rest is for the thread that adds nodes alone.
   NameSet node_names, scope_names;

@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/suggest.h"
 #include "graph/build_in.h"
 #include "graph/graph_def.h"
-#include "graph/infer.h"
+#include "graph/lower.h"
 #include "graph/order.h"
+#include "graph/set_aside.h"
 #include "graph/tensor_name.h"
 #include "io/message.h"
 #include "sluice/proto/graph.pb.h"
@@ -16,7 +18,6 @@ namespace internal {
 namespace {
 
 constexpr int kLastProducerWithoutScalarShapes = 21;
-constexpr int kMaxUnknownOutputs = 1 << 16;
 
 // Builds all the nodes aside, so that a malformed GraphDef leaves the graph as it was.
 class Importer {
@@ -26,29 +27,48 @@ class Importer {
         graph_(scope.graph()->impl()),
         site_(site),
         prefix_(scope.WithPrefix(scope.prefix() + options.prefix).prefix()),
-        producer_(message.has_versions() ? message.versions().producer() : message.version()) {
+        producer_(message.has_versions() ? message.versions().producer() : message.version()),
+        library_(graph_.library),
+        lowerer_(library_, prefix_, [this](const std::string& name) { return IsTaken(name); }) {
+    if (message.has_library()) library_.Add(std::move(*message.mutable_library()));
     ReadNodes();
     MapInputs(options.input_map, scope.graph().get());
     for (int i = 0; i < message.node_size(); ++i) Connect(i);
     SortInputsFirst(nodes_);
-    for (const auto& node : nodes_) BindOrSetAside(*node);
-    for (const auto& node : nodes_) CheckBackEdges(*node);
+    BindAndLower();
   }
 
   std::vector<Operation> Commit() {
-    std::vector<Node*> nodes;
-    for (const auto& node : nodes_) nodes.push_back(node.get());
-    InferAll(nodes);
-    // A loop's parent is known only once all its Enter nodes have been seen.
-    for (int pass = 0; pass < 2; ++pass) {
-      for (Node* node : nodes) graph_.regions.Assign(*node);
-    }
     KeepOtherFields();
-    graph_.Append(nodes_);
-    return std::vector<Operation>(nodes.begin(), nodes.end());
+    return lowerer_.Commit(graph_);
   }
 
  private:
+  static bool IsFresh(Operation op) { return NodeOf(op).graph == nullptr; }
+
+  bool IsTaken(std::string_view name) const {
+    return graph_.by_name.contains(name) || index_.contains(name.substr(prefix_.size()));
+  }
+
+  void BindAndLower() {
+    // Regions are not known yet, so whatever follows a Switch or an Enter is taken to be in one.
+    std::unordered_set<Operation, HandleHash> in_flow;
+    const auto is_in_flow = [&](Operation op) {
+      return IsFresh(op) ? in_flow.contains(op) : NodeOf(op).region != graph_.regions.root();
+    };
+    std::vector<const Node*> merges;
+    for (std::unique_ptr<Node>& node : nodes_) {
+      const Flow flow = FlowOf(node->op);
+      const bool inside =
+          flow == Flow::kSwitch || flow == Flow::kEnter || std::ranges::any_of(node->inputs, is_in_flow);
+      if (inside || std::ranges::any_of(node->control_inputs, is_in_flow)) in_flow.emplace(node.get());
+      if (flow == Flow::kMerge) merges.push_back(node.get());
+      BindOrSetAside(*node);
+      lowerer_.Take(std::move(node), inside);
+    }
+    for (const Node* merge : merges) CheckBackEdges(*merge);
+  }
+
   void ReadNodes() {
     for (proto::NodeDef& def : *message_.mutable_node()) {
       auto node = std::make_unique<Node>(Node{.name = prefix_ + def.name(), .op = def.op(), .device = def.device()});
@@ -79,23 +99,8 @@ class Importer {
     if (shape && producer_ <= kLastProducerWithoutScalarShapes && *shape == PartialShape()) {
       node.attrs.Set("shape", PartialShape::Unknown());
     }
-    if (!prefix_.empty()) PrefixReferences(node.attrs);
+    if (!prefix_.empty()) PrefixReferences(prefix_, node.attrs);
     node.written_attrs = static_cast<int>(node.attrs.size());
-  }
-
-  // Some attributes name other nodes, or what must not be shared with another import of the same graph.
-  void PrefixReferences(Attrs& attrs) const {
-    for (const std::string_view name : {"frame_name", "shared_name"}) {
-      const AttrValue* value = attrs.Find(name);
-      if (value && value->is<std::string>() && *value != "") attrs.Set(name, prefix_ + value->get<std::string>());
-    }
-    if (const AttrValue* value = attrs.Find("_class"); value && value->is<std::vector<std::string>>()) {
-      std::vector<std::string> groups = value->get<std::vector<std::string>>();
-      for (std::string& group : groups) {
-        if (group.starts_with("loc:@")) group.insert(5, prefix_);
-      }
-      attrs.Set("_class", std::move(groups));
-    }
   }
 
   Node& Find(std::string_view name, std::string_view wanted_by) {
@@ -137,80 +142,14 @@ class Importer {
     node.unread_fields = def.SerializeAsString();
   }
 
-  static bool IsFresh(Operation op) { return NodeOf(op).graph == nullptr; }
-
-  // All the fresh nodes are this importer's own.
-  static Node& Mutable(Operation op) { return const_cast<Node&>(NodeOf(op)); }
-
-  // An op that sluice lacks has as many outputs as are read.
-  static void CheckExists(const Node& node, Output input) {
-    Node& source = Mutable(input);
-    if (!source.def && IsFresh(input) && input.index() < kMaxUnknownOutputs) {
-      source.outputs.resize(std::max<size_t>(source.outputs.size(), input.index() + 1));
-    }
-    if (input.index() < std::ssize(source.outputs)) return;
-    throw InvalidArgument(node.Describe(), " reads '", input.name(), "', but that node has ", source.outputs.size(),
-                          " outputs");
-  }
-
-  static void BindOrSetAside(Node& node) {
-    const std::vector<Output> inputs = node.inputs;
-    for (Output& input : node.inputs) {
-      if (ClosesALoop(node, input)) {
-        input = {};  // It isn't bound yet.
-      } else {
-        CheckExists(node, input);
-      }
-    }
-    try {
-      const OpDef* op = OpRegistry::Global().Find(node.op);
-      if (!op) throw NotFound("sluice has no op '", node.op, "'");
-      Bind(node, *op);
-    } catch (const Error& error) {
-      node.problem = std::make_shared<const Error>(error);
-      GuessOutputs(node);
-    }
-    for (int i = 0; node.def && i < std::ssize(inputs); ++i) {
-      if (!node.inputs[i] || !IsFresh(inputs[i]) || InfoOf(inputs[i]).dtype != DType::kInvalid) continue;
-      Mutable(inputs[i]).outputs[inputs[i].index()].dtype = InputType(node, i);
-    }
-    node.inputs = inputs;
-  }
-
-  // Input pipelines and Python functions declare their results, which is enough to feed them.
-  static void GuessOutputs(Node& node) {
-    node.outputs.resize(1);
-    for (const std::string_view name : {"output_types", "component_types", "Tout", "dtypes"}) {
-      const AttrValue* types = node.attrs.Find(name);
-      const bool makes_a_handle = node.op.find("Dataset") != std::string::npos || node.attrs.Find("shared_name");
-      if (!types || !types->is<std::vector<DType>>() || makes_a_handle) continue;
-      node.outputs.clear();
-      for (const DType dtype : types->get<std::vector<DType>>()) node.outputs.push_back({.dtype = dtype});
-    }
-    const AttrValue* shapes = node.attrs.Find("output_shapes");
-    if (node.op.starts_with("IteratorGetNext") && shapes && shapes->is<std::vector<PartialShape>>()) {
-      for (size_t i = 0; i < std::min(node.outputs.size(), shapes->list_size()); ++i) {
-        node.outputs[i].shape = shapes->get<std::vector<PartialShape>>()[i];
-      }
-    }
-  }
-
-  static void CheckBackEdges(const Node& node) {
-    for (const Output input : node.inputs) {
-      if (!ClosesALoop(node, input)) continue;
-      CheckExists(node, input);
-      if (!node.def || !NodeOf(input).def || InfoOf(input).dtype == node.outputs[0].dtype) continue;
-      throw InvalidArgument(node.Describe(), " merges ", node.outputs[0].dtype, ", but '", input.name(), "' is ",
-                            InfoOf(input).dtype);
-    }
-  }
-
   void KeepOtherFields() {
     message_.clear_node();
+    message_.clear_library();
     const std::string rest = ToBinary(message_);
     const std::unique_lock lock(graph_.mutex);
     // TensorFlow refuses old ops in a graph that claims to be newer, and new ones in a graph that is older.
     graph_.producer = graph_.nodes.empty() ? producer_ : std::min(graph_.producer, producer_);
+    graph_.library = library_;
     if (graph_.unread_fields.find(rest) == std::string::npos) graph_.unread_fields += rest;
   }
 
@@ -219,6 +158,8 @@ class Importer {
   const ImportSite& site_;
   const std::string prefix_;
   const int producer_;
+  FunctionLibrary library_;
+  Lowerer lowerer_;
   std::vector<std::unique_ptr<Node>> nodes_;
   std::unordered_map<std::string_view, size_t> index_;
   std::unordered_map<Output, Output, HandleHash> replacements_;

@@ -20,6 +20,9 @@ void Bind(Node& node, const OpDef& op);
 // The type that a bound node wants as input `i`.
 DType InputType(const Node& node, int i);
 
+// The first output of a bound node that belongs to the argument `name`, and how many do. Throws kInvalidArgument.
+std::pair<int, int> OutputsNamed(const Node& node, std::string_view name);
+
 // Sets the shapes of a bound node's outputs, and their values if they are small and follow from known ones.
 // Throws what the shape function does, and then leaves them unknown.
 void InferOutputs(Node& node);

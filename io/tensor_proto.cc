@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "io/coding.h"
+#include "io/variant_proto.h"
 #include "sluice/proto/graph.pb.h"
 
 namespace sluice::internal {
@@ -99,6 +100,7 @@ Tensor FromProto(const TensorProto& message, std::string* content_to_take) {
   const Shape shape = ShapeFromProto(message.tensor_shape()).ToShape();
   const std::string& content = message.tensor_content();
   if (shape.size() == 0) return {dtype, shape};
+  if (dtype == DType::kVariant) return VariantsFromProto(message, shape);
   if (content.empty() || StorageType(dtype) == DType::kResource) return FromPaddedList(message, dtype, shape);
   if (dtype == DType::kString) return StringsFromContent(content, shape);
   if (content.size() % SizeOf(dtype) != 0 || content.size() / SizeOf(dtype) != static_cast<size_t>(shape.size())) {
@@ -139,7 +141,9 @@ void TensorToProto(const Tensor& tensor, TensorProto* message) {
   message->set_dtype(static_cast<proto::DataType>(tensor.dtype()));
   ShapeToProto(tensor.shape(), message->mutable_tensor_shape());
   if (tensor.size() == 0) return;
-  if (!IsPlain(tensor.dtype())) {
+  if (tensor.dtype() == DType::kVariant) {
+    VariantsToProto(tensor, message);
+  } else if (!IsPlain(tensor.dtype())) {
     TensorToTypedList(tensor, message);
   } else if (IsUniform(tensor)) {
     TensorToTypedList(tensor.View(0, {}), message);

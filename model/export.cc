@@ -28,11 +28,12 @@ class Exporter {
         info_(info),
         options_(options),
         meta_(info.stored ? *info.stored : proto::MetaGraphDef()),
-        editor_(Filled(graph_, meta_)) {
+        editor_(Filled()) {
     for (const auto& [name, tensor] : options.inputs) cut_.push_back(tensor);
     const std::vector<Operation> nodes = Prune();
     Freeze(editor_, nodes, options.freeze ? &session : nullptr);
     AddPlaceholders();
+    if (!whole_) editor_.DropUnusedLibrary();
     if (options.freeze) {
       for (proto::NodeDef& node : *editor_.graph().mutable_node()) node.clear_device();
     }
@@ -84,9 +85,11 @@ class Exporter {
   }
 
  private:
-  static proto::GraphDef& Filled(const Graph& graph, proto::MetaGraphDef& meta) {
-    ExportGraphDef(graph, meta.mutable_graph_def());
-    return *meta.mutable_graph_def();
+  // Pruning, cutting and freezing all have to see inside functions.
+  proto::GraphDef& Filled() {
+    const bool edits = options_.freeze || !options_.outputs.empty() || !options_.inputs.empty();
+    ExportGraphDef(graph_, meta_.mutable_graph_def(), /*inline_every_call=*/edits);
+    return *meta_.mutable_graph_def();
   }
 
   const std::map<std::string, SignatureDef>& signatures() const {
@@ -127,7 +130,7 @@ class Exporter {
           roots.push_back(variable.initializer);
       }
       for (const Operation op : fillers) {
-        if (names.contains(op.input(0).op().name())) roots.push_back(op);
+        if (names.contains(TableOf(op).name())) roots.push_back(op);
       }
     }
     editor_.Keep(names);
@@ -173,7 +176,7 @@ class Exporter {
                           "' cannot be saved but by the graph's own save op");
     }
     const bool covers = whole_ && info_.restore_op && info_.save_op && layout.reads_v2 && !layout.opaque &&
-                        std::ranges::all_of(keys_, &VariableKey::required);
+                        !layout.has_object_graph && std::ranges::all_of(keys_, &VariableKey::required);
     if (keys_.empty()) {
       meta_.clear_saver_def();
     } else if (!covers) {

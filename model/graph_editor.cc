@@ -75,4 +75,16 @@ void GraphEditor::Keep(const std::unordered_set<std::string>& names) {
   }
 }
 
+void GraphEditor::DropUnusedLibrary() {
+  std::unordered_set<std::string_view> functions;
+  for (const proto::FunctionDef& function : graph_.library().function()) functions.insert(function.signature().name());
+  const auto is_function = [](const auto& attr) {
+    return attr.second.has_func() || attr.second.list().func_size() > 0;
+  };
+  for (const proto::NodeDef& node : graph_.node()) {
+    if (functions.contains(node.op()) || std::any_of(node.attr().begin(), node.attr().end(), is_function)) return;
+  }
+  graph_.clear_library();
+}
+
 }  // namespace sluice::internal

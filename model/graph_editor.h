@@ -27,6 +27,8 @@ class GraphEditor {
                      const Attrs& attrs = {});
   // Removes all other nodes, and colocation with them.
   void Keep(const std::unordered_set<std::string>& names);
+  // Removes the function library if no node names a function.
+  void DropUnusedLibrary();
 
   proto::GraphDef& graph() const { return graph_; }
 

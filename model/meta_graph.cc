@@ -8,6 +8,7 @@
 #include "graph/tensor_name.h"
 #include "io/file.h"
 #include "io/message.h"
+#include "model/weights.h"
 #include "sluice/proto/model.pb.h"
 
 namespace sluice::internal {
@@ -48,6 +49,32 @@ void DeclareVariables(const proto::MetaGraphDef& meta, Graph& graph) {
       variable.initializer = initializer;
     variable.trainable = trainable.contains(variable.name());
     graph.DeclareVariable(variable);
+  }
+}
+
+// TensorFlow 2 says which variables are trainable in its graph of objects. The saver's copy of that graph gives each
+// object's checkpoint key, and its restore op gives each key's variable.
+void DeclareObjectVariables(const proto::SavedObjectGraph& objects, Operation restore_op, Graph& graph) {
+  proto::TrackableObjectGraph tracked;
+  for (const Operation op : graph.operations()) {
+    const Tensor* keys = op.type() == "SaveV2" && op.is_supported() ? op.input(1).constant() : nullptr;
+    for (int i = 0; keys && i < std::min<int64_t>(keys->size(), op.num_inputs() - 3); ++i) {
+      const Tensor* value = op.input(3 + i).constant();
+      if (keys->values<String>()[i].view() != kObjectGraphKey || !value || value->dtype() != DType::kString) continue;
+      if (value->size() == 1) TryParseBinary(value->scalar<String>(), tracked);
+    }
+  }
+  std::map<std::string, bool> trainable;
+  for (int i = 0; i < std::min(objects.nodes_size(), tracked.nodes_size()); ++i) {
+    for (const auto& tensor : tracked.nodes(i).attributes()) {
+      if (objects.nodes(i).has_variable()) trainable[tensor.checkpoint_key()] = objects.nodes(i).variable().trainable();
+    }
+  }
+  SaverLayout layout(graph, restore_op);
+  for (VariableKey& key : layout.keys) {
+    if (!trainable.contains(key.key)) continue;
+    key.variable.trainable = trainable[key.key] && IsFloating(key.variable.dtype());
+    graph.DeclareVariable(key.variable);
   }
 }
 
@@ -203,6 +230,7 @@ ModelInfo ReadMetaGraph(proto::MetaGraphDef&& meta, const std::string& folder, G
     info.save_op = graph.FindOperation(NodeNameOf(saver.save_tensor_name()));
     info.restore_op = graph.FindOperation(NodeNameOf(saver.restore_op_name()));
   }
+  if (meta.has_object_graph_def()) DeclareObjectVariables(meta.object_graph_def(), info.restore_op, graph);
   meta.clear_graph_def();
   info.stored = std::make_shared<const proto::MetaGraphDef>(std::move(meta));
   return info;

@@ -153,11 +153,17 @@ void ModelImpl::InitializeTables() {
   }
 }
 
+Operation TableOf(Operation op) {
+  op = op.input(0);
+  while (op.type() == "Identity" && op.num_inputs() == 1) op = op.input(0);
+  return op;
+}
+
 std::vector<Operation> TableInitializers(const Graph& graph) {
   std::vector<Operation> initializers;
   for (const Operation op : graph.operations()) {
     const bool imports = op.type().starts_with("LookupTableImport") && op.num_inputs() > 0 &&
-                         op.input(0).op().type().starts_with("HashTable");  // A mutable table's belongs to a saver.
+                         TableOf(op).type().starts_with("HashTable");  // A mutable table's belongs to a saver.
     if (imports || op.type().starts_with("InitializeTable")) initializers.push_back(op);
   }
   return initializers;

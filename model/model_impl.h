@@ -61,5 +61,7 @@ struct ModelImpl {
 
 // The nodes that fill lookup tables from constants and files.
 std::vector<Operation> TableInitializers(const Graph& graph);
+// The node that makes the table which `op` works on.
+Operation TableOf(Operation op);
 
 }  // namespace sluice::internal

@@ -35,7 +35,7 @@ std::optional<VariableKey> KeyAssignedBy(Operation op) {
   const auto key = ConstantText(value.op(), 1, value.index());
   const auto slice = value.op().num_inputs() > 2 ? ConstantText(value.op(), 2, value.index()) : "";
   if (!key || !slice) return std::nullopt;
-  return VariableKey{{.handle = op.input(0)}, *key, TensorSlice::Parse(*slice)};
+  return VariableKey{{.handle = SkipIdentities(op.input(0))}, *key, TensorSlice::Parse(*slice)};
 }
 
 // What keeps `entry` from being restored to the variable, or nothing.
@@ -54,9 +54,10 @@ SaverLayout::SaverLayout(const Graph& graph, Operation restore_op) {
   std::unordered_map<int, VariableKey> restored;  // By the id of the variable's node.
   int restored_tensors = 0, assigned = 0;
   for (const Operation op : restore_op ? Ancestors(graph, {restore_op}) : graph.operations()) {
-    if (IsRestore(op)) restored_tensors += op.num_outputs();
+    for (int i = 0; IsRestore(op) && i < op.num_outputs(); ++i) {
+      ConstantText(op, 1, i) == kObjectGraphKey ? void(has_object_graph = true) : void(++restored_tensors);
+    }
     if (IsRestore(op) && op.type() != "RestoreV2") reads_v2 = false;
-    if (op.type().ends_with("PartitionedCall")) opaque = static_cast<bool>(restore_op);
     if (std::optional<VariableKey> key = KeyAssignedBy(op)) {
       restored.emplace(key->variable.handle.op().id(), *key);
       ++assigned;

@@ -10,6 +10,8 @@
 
 namespace sluice::internal {
 
+inline constexpr std::string_view kObjectGraphKey = "_CHECKPOINTABLE_OBJECT_GRAPH";
+
 // Where a checkpoint keeps one variable.
 struct VariableKey {
   Variable variable;
@@ -24,7 +26,8 @@ struct SaverLayout {
   explicit SaverLayout(const Graph& graph, Operation restore_op = {});
 
   std::vector<VariableKey> keys;  // For every variable that is saved, or is not local.
-  bool opaque = false;            // It restores something else too, such as a table, or goes through a function.
+  bool opaque = false;            // It restores something else too, such as a table.
+  bool has_object_graph = false;  // It reads a TensorFlow 2 checkpoint's description of its objects too.
   bool reads_v2 = true;           // False if it has the ops that read only V1 checkpoints.
 };
 

@@ -18,6 +18,7 @@ OpRegistry& OpRegistry::Global() {
     internal::RegisterStateOps(*registry);
     internal::RegisterAudioOps(*registry);
     internal::RegisterImageOps(*registry);
+    internal::RegisterListOps(*registry);
     internal::RegisterLookupOps(*registry);
     internal::RegisterParsingOps(*registry);
     internal::RegisterSparseOps(*registry);

@@ -12,6 +12,7 @@ void RegisterFileOps(OpRegistry& registry);
 void RegisterFusedOps(OpRegistry& registry);
 void RegisterImageOps(OpRegistry& registry);
 void RegisterLinalgOps(OpRegistry& registry);
+void RegisterListOps(OpRegistry& registry);
 void RegisterLookupOps(OpRegistry& registry);
 void RegisterMathOps(OpRegistry& registry);
 void RegisterMatrixOps(OpRegistry& registry);

@@ -67,10 +67,24 @@ class Pruner {
     if (IsPlaceholder(original) || !original.def) feeds_.emplace(original.output(-1), feed);
   }
 
+  // The IdentityN that ends a call, or marks a custom gradient in one, does no work. Each result stands alone if
+  // nothing else has to happen first, and all are live together.
+  Output PastCalls(Output tensor) const {
+    while (tensor.index() >= 0 && !feeds_.contains(tensor)) {
+      const Node& node = NodeOf(tensor);
+      if (node.op != "IdentityN" || !node.def || !node.control_inputs.empty() || !graph_.impl().CallOf(node)) break;
+      const Output source = node.inputs[tensor.index()];
+      if (NodeOf(source).region != node.region || NodeOf(source).flow == Flow::kSwitch || InfoOf(source).is_ref) break;
+      tensor = source;
+    }
+    return tensor;
+  }
+
   void FindNeeded() {
     std::vector<bool> seen(copies_.size());
     std::vector<const Node*> pending;
     const auto need = [&](Output tensor) {
+      tensor = PastCalls(tensor);
       const Node& node = NodeOf(tensor);
       if (feeds_.contains(tensor) || seen[node.id]) return;
       seen[node.id] = true;
@@ -95,7 +109,7 @@ class Pruner {
     const Node* pipeline = nullptr;
     for (const Node* node : needed_) {
       if (node->def) continue;
-      if (node->problem->code() == Code::kNotFound) missing.emplace(node->op, node);
+      if (!OpRegistry::Global().Has(node->op) && !graph_.impl().library.Has(node->op)) missing.emplace(node->op, node);
       if (IsInputPipeline(*node)) pipeline = node;
     }
     if (!missing.empty()) {
@@ -133,6 +147,7 @@ class Pruner {
   }
 
   Output Copied(Output tensor) const {
+    tensor = PastCalls(tensor);
     const auto fed = feeds_.find(tensor);
     return fed != feeds_.end() ? fed->second->output() : copies_[tensor.op().id()]->output(tensor.index());
   }

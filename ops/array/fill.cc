@@ -1,6 +1,7 @@
 // Tensors made of one or two values.
 #include "ops/array/parts.h"
 #include "ops/common/operands.h"
+#include "ops/lists/variants.h"
 
 namespace sluice::internal {
 namespace {
@@ -14,6 +15,7 @@ void FillShape(ShapeContext& c) {
 void FillCpu(KernelContext& k) { FillWith(k.input(1), k.output(0), k.pool()); }
 
 void ZerosLikeCpu(KernelContext& k) {
+  if (k.output_type(0) == DType::kVariant) return ZerosLikeVariants(k);
   if (StorageType(k.output_type(0)) == DType::kResource) throw Unimplemented("there is no zero of ", k.output_type(0));
   FillWithZeros(k.output(0), k.pool());
 }

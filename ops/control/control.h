@@ -5,6 +5,7 @@
 namespace sluice::internal {
 
 void RegisterFlowOps(OpRegistry& registry);
+void RegisterFunctionOps(OpRegistry& registry);
 void RegisterCheckOps(OpRegistry& registry);
 
 }  // namespace sluice::internal

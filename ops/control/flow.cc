@@ -96,6 +96,7 @@ void RegisterFlowOps(OpRegistry& registry) {
 
 void RegisterControlOps(OpRegistry& registry) {
   RegisterFlowOps(registry);
+  RegisterFunctionOps(registry);
   RegisterCheckOps(registry);
 }
 

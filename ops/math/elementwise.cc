@@ -1,6 +1,7 @@
 // The ops whose every result follows from one element of each input.
 #include <algorithm>
 
+#include "ops/lists/variants.h"
 #include "ops/math/broadcast.h"
 #include "ops/math/parts.h"
 
@@ -107,6 +108,7 @@ void CastCpu(KernelContext& k) {
 void AddNCpu(KernelContext& k) {
   const int terms = k.num_inputs();
   if (terms == 1) return k.set_output(0, k.input(0));
+  if (k.output_type(0) == DType::kVariant) return AddVariants(k);
   const ElementFunction& add = k.Memo([&] { return ElementFunction::Of("Add", k.input(0).dtype()); });
   bool read_again = false;
   for (int i = 2; i < terms; ++i) read_again |= &k.input(i) == &k.input(0) || &k.input(i) == &k.input(1);

@@ -1,0 +1,96 @@
+// Replacing calls, If, Case, While and For by the nodes of their functions and the executor's own control flow.
+#pragma once
+
+#include <functional>
+
+#include "graph/effects.h"
+#include "graph/graph_impl.h"
+
+namespace sluice::internal {
+
+// Gathers the nodes that are about to join a graph, with those of their functions put before them.
+class Lowerer {
+ public:
+  // `import_prefix` is as in PrefixReferences. `is_taken` knows the names of all other nodes.
+  Lowerer(FunctionLibrary& library, std::string import_prefix, std::function<bool(const std::string&)> is_taken);
+
+  // Takes a node that is bound or set aside, after its inputs. `in_flow` is true if its data inputs may be in a loop or
+  // a branch. A call that can't be lowered is set aside. Throws kResourceExhausted if calls make too many nodes.
+  void Take(std::unique_ptr<Node> node, bool in_flow);
+  // Infers shapes, and hands all the nodes to `graph`. Returns those that were taken.
+  std::vector<Operation> Commit(GraphImpl& graph);
+
+ private:
+  using Outputs = std::vector<Output>;
+  using Operations = std::vector<Operation>;
+
+  // Where nodes are being put.
+  struct Site {
+    Site Within(std::string_view scope) const { return {StrCat(prefix, scope, '/'), device, pivot}; }
+
+    std::string prefix, device;
+    Operation pivot;  // Runs just when they should. Null where they always do.
+  };
+  // What became of a node.
+  struct Lowered {
+    Outputs results;
+    Operations done;                     // What a control edge from it waits for.
+    const Node* node = nullptr;          // Unless it was replaced.
+    const Function* function = nullptr;  // If it was a direct call, whose outputs go by the function's names.
+  };
+  using Body = FunctionRef<Lowered(const Site&, const Outputs&)>;
+
+  void CountWork();
+  std::string UniqueName(const std::string& wanted);
+  Node& Keep(const Site& site, Node node);
+  Operation Add(const Site& site, std::string_view op, Outputs inputs, Attrs attrs = {}, Operations after = {});
+  Output Constant(const Site& site, const Tensor& value);
+  Output Predicate(const Site& site, Output value, Operations after = {});
+  Operations Joined(const Site& site, Operations nodes);
+
+  // In inline.cc: the nodes of one function.
+  Lowered Inline(const Function& function, const Site& site, const Outputs& arguments);
+  Lowered InlineNode(const Node& original, const Site& site, Outputs inputs, Operations after, bool in_flow);
+  Lowered Call(const Callee& callee, const Site& site, const Outputs& arguments);
+  bool IsInvariant(const Callee& body, int i, int depth = 0);
+
+  // In lower.cc: each kind of call.
+  std::optional<Lowered> TryExpand(Node& call, const Site& site, bool in_flow);
+  Lowered Expand(const Node& call, Site site, bool in_flow);
+  Lowered ExpandOp(const Node& call, const Site& site, const Outputs& inputs);
+  Lowered Branch(const Site& site, Output predicate, const Outputs& arguments, Body if_true, Body if_false);
+  Lowered Case(const Site& site, Output index, std::span<const Callee> branches, int first, const Outputs& arguments);
+  Lowered Loop(const Site& site, const Outputs& initial, std::vector<bool> invariant, int64_t parallel_iterations,
+               Body condition, Body body);
+  Lowered While(const Node& call, const Site& site, const Outputs& inputs);
+  Lowered For(const Node& call, const Site& site, const Outputs& inputs);
+  Lowered SymbolicGradient(const Node& call, const Site& site, const Outputs& inputs);
+
+  FunctionLibrary& library_;
+  Effects effects_;
+  const std::string import_prefix_;
+  const std::function<bool(const std::string&)> is_taken_;
+  NameSet names_;
+  bool orders_reads_ = false;  // Whether the outermost call changes state, so that it matters when a read runs.
+  int64_t work_ = 0;
+  std::vector<std::unique_ptr<Node>> nodes_;
+  Operations taken_;
+  std::map<int, LoweredCall> calls_;
+};
+
+// While it lives, `name` counts as being inlined. Throws kUnimplemented if it already does.
+class OpenFunction {
+ public:
+  OpenFunction(FunctionLibrary& library, const std::string& name);
+  OpenFunction(const OpenFunction&) = delete;
+  OpenFunction& operator=(const OpenFunction&) = delete;
+  ~OpenFunction() { library_.open.pop_back(); }
+
+ private:
+  FunctionLibrary& library_;
+};
+
+// The function in the attribute `name`. Throws kInvalidArgument unless there is exactly one.
+Callee CalleeOf(const Node& call, std::string_view name);
+
+}  // namespace sluice::internal

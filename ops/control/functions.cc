@@ -1,0 +1,84 @@
+// The ops that run functions. A graph lowers them as it takes them in, so they have schemas and no kernels.
+#include "core/copy.h"
+#include "ops/control/control.h"
+
+namespace sluice::internal {
+namespace {
+
+// A scalar is true unless it is zero or the empty string, and anything else unless it has no elements.
+void ToBoolCpu(KernelContext& k) {
+  const Tensor& x = k.input(0);
+  k.output(0).mutable_values<bool>()[0] = x.rank() > 0                  ? x.size() > 0
+                                          : x.dtype() == DType::kString ? !x.scalar<String>().empty()
+                                                                        : x.Cast(DType::kBool).scalar<bool>();
+}
+
+// It stands in for a tensor that only the other branch makes, and is never read.
+void FakeParamCpu(KernelContext& k) {
+  Dims dims = k.attr<PartialShape>("shape").dims();
+  std::ranges::replace(dims, -1, 0);
+  Tensor& out = k.output(0, dims);
+  if (IsPlain(out.dtype())) FillZeros(out);
+}
+
+// The place of the CPU among the devices that a Case has branches for, or else one past them.
+void DeviceIndexCpu(KernelContext& k) {
+  const auto& names = k.attr<std::vector<std::string>>("device_names");
+  k.output(0).mutable_values<int32_t>()[0] = static_cast<int32_t>(std::ranges::find(names, "CPU") - names.begin());
+}
+
+OpBuilder WithLists(OpBuilder op, std::string_view inputs) {
+  return op.Input(inputs).Output("output: Tout").Attr("Tin: list(type) >= 0").Attr("Tout: list(type) >= 0");
+}
+
+}  // namespace
+
+void RegisterFunctionOps(OpRegistry& registry) {
+  WithLists(registry.Define("PartitionedCall"), "args: Tin")
+      .Attr("f: func")
+      .Attr("config: string = ''")
+      .Attr("config_proto: string = ''")
+      .Attr("executor_type: string = ''");
+  registry.DefineLike("StatefulPartitionedCall", "PartitionedCall").Stateful();
+  WithLists(registry.Define("SymbolicGradient"), "input: Tin").Attr("f: func");
+  WithLists(registry.Define("StatelessIf").Input("cond: Tcond"), "input: Tin")
+      .Attr("Tcond: type")
+      .Attr("then_branch: func")
+      .Attr("else_branch: func")
+      .Attr("output_shapes: list(shape) = []");
+  WithLists(registry.Define("StatelessCase").Input("branch_index: int32"), "input: Tin")
+      .Attr("branches: list(func) >= 1")
+      .Attr("output_shapes: list(shape) = []");
+  registry.Define("StatelessWhile")
+      .Input("input: T")
+      .Output("output: T")
+      .Attr("T: list(type) >= 0")
+      .Attr("cond: func")
+      .Attr("body: func")
+      .Attr("output_shapes: list(shape) = []")
+      .Attr("parallel_iterations: int = 10");
+  for (const std::string_view op : {"If", "Case", "While"}) registry.DefineLike(op, StrCat("Stateless", op)).Stateful();
+  registry.Define("For")
+      .Input("start: int32")
+      .Input("limit: int32")
+      .Input("delta: int32")
+      .Input("input: T")
+      .Output("output: T")
+      .Attr("T: list(type) >= 0")
+      .Attr("body: func");
+
+  registry.Define("ToBool").Input("input: T").Output("output: bool").Attr("T: type").Shape(ScalarShape).Cpu(ToBoolCpu);
+  registry.Define("FakeParam")
+      .Output("output: dtype")
+      .Attr("dtype: type")
+      .Attr("shape: shape")
+      .Shape([](ShapeContext& c) { c.set_output(0, c.attr<PartialShape>("shape")); })
+      .Cpu(FakeParamCpu);
+  registry.Define("DeviceIndex")
+      .Output("index: int32")
+      .Attr("device_names: list(string)")
+      .Shape(ScalarShape)
+      .Cpu(DeviceIndexCpu);
+}
+
+}  // namespace sluice::internal
