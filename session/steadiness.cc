@@ -34,6 +34,8 @@ bool Steadiness::TakesWeights(const Node& node) {
                                               "BatchMatMul",
                                               "BatchMatMulV2",
                                               "BatchMatMulV3",
+                                              "Einsum",
+                                              "_Conv2DIntoChannels",
                                               "Conv2D",
                                               "_Conv2DWithEpilogue",
                                               "DepthwiseConv2dNative",

@@ -36,7 +36,7 @@ OpBuilder WithEpilogue(OpBuilder op) {
       .Attr("negative_slope: float");
 }
 
-void SetFusedShape(ShapeContext& c, const PartialShape& sums) {
+void CheckEpilogue(const ShapeContext& c, const PartialShape& sums) {
   const int64_t scales = c.attr<int64_t>("scales"), biases = c.attr<int64_t>("biases");
   const int64_t addends = c.attr<int64_t>("addends");
   if (scales > 1 || biases > 1 || addends > 1) throw InvalidArgument("at most one scale, bias and addend may be given");
@@ -46,28 +46,33 @@ void SetFusedShape(ShapeContext& c, const PartialShape& sums) {
                             c.input(i));
     }
   }
-  if (!addends) return c.set_output(0, sums);
+}
+
+void SetFusedShape(ShapeContext& c, const PartialShape& sums) {
+  CheckEpilogue(c, sums);
+  if (!c.attr<int64_t>("addends")) return c.set_output(0, sums);
   const PartialShape& addend = c.input(c.num_inputs() - 1);
   c.set_output(0, c.attr<bool>("broadcasts") ? ShapeContext::Broadcast(sums, addend) : c.Merge(sums, addend));
 }
 
-void ComputeFused(KernelContext& k, const Shape& sums, FunctionRef<void(float* output, const Epilogue&)> compute) {
+Epilogue EpilogueOf(const KernelContext& k) {
   int next = kOperands;
   const auto take = [&](AttrName count) {
     return k.attr<int64_t>(count) ? k.input(next++).values<float>().data() : nullptr;
   };
-  Epilogue epilogue{.scale = take("scales"), .bias = take("biases")};
-  const Activation activation = ActivationOf(k.attrs());
-  if (next == k.num_inputs()) {
-    epilogue.activation = activation;
-    return compute(k.output(0).mutable_values<float>().data(), epilogue);
-  }
-  const Tensor& addend = k.input(next);
+  return {.scale = take("scales"), .bias = take("biases"), .activation = ActivationOf(k.attrs())};
+}
+
+void ComputeFused(KernelContext& k, const Shape& sums, FunctionRef<void(float* output, const Epilogue&)> compute) {
+  Epilogue epilogue = EpilogueOf(k);
+  if (!k.attr<int64_t>("addends")) return compute(k.output(0).mutable_values<float>().data(), epilogue);
+  const int last = k.num_inputs() - 1;
+  const Tensor& addend = k.input(last);
   if (addend.size() == sums.size() && k.output_shape(0).size() == sums.size()) {
     epilogue.addend = addend.values<float>().data();
-    epilogue.activation = activation;
-    return compute(k.OutputReusing(0, {next}).mutable_values<float>().data(), epilogue);
+    return compute(k.OutputReusing(0, {last}).mutable_values<float>().data(), epilogue);
   }
+  const Activation activation = std::exchange(epilogue.activation, {});
   Tensor partial = k.Allocate(DType::kFloat, sums);
   compute(partial.mutable_values<float>().data(), epilogue);
   k.set_output(0, BroadcastSum(k, partial, addend));

@@ -12,8 +12,13 @@ namespace sluice::internal {
 // Adds those inputs and attributes to the schema of an op that has two inputs.
 OpBuilder WithEpilogue(OpBuilder op);
 
-// Sets the output's shape, for sums of shape `sums`.
+// Checks the scale and the bias against sums of shape `sums`.
+void CheckEpilogue(const ShapeContext& c, const PartialShape& sums);
+// The same, and sets the output's shape.
 void SetFusedShape(ShapeContext& c, const PartialShape& sums);
+
+// The scale, the bias and the activation.
+Epilogue EpilogueOf(const KernelContext& k);
 
 // Makes the output by calling `compute`, which writes sums of shape `sums` through an epilogue.
 void ComputeFused(KernelContext& k, const Shape& sums, FunctionRef<void(float* output, const Epilogue&)> compute);

@@ -148,8 +148,7 @@ void AddTranscendentals(Lister& list) {
   using All = Inexact::With<float>;
   list.Unary<f::Sqrt, f::Rsqrt>(Inexact(), kDivision);
   list.Unary<f::Exp, f::Log, f::Tanh>(Inexact(), kLibrary);
-  list.Unary<f::Expm1, f::Log1p, f::Erf>(Double(), kLibrary);
-  list.Unary<f::Erfc>(Floats(), kLibrary);
+  list.Unary<f::Expm1, f::Log1p, f::Erf, f::Erfc>(Double(), kLibrary);
   list.Unary("Expm1", TypeList<Complex>(), kLibrary, [](Complex x) { return std::exp(x) - 1.0; });
   list.Unary("Log1p", TypeList<Complex>(), kLibrary, [](Complex x) { return std::log(x + 1.0); });
   list.Unary<f::Sin, f::Cos>(All(), kLibrary);

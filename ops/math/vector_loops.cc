@@ -18,7 +18,7 @@ using Ints = hn::Vec<IntTag>;
 using ByteTag = hn::Rebind<uint8_t, Tag>;
 
 // Cycles for a block.
-constexpr int kCheap = 6, kDivision = 12, kSeries = 24;
+constexpr int kCheap = 6, kDivision = 12, kSeries = 40;
 
 // Each element type of a loop has its kind of vector: Floats, Ints, or a Mask for bool.
 HWY_INLINE Floats Read(const float* from) { return Load(from); }
@@ -227,6 +227,7 @@ constexpr std::pair<std::string_view, LoopEntry> kLoops[] = {
     {"Log", Unary<Log>(kSeries)},
     {"Log1p", Unary<Log1p>(kSeries)},
     {"Erf", Unary<Erf>(kSeries)},
+    {"Erfc", Unary<Erfc>(2 * kSeries)},
     {"Tanh", Unary<Tanh>(kSeries)},
     {"Sigmoid", Unary<Sigmoid>(kSeries)},
     {"Relu", Unary<Relu>()},

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/linalg/gemm_kernels.h"
+#include "ops/math/reduce.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/channels.h"
 #include "ops/nn/nn.h"
@@ -57,8 +58,12 @@ void BiasAddGradCpu(KernelContext& k) {
     const int64_t channels = output.size(), run = RunLength(k);
     if (output.dtype() == DType::kFloat) {
       const Tensor x = CanonicalInput(k, 0, run > 1);
-      const ChannelSums totals =
-          SumChannels({x.values<float>().data(), x.size() / channels, channels}, nullptr, nullptr, k.pool());
+      const int64_t rows = x.size() / channels;
+      if (rows > 0 && rows <= 256 && x.size() <= 1 << 16) {  // Few enough for float32 to sum, on one thread.
+        return VectorReduceLoops(Reduction::kSum)
+            .each_column(x.data(), rows, channels, channels, output.mutable_data());
+      }
+      const ChannelSums totals = SumChannels({x.values<float>().data(), rows, channels}, nullptr, nullptr, k.pool());
       return void(std::copy_n(totals.sums.begin(), channels, output.mutable_values<float>().begin()));
     }
     const Tensor x = CanonicalInput(k, 0);

@@ -7,6 +7,7 @@
 #include "ops/nn/canonical.h"
 #include "ops/nn/conv_float.h"
 #include "ops/nn/conv_generic.h"
+#include "ops/nn/into_channels.h"
 #include "ops/nn/nn.h"
 #include "ops/nn/window_attrs.h"
 
@@ -104,8 +105,8 @@ bool ZeroIfEmpty(const Tensor& a, const Tensor& b, Tensor& result) {
 }
 
 // `filter` is input 1, which is prepared once if it stays the same from run to run.
-void ConvolveFloats(KernelContext& k, const ConvShape& s, const Tensor& input, const Tensor& filter, float* output,
-                    const Epilogue& epilogue) {
+void ConvolveFloats(KernelContext& k, const ConvShape& s, const Tensor& input, const Tensor& filter,
+                    const ImageView& output, const Epilogue& epilogue) {
   const auto lasting = [](int64_t floats) { return Tensor(DType::kFloat, {floats}); };
   const auto passing = [&](int64_t floats) { return k.Allocate(DType::kFloat, {floats}); };
   ConvAlgorithm algorithm = ChooseAlgorithm(s);
@@ -116,8 +117,8 @@ void ConvolveFloats(KernelContext& k, const ConvShape& s, const Tensor& input, c
   // image, by which Relu and MaxPool route their gradients.
   if (!kept && algorithm == ConvAlgorithm::kWinograd) algorithm = ConvAlgorithm::kDirect;
   const Tensor fresh = kept ? Tensor() : PrepareFilter(algorithm, s, view, {k.pool(), passing});
-  Convolve(algorithm, s, input.values<float>().data(), kept ? kept : fresh.values<float>().data(),
-           ImageView::Of(s, output), epilogue, {k.pool(), passing});
+  Convolve(algorithm, s, input.values<float>().data(), kept ? kept : fresh.values<float>().data(), output, epilogue,
+           {k.pool(), passing});
 }
 
 template <Kind kKind>
@@ -128,7 +129,7 @@ void ForwardCpu(KernelContext& k) {
     if (ZeroIfEmpty(input, filter, output)) return;
     if (output.dtype() != DType::kFloat)
       return ConvolveGeneric(plan.shape, ConvPart::kOutput, input, filter, output, k.pool());
-    ConvolveFloats(k, plan.shape, input, filter, output.mutable_values<float>().data(), {});
+    ConvolveFloats(k, plan.shape, input, filter, ImageView::Of(plan.shape, output.mutable_values<float>().data()), {});
   });
 }
 
@@ -138,12 +139,27 @@ void FusedCpu(KernelContext& k) {
   ComputeFused(k, plan.sums, [&](float* output, const Epilogue& epilogue) {
     const ConvShape& s = plan.shape;
     if (plan.sums.size() == 0) return;
-    if (k.input(0).size() > 0) return ConvolveFloats(k, s, k.input(0), k.input(1), output, epilogue);
+    if (k.input(0).size() > 0) return ConvolveFloats(k, s, k.input(0), k.input(1), ImageView::Of(s, output), epilogue);
     const Tensor zeros = Tensor::Zeros(DType::kFloat, {s.out_channels});
     for (int64_t at = 0; at < s.output_size(); at += s.out_channels) {
       BestGemmKernels().finish(zeros.values<float>().data(), s.out_channels, epilogue.At(at, 0), output + at);
     }
   });
+}
+
+void IntoChannelsShape(ShapeContext& c) {
+  const PartialShape sums = ForwardShape<Kind::kGrouped>(c);
+  CheckEpilogue(c, sums);
+  SetWholeShape(c, sums, c.attr<int64_t>("addends") > 0);
+}
+
+// The whole image comes in place of an addend.
+void IntoChannelsCpu(KernelContext& k) {
+  const ConvShape& s = Plan(k, Kind::kGrouped, k.input(0).shape(), k.input(1).shape()).shape;
+  float* first = TakeOverWhole(k, k.attr<int64_t>("addends") > 0);
+  if (k.input(0).size() == 0 || s.output_size() == 0) return;
+  const int64_t pixel = k.output_shape(0).dim(3), row = s.x.output * pixel;
+  ConvolveFloats(k, s, k.input(0), k.input(1), {first, s.y.output * row, row, pixel}, EpilogueOf(k));
 }
 
 // The gradient of `kPart`, from the convolution's other operand and the gradient of its output.
@@ -213,6 +229,10 @@ Attrs ToAttrs(const ops::ConvOptions& o) {
 void RegisterConvOps(OpRegistry& registry) {
   RegisterKind<Kind::kGrouped>(registry, "Conv2D");
   RegisterKind<Kind::kDepthwise>(registry, "DepthwiseConv2dNative");
+  IntoChannels(registry.DefineLike("_Conv2DIntoChannels", "_Conv2DWithEpilogue"))
+      .Shape(IntoChannelsShape)
+      .Cpu(IntoChannelsCpu);
+  RegisterCopyIntoChannels(registry);
 }
 
 }  // namespace internal

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/linalg/epilogue.h"
+#include "session/loop_stages.h"
 #include "session/passes/fusion.h"
 #include "session/passes/passes.h"
 
@@ -159,6 +160,13 @@ class Fusion {
 
 void FuseEpilogues(PlanGraph& graph) {
   const Fusibility fusibility(graph);
+  const Frames frames(graph);
+  const LoopCycles cycles(graph, frames);
+  // Such a product is better done for many iterations at once.
+  const auto would_join_a_cycle = [&](const Node& producer, const Node& node) {
+    return producer.op.find("MatMul") != std::string::npos && cycles.CanBeStaged(frames.RunsIn(node)) &&
+           cycles.IsOnACycle(node) && !cycles.IsOnACycle(producer) && IsWorthBatching(producer.inputs[1].shape());
+  };
   graph.ForEach([&](Node& node) {
     const auto is_first_output = [](const Consumers::Use& use) { return use.output <= 0; };
     if (node.inputs.empty() || node.inputs.size() > 5 || node.flow != Flow::kNone ||
@@ -171,6 +179,7 @@ void FuseEpilogues(PlanGraph& graph) {
       if (i >= std::ssize(node.inputs)) continue;
       const Node& producer = NodeOf(node.inputs[i]);
       if (!Fusion::StartsFrom(producer) || !fusibility.CanAbsorb(node.inputs[i], node)) continue;
+      if (would_join_a_cycle(producer, node)) continue;
       if (Fusion fusion(graph, producer, node); fusion.Absorb(i)) return fusion.Commit();
     }
   });

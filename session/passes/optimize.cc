@@ -30,6 +30,7 @@ void Optimize(PlanGraph& graph) {
   FuseEpilogues(graph);
   FoldConstants(graph);
   ChainDepthwise(graph);
+  ConcatInPlace(graph);
   FuseElementwise(graph);
   LowerAccumulateN(graph);
 }

@@ -37,6 +37,7 @@ void SumProducts(PlanGraph& graph);
 // Leaves nodes that compute scales and biases, for FoldConstants.
 void FuseEpilogues(PlanGraph& graph);
 void ChainDepthwise(PlanGraph& graph);
+void ConcatInPlace(PlanGraph& graph);
 void FuseElementwise(PlanGraph& graph);
 
 // Turns each AccumulateNV2 into a chain of _Accumulate steps, in the order that the terms are made.

@@ -34,6 +34,20 @@ TEST_P(GemmTest, AgreesWithFloat64ForEveryLayout) {
   }
 }
 
+TEST_P(GemmTest, RepeatsAThinProductBitForBitInEitherDirection) {
+  for (const auto [rows, depth, cols] :
+       {std::array<int64_t, 3>{1, 700, 333}, {8, 1100, 200}, {12, 90, 1000}, {31, 513, 65}}) {
+    const Scope s;
+    const Tensor a = RandomTensor(DType::kFloat, {rows, depth}, 1), b = RandomTensor(DType::kFloat, {depth, cols}, 2);
+    const Output x = ops::Placeholder(s, DType::kFloat), product = ops::MatMul(s, x, b);
+    const Tensor wanted = Evaluate(ops::MatMul(s, a.Cast(DType::kDouble), b.Cast(DType::kDouble))).Cast(DType::kFloat);
+    Session session(s.graph(), {.threads = 3});
+    const Tensor first = session.Run({{x, a}}, {product})[0];
+    EXPECT_THAT(first, IsTensor(wanted, 1e-4));
+    EXPECT_THAT(session.Run({{x, a}}, {product})[0], IsTensor(first, 0));
+  }
+}
+
 TEST(MatMulTest, PacksAConstantApartForEachWayThatItIsRead) {
   const Scope s;
   const Tensor weights = RandomTensor(DType::kFloat, {40, 40}, 1), value = RandomTensor(DType::kFloat, {2, 40}, 2);

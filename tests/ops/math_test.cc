@@ -37,6 +37,7 @@ TEST_P(VectorLoopTest, AgreesWithLibmEverywhere) {
       {"Log1p", std::log1p},
       {"Tanh", std::tanh},
       {"Erf", std::erf},
+      {"Erfc", std::erfc},
       {"Sqrt", std::sqrt},
       {"Floor", std::floor},
       {"Ceil", std::ceil},
