@@ -132,7 +132,7 @@ std::vector<Output> Distinct(std::vector<Output> tensors, const std::vector<Outp
 }
 
 bool IsPipelineEnd(Operation op) {
-  return !op.is_supported() && (op.type().starts_with("IteratorGetNext") || op.type().starts_with("QueueDequeue"));
+  return op.type().starts_with("QueueDequeue") || (!op.is_supported() && op.type().starts_with("IteratorGetNext"));
 }
 
 bool IsPlaceholder(Operation op) { return op.type().starts_with("Placeholder") && op.num_outputs() == 1; }

@@ -19,7 +19,7 @@ struct ExampleFeature {
   bool required;
 };
 
-// Whether it takes batches from a queue or an iterator, which sluice doesn't run: its outputs have to be fed.
+// Whether it takes batches from a queue or an iterator, which the command doesn't fill: its outputs have to be fed.
 bool IsPipelineEnd(Operation op);
 bool IsPlaceholder(Operation op);
 bool HasDefault(Operation op);  // A placeholder that needs no feed.

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "io/text.h"
+#include "sluice/plugin.h"
 
 namespace sluice::cli {
 namespace {
@@ -86,6 +87,7 @@ class Command {
     Group("Common options");
     Text("--checkpoint", common_.checkpoint, "PATH", "Weights to use in place of the model's own; an .npz too");
     Text("--signature", common_.signature, "NAME", "The signature whose keys name tensors");
+    List("--plugin", common_.plugins, "FILE", "A shared library that defines ops which the model needs");
     List("--tags", common_.tags, "TAG", "Chooses among a SavedModel's graphs");
     Parsed("--device", "DEVICE", "auto, cpu, gpu or gpu:N", [&common = common_](const std::string& text) {
       if (!internal::GlobMatch("gpu:[0-9]*", text)) IndexOf("--device", text, {"auto", "cpu", "gpu", "gpu:N"});
@@ -106,7 +108,10 @@ class Command {
     Switch("--check-numerics", common_.check_numerics, "Stops at the first node that makes a NaN or an infinity");
     Switch("--no-optimize", common_.no_optimize, "Runs each node just as it is written");
     Switch("--json", common_.json, "Prints the results as JSON");
-    app_->callback(std::move(action));
+    app_->callback([&common = common_, action = std::move(action)] {
+      for (const std::string& path : common.plugins) LoadPlugin(path);
+      action();
+    });
   }
 
  private:

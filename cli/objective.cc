@@ -41,8 +41,9 @@ const char* FlagOfNewOptimizer(const TrainFlags& flags) {
 // probabilities is not.
 Output LogitsOf(Output output, std::string_view activation) {
   Output tensor = output;
-  while (tensor.op().type() == "Identity" || tensor.op().type() == "Reshape" || tensor.op().type() == "Squeeze") {
-    tensor = tensor.op().input(0);
+  for (std::string type = tensor.op().type(); type.starts_with("Identity") || type == "Reshape" || type == "Squeeze";
+       type = tensor.op().type()) {
+    tensor = tensor.op().input(tensor.index());
   }
   return tensor.op().type() == activation ? tensor.op().input(0) : output;
 }
@@ -115,11 +116,9 @@ void Objective::FindOwnUpdates(const CommonFlags& common) {
   if (!flags_.train_op.empty()) updates_ = {model_.Result(flags_.train_op).tensor.op()};
   if (updates_.empty() && !common.signature.empty()) {
     for (const auto& [key, tensor] : model_.signature()->outputs) {
-      // What a function does can't be seen from outside it.
-      if (anatomy.HasSideEffects(tensor.op()) || tensor.index() < 0 ||
-          tensor.op().type() == "StatefulPartitionedCall") {
-        updates_.push_back(tensor.op());
-      }
+      const bool calls_for_effect = tensor.op().type() == "IdentityN" && !tensor.op().control_inputs().empty();
+      const bool updates = anatomy.HasSideEffects(tensor.op()) || tensor.index() < 0 || calls_for_effect;
+      if (updates && !std::ranges::count(updates_, tensor.op())) updates_.push_back(tensor.op());
       if (!loss_ && tensor.index() >= 0 && internal::Lower(key).find("loss") != std::string::npos) loss_ = tensor;
     }
   }

@@ -5,6 +5,7 @@
 #include "cli/terminal.h"
 #include "core/suggest.h"
 #include "io/text.h"
+#include "model/walk.h"
 
 namespace sluice::cli {
 namespace {
@@ -179,13 +180,18 @@ std::vector<Named> OpenModel::DefaultOutputs(const std::optional<std::vector<Out
 
 Callable OpenModel::Prepare(const std::vector<Output>& feeds, const std::vector<Output>& fetches,
                             const std::vector<Operation>& targets) {
+  std::vector<Operation> roots = targets;
+  for (const Output fetch : fetches) {
+    if (!std::ranges::count(feeds, fetch)) roots.push_back(fetch.op());
+  }
   try {
-    return session().Prepare(feeds, fetches, targets);
+    Callable callable = session().Prepare(feeds, fetches, targets);
+    const std::vector<Operation> needed = internal::Ancestors(graph(), roots, feeds);
+    const auto is_enqueue = [](Operation op) { return op.type().starts_with("QueueEnqueue"); };
+    const auto dequeue = std::ranges::find_if(needed, IsPipelineEnd);
+    if (dequeue == needed.end() || std::ranges::any_of(needed, is_enqueue)) return callable;
+    throw FailedPrecondition("nothing fills the queue that '", dequeue->name(), "' waits for");
   } catch (const Error& error) {
-    std::vector<Operation> roots = targets;
-    for (const Output fetch : fetches) {
-      if (!std::ranges::count(feeds, fetch)) roots.push_back(fetch.op());
-    }
     const std::vector<Output> unfed = anatomy().Unfed(roots, feeds);
     const bool pipeline = std::ranges::any_of(unfed, [](Output input) { return IsPipelineEnd(input.op()); });
     if (unfed.empty() || (error.code() != Code::kInvalidArgument && !pipeline)) throw;

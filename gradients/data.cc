@@ -11,10 +11,21 @@ void RegisterDataGradients(GradientRegistry& registry) {
                        "StringUpper", "StringStrip", "RegexFullMatch", "RegexReplace", "StaticRegexFullMatch",
                        "StaticRegexReplace"});
   registry.NoGradient({"ParseExample", "ParseExampleV2", "ParseSingleExample", "DecodeRaw", "DecodeWav"});
-  for (const char* op : {"HashTable", "InitializeTable", "InitializeTableFromTextFile", "LookupTableFind",
-                         "LookupTableImport", "LookupTableSize"}) {
+  for (const char* op :
+       {"HashTable", "InitializeTable", "InitializeTableFromTextFile", "LookupTableFind", "LookupTableImport",
+        "LookupTableSize", "LookupTableInsert", "LookupTableExport", "MutableHashTable", "MutableHashTableOfTensors"}) {
     registry.NoGradient({op, StrCat(op, "V2")});
   }
+  registry.NoGradient({"MutableDenseHashTableV2", "LookupTableRemoveV2"});
+  registry.NoGradient({"Substr", "StringNGrams", "UnsortedSegmentJoin", "StringFormat", "StringToHashBucket",
+                       "StringToHashBucketStrong", "Fingerprint", "UnicodeDecode", "UnicodeDecodeWithOffsets",
+                       "UnicodeEncode", "UnicodeTranscode"});
+  registry.NoGradient({"ParseSequenceExample", "ParseSequenceExampleV2", "ParseSingleSequenceExample", "DecodeCSV",
+                       "DecodeCompressed", "DecodeJSONExample", "DecodePaddedRaw", "ParseTensor", "SerializeTensor"});
+  registry.NoGradient({"FIFOQueueV2", "PaddingFIFOQueueV2", "PriorityQueueV2", "RandomShuffleQueueV2", "QueueEnqueueV2",
+                       "QueueEnqueueManyV2", "QueueDequeueV2", "QueueDequeueManyV2", "QueueDequeueUpToV2",
+                       "QueueCloseV2", "QueueIsClosedV2", "QueueSizeV2"});
+  registry.NoGradient({"PrintV2", "Timestamp", "ScalarSummary", "HistogramSummary", "TensorSummaryV2", "MergeSummary"});
   registry.NoGradient({"Save", "SaveSlices", "SaveV2", "Restore", "RestoreSlice", "RestoreV2", "MergeV2Checkpoints",
                        "ShardedFilename", "ShardedFilespec", "MatchingFiles", "ReadFile", "WriteFile"});
   for (const char* op : {"RandomShuffle", "AudioSpectrogram", "Mfcc"}) registry.Add(op, RefuseGradient);

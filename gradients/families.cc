@@ -12,6 +12,7 @@ GradientRegistry& GradientRegistry::Global() {
     internal::RegisterMathGradients(*registry);
     internal::RegisterStateGradients(*registry);
     internal::RegisterFunctionGradients(*registry);
+    internal::RegisterRaggedGradients(*registry);
     internal::RegisterListGradients(*registry);
     internal::RegisterDataGradients(*registry);
     internal::RegisterImageGradients(*registry);

@@ -7,6 +7,7 @@ namespace sluice::internal {
 
 void RegisterArrayGradients(GradientRegistry& registry);
 void RegisterFunctionGradients(GradientRegistry& registry);
+void RegisterRaggedGradients(GradientRegistry& registry);
 void RegisterListGradients(GradientRegistry& registry);
 void RegisterDataGradients(GradientRegistry& registry);  // Strings, parsing, tables, audio, random numbers and files.
 void RegisterImageGradients(GradientRegistry& registry);

@@ -80,7 +80,7 @@ Lowerer::Lowered Lowerer::Inline(const Function& function, const Site& site, con
   // Every effect happens, whether or not anything waits for it. One in a branch of the function's own can't be awaited.
   Operations awaited = function.control_results;
   for (const auto& node : function.nodes) {
-    if (!has_flow && effects_.Of(*node) >= Effect::kChecks) awaited.emplace_back(node.get());
+    if (!has_flow && !site.prunes && effects_.Of(*node) >= Effect::kChecks) awaited.emplace_back(node.get());
   }
   const std::vector<bool> needed = Needed(function, awaited);
 

@@ -116,7 +116,9 @@ Output Lowerer::Constant(const Site& site, const Tensor& value) {
 }
 
 Output Lowerer::Predicate(const Site& site, Output value, Operations after) {
-  return Add(site, "ToBool", {value}, {}, std::move(after)).output();
+  // Lowered by TensorFlow, a bool goes straight to a Switch, which wants a scalar.
+  const bool as_is = site.prunes && value.dtype() == DType::kBool;
+  return Add(site, as_is ? "Identity" : "ToBool", {value}, {}, std::move(after)).output();
 }
 
 // At most one node that waits for all of these.
@@ -140,6 +142,7 @@ std::optional<Lowerer::Lowered> Lowerer::TryExpand(Node& call, const Site& site,
 }
 
 Lowerer::Lowered Lowerer::Expand(const Node& call, Site site, bool in_flow) {
+  site.prunes = call.attrs.GetOr("_lower_using_switch_merge", false);
   // Nothing inside may run before the call's control inputs, nor if any of its inputs is dead.
   Operations gate = call.control_inputs;
   if (in_flow) {
@@ -167,7 +170,12 @@ Lowerer::Lowered Lowerer::ExpandOp(const Node& call, const Site& site, const Out
     lowered.function = &library_.Instantiate({call.op, call.attrs});
     return lowered;
   }
-  if (call.op.ends_with("PartitionedCall")) return Call(CalleeOf(call, "f"), site, inputs);
+  if (call.op.ends_with("PartitionedCall")) {
+    const auto& executor = call.attrs.Get<std::string>("executor_type");
+    const bool known = executor.empty() || executor == "DEFAULT" || executor == "SINGLE_THREADED_EXECUTOR";
+    if (!known) throw NotFound("there is no executor of the type '", executor, "'");
+    return Call(CalleeOf(call, "f"), site, inputs);
+  }
   if (call.op.ends_with("While")) return While(call, site, inputs);
   if (call.op == "For") return For(call, site, inputs);
   if (call.op == "SymbolicGradient") return SymbolicGradient(call, site, inputs);

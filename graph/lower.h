@@ -26,10 +26,12 @@ class Lowerer {
 
   // Where nodes are being put.
   struct Site {
-    Site Within(std::string_view scope) const { return {StrCat(prefix, scope, '/'), device, pivot}; }
+    Site Within(std::string_view scope) const { return {StrCat(prefix, scope, '/'), device, pivot, prunes}; }
 
     std::string prefix, device;
     Operation pivot;  // Runs just when they should. Null where they always do.
+    // In an If, Case or While that TensorFlow would lower too. It drops the effects that nothing waits for.
+    bool prunes = false;
   };
   // What became of a node.
   struct Lowered {

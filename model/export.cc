@@ -37,6 +37,7 @@ class Exporter {
     if (options.freeze) {
       for (proto::NodeDef& node : *editor_.graph().mutable_node()) node.clear_device();
     }
+    StoreTables();
     ChooseSaver();
     WriteCollections(graph_, keys_, whole_, editor_, meta_);
     WriteSignatures();
@@ -161,6 +162,28 @@ class Exporter {
     }
   }
 
+  // What the mutable tables that the graph's saver covers hold now becomes constants, which the init op loads.
+  void StoreTables() {
+    const std::vector<Operation> fillers = TableInitializers(graph_);
+    std::unordered_set<Operation, HandleHash> seen;
+    for (const Operation op : graph_.operations()) {
+      if (!op.is_supported() || !op.type().starts_with("LookupTableExport")) continue;
+      const Operation table = TableOf(op);
+      if (!table.type().starts_with("Mutable") || !editor_.Find(table.name()) || !seen.insert(table).second) continue;
+      const std::vector<Tensor> contents = const_cast<Session&>(session_).Run({}, op.outputs());
+      for (const Operation earlier : fillers) {
+        proto::NodeDef* node = TableOf(earlier) == table ? editor_.Find(earlier.name()) : nullptr;
+        if (node) GraphEditor::Become(*node, "NoOp", {});
+      }
+      const std::string name = editor_.UniqueName(table.name() + "/contents");
+      editor_.Add(name, op.type().ends_with("V2") ? "LookupTableImportV2" : "LookupTableImport",
+                  {table.name(), editor_.AddConst(name + "/keys", contents[0]).name(),
+                   editor_.AddConst(name + "/values", contents[1]).name()},
+                  {{"Tin", contents[0].dtype()}, {"Tout", contents[1].dtype()}});
+      table_loaders_.push_back("^" + name);
+    }
+  }
+
   // The graph's own saver serves if it covers just these variables, in the format that we write.
   void ChooseSaver() {
     const SaverLayout layout(graph_, info_.restore_op);
@@ -168,12 +191,6 @@ class Exporter {
       const proto::NodeDef* node = editor_.Find(key.variable.name());
       const bool wanted = key.required || session_.IsInitialized(key.variable);
       if (wanted && node && node->op() == key.variable.handle.op().type()) keys_.push_back(key);
-    }
-    for (const proto::NodeDef& node : editor_.graph().node()) {
-      if (!layout.opaque || !node.op().starts_with("Mutable") || node.op().find("HashTable") == std::string::npos)
-        continue;
-      throw Unimplemented("the contents of the table '", node.name(),
-                          "' cannot be saved but by the graph's own save op");
     }
     const bool covers = whole_ && info_.restore_op && info_.save_op && layout.reads_v2 && !layout.opaque &&
                         !layout.has_object_graph && std::ranges::all_of(keys_, &VariableKey::required);
@@ -222,12 +239,13 @@ class Exporter {
 
   // The model's own, if the graph still has it. Otherwise one for the tables and local variables that it has.
   const std::string& InitOp() {
-    if (info_.init_op && editor_.Find(info_.init_op.name())) return init_op_ = info_.init_op.name();
-    std::vector<Operation> steps = TableInitializers(graph_);
+    const bool has_own = info_.init_op && editor_.Find(info_.init_op.name());
+    if (has_own && table_loaders_.empty()) return init_op_ = info_.init_op.name();
+    std::vector<Operation> steps = has_own ? std::vector{info_.init_op} : TableInitializers(graph_);
     for (const Variable& variable : graph_.variables()) {
-      if (variable.local && variable.initializer && !options_.freeze) steps.push_back(variable.initializer);
+      if (variable.local && variable.initializer && !options_.freeze && !has_own) steps.push_back(variable.initializer);
     }
-    std::vector<std::string> inputs;
+    std::vector<std::string> inputs = table_loaders_;
     for (const Operation op : steps) {
       if (editor_.Find(op.name())) inputs.push_back("^" + op.name());
     }
@@ -245,6 +263,7 @@ class Exporter {
   bool whole_ = true;
   std::vector<VariableKey> keys_;
   std::vector<ModelInfo::Asset> assets_;
+  std::vector<std::string> table_loaders_;
   std::string init_op_;
 };
 

@@ -162,8 +162,9 @@ Operation TableOf(Operation op) {
 std::vector<Operation> TableInitializers(const Graph& graph) {
   std::vector<Operation> initializers;
   for (const Operation op : graph.operations()) {
-    const bool imports = op.type().starts_with("LookupTableImport") && op.num_inputs() > 0 &&
-                         TableOf(op).type().starts_with("HashTable");  // A mutable table's belongs to a saver.
+    // A mutable table that a saver restores has no initializer.
+    const bool imports = op.type().starts_with("LookupTableImport") && op.num_inputs() > 1 &&
+                         (TableOf(op).type().starts_with("HashTable") || op.input(1).op().type() == "Const");
     if (imports || op.type().starts_with("InitializeTable")) initializers.push_back(op);
   }
   return initializers;

@@ -21,6 +21,8 @@ OpRegistry& OpRegistry::Global() {
     internal::RegisterListOps(*registry);
     internal::RegisterLookupOps(*registry);
     internal::RegisterParsingOps(*registry);
+    internal::RegisterQueueOps(*registry);
+    internal::RegisterRaggedOps(*registry);
     internal::RegisterSparseOps(*registry);
     internal::RegisterStringOps(*registry);
     internal::RegisterSequenceOps(*registry);

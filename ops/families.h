@@ -20,6 +20,8 @@ void RegisterNnOps(OpRegistry& registry);
 void RegisterOptimizerOps(OpRegistry& registry);
 void RegisterParsingOps(OpRegistry& registry);
 void RegisterQuantizeOps(OpRegistry& registry);
+void RegisterQueueOps(OpRegistry& registry);
+void RegisterRaggedOps(OpRegistry& registry);
 void RegisterRandomOps(OpRegistry& registry);
 void RegisterSequenceOps(OpRegistry& registry);
 void RegisterSignalOps(OpRegistry& registry);

@@ -29,6 +29,7 @@ class Pruner {
     for (int i = 0; i < std::ssize(request.feeds); ++i) AddFeed(i);
     FindNeeded();
     CheckSupported();
+    CheckQueuesCanFill();
     CheckFed();
     FindReshapedVariables();
     for (const Node* node : needed_) copies_[node->id] = Keep(*node);
@@ -63,8 +64,9 @@ class Pruner {
     Node* feed = Keep({.name = fed.index() ? fed.name() : original.name, .device = original.device, .id = original.id});
     PlanGraph::Rewrite(*feed, "_Feed", {}, {{"T", info.dtype}, {"shape", info.shape}, {"index", index}});
     if (!feeds_.emplace(fed, feed).second) throw InvalidArgument("'", fed.name(), "' is fed twice");
-    // Nothing is left to run of a placeholder, or of an op that sluice lacks, once it is fed.
-    if (IsPlaceholder(original) || !original.def) feeds_.emplace(original.output(-1), feed);
+    // Nothing is left to run of a placeholder, a pipeline or an op that sluice lacks, once it is fed.
+    if (IsPlaceholder(original) || IsInputPipeline(original) || !original.def)
+      feeds_.emplace(original.output(-1), feed);
   }
 
   // The IdentityN that ends a call, or marks a custom gradient in one, does no work. Each result stands alone if
@@ -122,6 +124,32 @@ class Pruner {
     for (const Node* node : needed_) {
       if (!node->def) throw node->problem->WithContext(node->Describe());
       if (node->op.starts_with('_') && !node->def->cpu) throw InvalidArgument(node->Describe(), " is only for plans");
+    }
+  }
+
+  // A queue at the end of an input pipeline would be waited on for ever.
+  void CheckQueuesCanFill() const {
+    const auto is_dequeue = [](const Node* node) { return node->op.starts_with("QueueDequeue"); };
+    if (std::ranges::none_of(needed_, is_dequeue)) return;
+    // By id, the op that sluice lacks and a node needs. For a queue: one that everything which fills it needs.
+    std::vector<const Node*> lacks(copies_.size());
+    std::vector<bool> can_fill(copies_.size());
+    for (const auto& node : graph_.impl().nodes) {
+      if (!node->def) lacks[node->id] = node.get();
+      for (const Output input : node->inputs) {
+        const bool counts = !lacks[node->id] && !(node->op.starts_with("QueueEnqueue") && input == node->inputs[0]);
+        if (counts) lacks[node->id] = lacks[input.op().id()];
+      }
+      if (!node->def || !node->op.starts_with("QueueEnqueue")) continue;
+      const int queue = node->inputs[0].op().id();
+      can_fill[queue] = can_fill[queue] || !lacks[node->id];
+      lacks[queue] = can_fill[queue] ? nullptr : lacks[node->id];
+    }
+    for (const Node* node : needed_) {
+      const Node* missing = is_dequeue(node) ? lacks[node->inputs[0].op().id()] : nullptr;
+      if (!missing) continue;
+      throw NotFound(node->Describe(), " waits for an input pipeline that needs ", missing->op,
+                     ", an op that sluice doesn't have; feed the outputs of '", node->name, "' in its place");
     }
   }
 

@@ -41,7 +41,8 @@ class Scheduler {
       : graph_(graph), frames_(frames), units_(graph.size() + frames.size()), members_(frames.size()) {
     for (const auto& node : graph.nodes()) {
       if (IsPreloaded(*node)) continue;
-      AddUnit(node->id, frames.RunsIn(*node), {!RunsEarly(*node), node->id});
+      const bool waits = node->op.starts_with("QueueDequeue");  // Perhaps for what this very run puts in.
+      AddUnit(node->id, frames.RunsIn(*node), {!RunsEarly(*node), node->id + (waits ? graph.size() : 0)});
       ForEachInput(*node, [&](const Node& input) { AddEdge(input, *node); });
       if (node->flow == Flow::kEnter) units_[FrameUnit(frames.ReadIn(*node))].rank = {true, node->id};
     }

@@ -3,11 +3,14 @@
 #pragma once
 
 #include "sluice/ops/array.h"
+#include "sluice/ops/containers.h"
 #include "sluice/ops/control.h"
 #include "sluice/ops/image.h"
 #include "sluice/ops/linalg.h"
 #include "sluice/ops/math.h"
 #include "sluice/ops/nn.h"
+#include "sluice/ops/parsing.h"
 #include "sluice/ops/random.h"
+#include "sluice/ops/sparse.h"
 #include "sluice/ops/state.h"
 #include "sluice/ops/strings.h"

@@ -11,6 +11,7 @@
 #include "sluice/nn.h"
 #include "sluice/op_registry.h"
 #include "sluice/ops.h"
+#include "sluice/plugin.h"
 #include "sluice/scope.h"
 #include "sluice/session.h"
 #include "sluice/tensor.h"

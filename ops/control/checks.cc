@@ -1,5 +1,6 @@
 // Ops that watch values: they fail a run, or print.
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 
 #include "core/copy.h"
@@ -44,6 +45,21 @@ void PrintCpu(KernelContext& k) {
   std::fputs(StrCat(k.attr<std::string>("message"), FormatInputs(k, 1), '\n').c_str(), stderr);
 }
 
+// The other streams that TensorFlow knows are its log levels, which go to stderr too.
+void PrintTextCpu(KernelContext& k) {
+  const std::string text = StrCat(k.input(0).scalar<String>().view(), k.attr<std::string>("end"));
+  const auto& stream = k.attr<std::string>("output_stream");
+  if (stream != "stdout" && stream != "stderr" && !stream.starts_with("log(")) {
+    throw InvalidArgument("it can print to 'stdout', 'stderr' or 'log(info)', but not to '", stream, "'");
+  }
+  std::fwrite(text.data(), 1, text.size(), stream == "stdout" ? stdout : stderr);
+}
+
+void TimestampCpu(KernelContext& k) {
+  const std::chrono::duration<double> seconds = std::chrono::system_clock::now().time_since_epoch();
+  k.output(0).mutable_values<double>()[0] = seconds.count();
+}
+
 void EnsureShapeShape(ShapeContext& c) {
   const PartialShape& wanted = c.attr<PartialShape>("shape");
   if (!wanted.CouldBe(c.input(0))) throw InvalidArgument("wanted shape ", wanted, ", but found ", c.input(0));
@@ -86,6 +102,14 @@ void RegisterCheckOps(OpRegistry& registry) {
       .Cpu(PrintCpu)
       .Stateful()
       .View();
+  registry.Define("PrintV2")
+      .Input("input: string")
+      .Attr("output_stream: string = 'stderr'")
+      .Attr("end: string = '\n'")
+      .Shape([](ShapeContext& c) { c.InputOfRank(0, 0); })
+      .Cpu(PrintTextCpu)
+      .Stateful();
+  registry.Define("Timestamp").Output("ts: double").Shape(ScalarShape).Cpu(TimestampCpu).Stateful();
   registry.Define("EnsureShape")
       .Input("input: T")
       .Output("output: T")

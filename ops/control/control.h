@@ -6,6 +6,7 @@ namespace sluice::internal {
 
 void RegisterFlowOps(OpRegistry& registry);
 void RegisterFunctionOps(OpRegistry& registry);
+void RegisterSummaryOps(OpRegistry& registry);
 void RegisterCheckOps(OpRegistry& registry);
 
 }  // namespace sluice::internal

@@ -97,6 +97,7 @@ void RegisterFlowOps(OpRegistry& registry) {
 void RegisterControlOps(OpRegistry& registry) {
   RegisterFlowOps(registry);
   RegisterFunctionOps(registry);
+  RegisterSummaryOps(registry);
   RegisterCheckOps(registry);
 }
 

@@ -146,6 +146,8 @@ void RegisterLinalgOps(OpRegistry& registry) {
       .Output("product: T")
       .Attr("transpose_a: bool = false")
       .Attr("transpose_b: bool = false")
+      .Attr("grad_a: bool = false")
+      .Attr("grad_b: bool = false")
       .Attr("T: {floattype, complextype, int32, int64, uint8, uint16, uint32, uint64}")
       .Shape([](ShapeContext& c) { c.set_output(0, ProductShape(c)); })
       .Cpu([](KernelContext& k) { Multiply(k, OfMatMul(k.attrs()), false); });

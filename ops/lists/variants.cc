@@ -4,15 +4,10 @@
 #include "core/allocator.h"
 #include "core/copy.h"
 #include "ops/common/accumulate.h"
+#include "ops/common/operands.h"
 
 namespace sluice::internal {
 namespace {
-
-Tensor CopyOf(KernelContext& k, const Tensor& value) {
-  Tensor copy = k.Allocate(value.dtype(), value.shape());
-  CopyElements(value, 0, copy, 0, value.size());
-  return copy;
-}
 
 // The rest of a ragged tensor only gives its shape.
 size_t CountOfValues(const Variant::Contents& contents) {

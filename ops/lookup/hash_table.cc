@@ -1,26 +1,10 @@
 #include "ops/lookup/hash_table.h"
 
 #include "core/copy.h"
-#include "ops/common/operands.h"
 
 namespace sluice::internal {
-namespace {
 
-std::string_view BytesOf(const Tensor& tensor, int64_t i) {
-  return tensor.dtype() == DType::kString ? tensor.values<String>()[i].view()
-                                          : std::string_view(At(tensor, i), SizeOf(tensor.dtype()));
-}
-
-}  // namespace
-
-std::string HashTable::Describe() const { return StrCat("table '", name_, "'"); }
-
-void HashTable::CheckTypes(DType key_type, DType value_type) const {
-  if (key_type == key_type_ && value_type == value_type_) return;
-  throw InvalidArgument(Describe(), " maps ", key_type_, " to ", value_type_, ", not ", key_type, " to ", value_type);
-}
-
-void HashTable::Initialize(const Tensor& keys, const Tensor& values) {
+void HashTable::Import(const Tensor& keys, const Tensor& values) {
   CheckTypes(keys.dtype(), values.dtype());
   if (keys.shape() != values.shape())
     throw InvalidArgument("the keys have shape ", keys.shape(), ", but the values ", values.shape());
@@ -41,10 +25,24 @@ void HashTable::Initialize(const Tensor& keys, const Tensor& values) {
   initialized_.store(true, std::memory_order_release);
 }
 
+void HashTable::CheckInitialized() const {
+  if (is_initialized()) return;
+  throw FailedPrecondition(Describe(), " is not initialized: run the graph's table initializer first");
+}
+
+std::pair<Tensor, Tensor> HashTable::Export() const {
+  CheckInitialized();
+  Tensor keys(keys_.dtype(), {size()}), values(values_.dtype(), {size()});
+  for (int64_t i = 0, next = 0; i < keys_.size(); ++i) {
+    if (positions_.at(BytesOf(keys_, i)) != i) continue;
+    CopyElements(keys_, i, keys, next, 1);
+    CopyElements(values_, i, values, next++, 1);
+  }
+  return {keys, values};
+}
+
 void HashTable::Find(const Tensor& keys, const Tensor& fallback, Tensor& values) const {
-  CheckTypes(keys.dtype(), values.dtype());
-  if (!is_initialized())
-    throw FailedPrecondition(Describe(), " is not initialized: run the graph's table initializer first");
+  CheckInitialized();
   for (int64_t i = 0; i < keys.size(); ++i) {
     const auto found = positions_.find(BytesOf(keys, i));
     if (found != positions_.end()) {

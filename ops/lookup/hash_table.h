@@ -4,35 +4,29 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "sluice/tensor.h"
+#include "ops/lookup/table.h"
 
 namespace sluice::internal {
 
-// A map from integers or strings to scalars, which is filled once. Any thread may use it.
-class HashTable final : public Resource {
+// A table of scalars, which is filled once.
+class HashTable final : public Table {
  public:
-  HashTable(std::string name, DType key_type, DType value_type)
-      : name_(std::move(name)), key_type_(key_type), value_type_(value_type) {}
-
-  std::string Describe() const override;
-  DType key_type() const { return key_type_; }
-  DType value_type() const { return value_type_; }
-  // Throws kInvalidArgument unless these are its types.
-  void CheckTypes(DType key_type, DType value_type) const;
+  using Table::Table;
 
   bool is_initialized() const { return initialized_.load(std::memory_order_acquire); }
-  int64_t size() const { return is_initialized() ? std::ssize(positions_) : 0; }
+  int64_t size() const override { return is_initialized() ? std::ssize(positions_) : 0; }
 
   // Throws kFailedPrecondition if a key has two values, or the table already holds other entries.
-  void Initialize(const Tensor& keys, const Tensor& values);
-  // `fallback` is one value, or one for each key. Throws kFailedPrecondition if the table isn't initialised.
-  void Find(const Tensor& keys, const Tensor& fallback, Tensor& values) const;
+  void Import(const Tensor& keys, const Tensor& values) override;
+  // These throw kFailedPrecondition if the table isn't initialised.
+  void Find(const Tensor& keys, const Tensor& fallback, Tensor& values) const override;
+  std::pair<Tensor, Tensor> Export() const override;
 
  private:
   using Positions = std::unordered_map<std::string_view, int64_t>;
 
-  const std::string name_;
-  const DType key_type_, value_type_;
+  void CheckInitialized() const;
+
   std::mutex initializing_;
   std::atomic<bool> initialized_ = false;  // From then on nothing changes, so readers take no lock.
   Tensor keys_, values_;

@@ -7,6 +7,7 @@
 #include "ops/common/operands.h"
 #include "ops/families.h"
 #include "ops/lookup/hash_table.h"
+#include "ops/lookup/mutable_table.h"
 
 namespace sluice::internal {
 namespace {
@@ -14,16 +15,35 @@ namespace {
 // Sets tables apart from variables of the same name.
 constexpr std::string_view kTablePrefix = "table:";
 
-HashTable& AsTable(const Handle& handle) { return static_cast<HashTable&>(*handle.get()); }
+Table& AsTable(const Handle& handle) { return static_cast<Table&>(*handle.get()); }
 
-void HashTableCpu(KernelContext& k) {
+// A table whose keys are scalars holds its values' shape, for shape inference.
+void HandleShape(ShapeContext& c) {
+  if (c.output_type(0) == DType::kString) return c.set_output(0, {2});
+  c.set_output(0, {});
+  if (c.num_inputs() > 0 && c.input(0).rank() != 0) return;
+  c.set_held(0, c.attr<DType>("value_dtype"), c.attrs().GetOr("value_shape", PartialShape()));
+}
+
+Handle NewTable(const KernelContext& k, Table::Schema schema) {
+  if (!k.op().starts_with("Mutable")) return Handle::Make<HashTable>(std::move(schema));
+  schema.value_shape = k.attrs().GetOr("value_shape", PartialShape()).ToShape();
+  if (schema.value_shape.rank() > 1)
+    throw InvalidArgument("values must be scalars or vectors, not ", schema.value_shape);
+  if (k.num_inputs() == 0) return Handle::Make<MutableTable>(std::move(schema), std::nullopt);
+  schema.key_shape = k.input(0).shape();
+  return Handle::Make<MutableTable>(std::move(schema), MutableTable::Buckets{k.input(0).Clone(), k.input(1).Clone(),
+                                                                             k.attr<int64_t>("initial_num_buckets"),
+                                                                             k.attr<float>("max_load_factor")});
+}
+
+void TableCpu(KernelContext& k) {
   const DType key_type = k.attr<DType>("key_dtype"), value_type = k.attr<DType>("value_dtype");
   const auto& shared_name = k.attr<std::string>("shared_name");
   const std::string& name = shared_name.empty() ? k.name() : shared_name;
   const Handle& table = k.Shared([&] {
-    return k.run().session->resources().FindOrCreate(StrCat(kTablePrefix, ResourceName(k.node())), [&] {
-      return Handle::Make<HashTable>(name, key_type, value_type);
-    });
+    return k.run().session->resources().FindOrCreate(StrCat(kTablePrefix, ResourceName(k.node())),
+                                                     [&] { return NewTable(k, {name, key_type, value_type}); });
   });
   AsTable(table).CheckTypes(key_type, value_type);
   if (k.output_type(0) == DType::kResource) {
@@ -34,8 +54,8 @@ void HashTableCpu(KernelContext& k) {
   }
 }
 
-HashTable& TableOf(KernelContext& k) {
-  if (k.input(0).dtype() != DType::kString) return k.resource<HashTable>(0);
+Table& TableOf(KernelContext& k) {
+  if (k.input(0).dtype() != DType::kString) return k.resource<Table>(0);
   const std::span<const String> handle = k.input(0).values<String>();
   if (handle.size() != 2)
     throw InvalidArgument("a table's handle is two strings, but this has shape ", k.input(0).shape());
@@ -44,17 +64,40 @@ HashTable& TableOf(KernelContext& k) {
   return AsTable(table);
 }
 
+template <typename Kind>
+Kind& TableOfKind(KernelContext& k) {
+  if (auto* table = dynamic_cast<Kind*>(&TableOf(k))) return *table;
+  throw Unimplemented(TableOf(k).Describe(), " is not of the kind that this op works on");
+}
+
 void InitializeShape(ShapeContext& c) { c.Merge(c.InputOfRank(1, 1), c.InputOfRank(2, 1)); }
-void InitializeCpu(KernelContext& k) { TableOf(k).Initialize(k.input(1), k.input(2)); }
+void ImportCpu(KernelContext& k) { TableOf(k).Import(k.input(1), k.input(2)); }
+void InsertCpu(KernelContext& k) { TableOfKind<MutableTable>(k).Insert(k.input(1), k.input(2)); }
+void RemoveCpu(KernelContext& k) { TableOfKind<MutableTable>(k).Remove(k.input(1)); }
+
+void ExportCpu(KernelContext& k) {
+  TableOf(k).CheckTypes(k.output_type(0), k.output_type(1));
+  const auto [keys, values] = TableOf(k).Export();
+  k.set_output(0, keys);
+  k.set_output(1, values);
+}
 
 void FindShape(ShapeContext& c) {
-  if (c.input(2).rank() > 0 && !c.input(2).CouldBe(c.input(1))) {
-    throw InvalidArgument("the default must be a scalar or have the keys' shape, ", c.input(1), ", but has ",
-                          c.input(2));
-  }
-  c.set_output(0, c.input(1));
+  if (c.input_type(0) == DType::kResource) return c.set_output(0, c.input(1).Concat(c.held_shape(0)));
+  if (c.input(2).rank() == 0) c.set_output(0, c.input(1));
 }
-void FindCpu(KernelContext& k) { TableOf(k).Find(k.input(1), k.input(2), k.output(0)); }
+
+void FindCpu(KernelContext& k) {
+  const Table& table = TableOf(k);
+  const Tensor &keys = k.input(1), &fallback = k.input(2);
+  table.CheckTypes(keys.dtype(), fallback.dtype());
+  const Shape shape = table.ShapeOfValues(keys);
+  if (fallback.shape() != table.schema().value_shape && fallback.shape() != shape) {
+    throw InvalidArgument("the default must have shape ", table.schema().value_shape, " or ", shape, ", but has ",
+                          fallback.shape());
+  }
+  table.Find(keys, fallback, k.output(0, shape));
+}
 
 void SizeCpu(KernelContext& k) { k.output(0).mutable_values<int64_t>()[0] = TableOf(k).size(); }
 
@@ -95,7 +138,7 @@ std::vector<std::string_view> Lines(std::string_view text, int64_t limit) {
 }
 
 void InitializeFromFileCpu(KernelContext& k) {
-  HashTable& table = TableOf(k);
+  HashTable& table = TableOfKind<HashTable>(k);
   if (table.is_initialized()) return;
   if (k.attr<std::string>("delimiter").size() != 1) throw InvalidArgument("the delimiter must be one character");
   const std::string path(k.input(1).scalar<String>().view()), text = ReadFile(path);
@@ -103,7 +146,7 @@ void InitializeFromFileCpu(KernelContext& k) {
   const std::vector<std::string_view> lines = Lines(text, wanted);
   if (std::ssize(lines) < wanted)
     throw InvalidArgument(path, " has ", lines.size(), " lines, but vocab_size is ", wanted);
-  Tensor keys(table.key_type(), {std::ssize(lines)}), values(table.value_type(), {std::ssize(lines)});
+  Tensor keys(table.schema().key_type, {std::ssize(lines)}), values(table.schema().value_type, {std::ssize(lines)});
   for (int64_t row = 0; row < std::ssize(lines); ++row) {
     try {
       if (lines[row].empty()) throw InvalidArgument("it is empty");
@@ -113,10 +156,10 @@ void InitializeFromFileCpu(KernelContext& k) {
       throw error.WithContext(StrCat("line ", row + 1, " of ", path));
     }
   }
-  table.Initialize(keys, values);
+  table.Import(keys, values);
 }
 
-void DefineGeneration(OpRegistry& registry, std::string_view suffix, std::string_view handle, ShapeFn handle_shape) {
+void DefineGeneration(OpRegistry& registry, std::string_view suffix, std::string_view handle) {
   registry.Define(StrCat("HashTable", suffix))
       .Output(handle)
       .Attr("container: string = ''")
@@ -124,23 +167,28 @@ void DefineGeneration(OpRegistry& registry, std::string_view suffix, std::string
       .Attr("use_node_name_sharing: bool = false")
       .Attr("key_dtype: {int32, int64, string}")
       .Attr("value_dtype: {realnumbertype, bool, string}")
-      .Shape(handle_shape)
-      .Cpu(HashTableCpu)
+      .Shape(HandleShape)
+      .Cpu(TableCpu)
       .Stateful();
+  registry.DefineLike(StrCat("MutableHashTable", suffix), StrCat("HashTable", suffix));
+  registry.DefineLike(StrCat("MutableHashTableOfTensors", suffix), StrCat("HashTable", suffix))
+      .Attr("value_shape: shape = []");
   const auto define = [&](std::string_view op, KernelFn kernel) {
     return registry.Define(StrCat(op, suffix)).Input(handle).Cpu(kernel).Stateful();
   };
-  define("InitializeTable", InitializeCpu)
+  define("InitializeTable", ImportCpu)
       .Input("keys: Tkey")
       .Input("values: Tval")
       .Attr("Tkey: type")
       .Attr("Tval: type")
       .Shape(InitializeShape);
-  define("LookupTableImport", InitializeCpu)
-      .Input("keys: Tin")
-      .Input("values: Tout")
-      .Attr("Tin: type")
-      .Attr("Tout: type");
+  define("LookupTableImport", ImportCpu).Input("keys: Tin").Input("values: Tout").Attr("Tin: type").Attr("Tout: type");
+  registry.DefineLike(StrCat("LookupTableInsert", suffix), StrCat("LookupTableImport", suffix)).Cpu(InsertCpu);
+  define("LookupTableExport", ExportCpu)
+      .Output("keys: Tkeys")
+      .Output("values: Tvalues")
+      .Attr("Tkeys: type")
+      .Attr("Tvalues: type");
   define("InitializeTableFromTextFile", InitializeFromFileCpu)
       .Input("filename: string")
       .Attr(StrCat("key_index: int >= ", kWholeLine))
@@ -161,8 +209,19 @@ void DefineGeneration(OpRegistry& registry, std::string_view suffix, std::string
 }  // namespace
 
 void RegisterLookupOps(OpRegistry& registry) {
-  DefineGeneration(registry, "", "table_handle: string", [](ShapeContext& c) { c.set_output(0, {2}); });
-  DefineGeneration(registry, "V2", "table_handle: resource", ScalarShape);
+  DefineGeneration(registry, "", "table_handle: string");
+  DefineGeneration(registry, "V2", "table_handle: resource");
+  registry.DefineLike("MutableDenseHashTableV2", "MutableHashTableOfTensorsV2")
+      .Input("empty_key: key_dtype")
+      .Input("deleted_key: key_dtype")
+      .Attr("initial_num_buckets: int = 131072")
+      .Attr("max_load_factor: float = 0.8");
+  registry.Define("LookupTableRemoveV2")
+      .Input("table_handle: resource")
+      .Input("keys: Tin")
+      .Attr("Tin: type")
+      .Cpu(RemoveCpu)
+      .Stateful();
 }
 
 }  // namespace sluice::internal

@@ -50,6 +50,22 @@ void ForEachMessage(std::string_view message, Visit visit) {
   });
 }
 
+// The names and values of the map that a record keeps in the field `wanted`.
+template <typename Visit>
+void ForEachEntry(std::string_view record, uint64_t wanted, Visit visit) {
+  ForEachMessage(record, [&](uint64_t number, std::string_view map) {
+    if (number != wanted) return;
+    ForEachMessage(map, [&](uint64_t field, std::string_view entry) {
+      if (field != 1) return;
+      std::string_view name, value;
+      ForEachMessage(entry, [&](uint64_t part, std::string_view bytes) {
+        if (part <= 2) (part == 1 ? name : value) = bytes;
+      });
+      visit(name, value);
+    });
+  });
+}
+
 Feature ReadFeature(std::string_view bytes) {
   constexpr DType kListTypes[] = {DType::kString, DType::kFloat, DType::kInt64};
   Feature feature;
@@ -86,17 +102,19 @@ int64_t Feature::Read(void* out) const {
 }
 
 void ForEachFeature(std::string_view example, FunctionRef<void(std::string_view, Feature)> visit) {
-  ForEachMessage(example, [&](uint64_t number, std::string_view features) {
-    if (number != 1) return;
-    ForEachMessage(features, [&](uint64_t field, std::string_view entry) {
-      if (field != 1) return;
-      std::string_view name, value;
-      ForEachMessage(entry, [&](uint64_t part, std::string_view bytes) {
-        if (part <= 2) (part == 1 ? name : value) = bytes;
-      });
-      visit(name, ReadFeature(value));
+  ForEachEntry(example, 1, [&](std::string_view name, std::string_view value) { visit(name, ReadFeature(value)); });
+}
+
+std::optional<std::vector<Feature>> FindFeatureList(std::string_view example, std::string_view name) {
+  std::optional<std::vector<Feature>> steps;
+  ForEachEntry(example, 2, [&](std::string_view key, std::string_view list) {
+    if (key != name) return;
+    steps.emplace();
+    ForEachMessage(list, [&](uint64_t number, std::string_view step) {
+      if (number == 1) steps->push_back(ReadFeature(step));
     });
   });
+  return steps;
 }
 
 }  // namespace sluice::internal

@@ -2,7 +2,9 @@
 // Malformed bytes throw kInvalidArgument.
 #pragma once
 
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include "sluice/dtype.h"
 #include "sluice/thread_pool.h"
@@ -20,5 +22,7 @@ struct Feature {
 
 // Where a name appears twice, the later one counts.
 void ForEachFeature(std::string_view example, FunctionRef<void(std::string_view name, Feature)> visit);
+// The steps of one list of a tf.SequenceExample, if it has that list.
+std::optional<std::vector<Feature>> FindFeatureList(std::string_view example, std::string_view name);
 
 }  // namespace sluice::internal

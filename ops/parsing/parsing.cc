@@ -1,3 +1,4 @@
+// tf.Examples, and the contexts of tf.SequenceExamples.
 #include <algorithm>
 #include <unordered_map>
 
@@ -5,58 +6,41 @@
 #include "ops/common/operands.h"
 #include "ops/families.h"
 #include "ops/parsing/example_reader.h"
+#include "ops/parsing/parts.h"
 
 namespace sluice::internal {
 namespace {
 
-using Keys = std::vector<std::string_view>;
-
-// How many features of each kind a node reads. Its outputs are the sparse ones' indices, values and shapes, the dense
-// ones, and the ragged ones' values and splits. Its last inputs are the dense ones' defaults.
+// How many features of each kind a node reads. Its outputs begin with the sparse ones' indices, values and shapes, the
+// dense ones, and the ragged ones' values and splits. The ops for sequences call all this their context.
 struct Counts {
-  explicit Counts(const Attrs& attrs)
-      : sparse(Length(attrs, "sparse_types")),
-        dense(Length(attrs, "Tdense")),
-        ragged(Length(attrs, "ragged_value_types")) {}
-
-  static int Length(const Attrs& attrs, AttrName name) {
-    const AttrValue* list = attrs.Find(name);
-    return list ? static_cast<int>(list->list_size()) : 0;
+  explicit Counts(const Attrs& attrs) {
+    const auto find = [&](std::initializer_list<AttrName> names) -> const AttrValue* {
+      const auto* name = std::ranges::find_if(names, [&](AttrName each) { return attrs.Find(each) != nullptr; });
+      return name == names.end() ? nullptr : attrs.Find(*name);
+    };
+    const auto length = [](const AttrValue* list) { return list ? static_cast<int>(list->list_size()) : 0; };
+    sparse = length(find({"sparse_types", "context_sparse_types"}));
+    dense = length(find({"Tdense", "Tcontext_dense"}));
+    ragged = length(find({"ragged_value_types", "context_ragged_value_types"}));
+    shapes = &find({"dense_shapes", "context_dense_shapes"})->get<std::vector<PartialShape>>();
+    if (*find({"num_sparse", "Nsparse", "Ncontext_sparse"}) != sparse) {
+      throw InvalidArgument("each sparse feature needs a type");
+    }
+    const AttrValue* keys = find({"Ndense", "Ncontext_dense"});
+    if (std::ssize(*shapes) != dense || (keys && *keys != dense)) {
+      throw InvalidArgument("each dense feature needs a key, a default and a shape");
+    }
+    if (length(find({"ragged_split_types", "context_ragged_split_types"})) != ragged) {
+      throw InvalidArgument("each ragged feature needs two types");
+    }
   }
+
+  int outputs() const { return 3 * sparse + dense + 2 * ragged; }
 
   int sparse, dense, ragged;
+  const std::vector<PartialShape>* shapes;
 };
-
-void CheckCounts(const ShapeContext& c, const Counts& n) {
-  const Attrs& attrs = c.attrs();
-  if (attrs.GetOr<int64_t>("num_sparse", attrs.GetOr<int64_t>("Nsparse", 0)) != n.sparse) {
-    throw InvalidArgument("'sparse_types' needs a type for each sparse feature");
-  }
-  if (Counts::Length(attrs, "dense_shapes") != n.dense || attrs.GetOr<int64_t>("Ndense", n.dense) != n.dense) {
-    throw InvalidArgument("each dense feature needs a key, a default and a shape");
-  }
-  if (Counts::Length(attrs, "ragged_split_types") != n.ragged)
-    throw InvalidArgument("each ragged feature needs two types");
-}
-
-// `batch` is the shape of the serialized examples: a scalar's or a vector's.
-void SetShapes(ShapeContext& c, const PartialShape& batch) {
-  const Counts n(c.attrs());
-  CheckCounts(c, n);
-  const Dim rank = batch.has_rank() ? batch.rank() + 1 : -1;
-  for (int i = 0; i < n.sparse; ++i) {
-    c.set_output(i, {-1, rank});
-    c.set_output(n.sparse + i, {-1});
-    c.set_output(2 * n.sparse + i, {rank});
-  }
-  for (int i = 0; i < n.dense; ++i) {
-    const PartialShape& shape = c.attr<std::vector<PartialShape>>("dense_shapes")[i];
-    if (!shape.Slice(1).IsFullyKnown())
-      throw InvalidArgument("only the first size of a dense feature may be unknown, but one has shape ", shape);
-    c.set_output(3 * n.sparse + i, batch.Concat(shape));
-  }
-  for (int i = 3 * n.sparse + n.dense; i < c.num_outputs(); ++i) c.set_output(i, {-1});
-}
 
 // One feature in every example.
 struct Column {
@@ -159,7 +143,47 @@ void WritePadded(KernelContext& k, int output, const Column& column, const Parti
     column.features[row].Read(MutableAt(out, row * width));
 }
 
-void Parse(KernelContext& k, const Keys& sparse, const Keys& dense, const Keys& ragged) {
+void ParseExampleCpu(KernelContext& k) {
+  const Counts n(k.attrs());
+  Keys sparse, dense;
+  for (int i = 0; i < n.sparse + n.dense; ++i)
+    (i < n.sparse ? sparse : dense).push_back(k.input(2 + i).scalar<String>());
+  ParseFeatures(k, sparse, dense, {});
+}
+
+void ParseExampleV2Cpu(KernelContext& k) {
+  ParseFeatures(k, KeysIn(k.input(2)), KeysIn(k.input(3)), KeysIn(k.input(4)));
+}
+
+void ParseSingleExampleCpu(KernelContext& k) {
+  const auto keys = [&](AttrName name) { return KeysIn(k.attr<std::vector<std::string>>(name)); };
+  ParseFeatures(k, keys("sparse_keys"), keys("dense_keys"), {});
+}
+
+}  // namespace
+
+Keys KeysIn(const Tensor& keys) { return {keys.values<String>().begin(), keys.values<String>().end()}; }
+Keys KeysIn(const std::vector<std::string>& keys) { return {keys.begin(), keys.end()}; }
+
+int SetFeatureShapes(ShapeContext& c, const PartialShape& batch) {
+  const Counts n(c.attrs());
+  const Dim rank = batch.has_rank() ? batch.rank() + 1 : -1;
+  for (int i = 0; i < n.sparse; ++i) {
+    c.set_output(i, {-1, rank});
+    c.set_output(n.sparse + i, {-1});
+    c.set_output(2 * n.sparse + i, {rank});
+  }
+  for (int i = 0; i < n.dense; ++i) {
+    const PartialShape& shape = (*n.shapes)[i];
+    if (!shape.Slice(1).IsFullyKnown())
+      throw InvalidArgument("only the first size of a dense feature may be unknown, but one has shape ", shape);
+    c.set_output(3 * n.sparse + i, batch.Concat(shape));
+  }
+  for (int i = 3 * n.sparse + n.dense; i < n.outputs(); ++i) c.set_output(i, {-1});
+  return n.outputs();
+}
+
+int ParseFeatures(KernelContext& k, const Keys& sparse, const Keys& dense, const Keys& ragged) {
   const Counts n(k.attrs());
   if (std::ssize(sparse) != n.sparse || std::ssize(dense) != n.dense || std::ssize(ragged) != n.ragged) {
     throw InvalidArgument("wanted ", n.sparse, " sparse, ", n.dense, " dense and ", n.ragged,
@@ -172,64 +196,19 @@ void Parse(KernelContext& k, const Keys& sparse, const Keys& dense, const Keys& 
   for (int i = 0; i < n.ragged; ++i) columns.push_back({ragged[i], k.output_type(first_ragged + i)});
   ReadColumns(k, columns);
 
+  const int first_default = k.num_inputs() - n.dense - int{k.op() == "ParseSingleSequenceExample"};
   auto column = columns.begin();
   for (int i = 0; i < n.sparse; ++i) WriteSparse(k, i, n.sparse, *column++);
   for (int i = 0; i < n.dense; ++i) {
-    const PartialShape& shape = k.attr<std::vector<PartialShape>>("dense_shapes")[i];
-    (shape.IsFullyKnown() ? WriteFixed : WritePadded)(k, first_dense + i, *column++, shape,
-                                                      k.input(k.num_inputs() - n.dense + i));
+    const PartialShape& shape = (*n.shapes)[i];
+    (shape.IsFullyKnown() ? WriteFixed : WritePadded)(k, first_dense + i, *column++, shape, k.input(first_default + i));
   }
   for (int i = 0; i < n.ragged; ++i) {
     const Dims splits = WriteValues(k, first_ragged + i, *column++);
     SetIntOutput(k, first_ragged + n.ragged + i, k.input(0).rank() > 0 ? splits : Dims());
   }
+  return n.outputs();
 }
-
-void ParseExampleCpu(KernelContext& k) {
-  const Counts n(k.attrs());
-  Keys sparse, dense;
-  for (int i = 0; i < n.sparse + n.dense; ++i)
-    (i < n.sparse ? sparse : dense).push_back(k.input(2 + i).scalar<String>());
-  Parse(k, sparse, dense, {});
-}
-
-void ParseExampleV2Cpu(KernelContext& k) {
-  const auto keys = [&](int i) { return Keys(k.input(i).values<String>().begin(), k.input(i).values<String>().end()); };
-  Parse(k, keys(2), keys(3), keys(4));
-}
-
-void ParseSingleExampleCpu(KernelContext& k) {
-  const auto keys = [&](AttrName name) {
-    const auto& list = k.attr<std::vector<std::string>>(name);
-    return Keys(list.begin(), list.end());
-  };
-  Parse(k, keys("sparse_keys"), keys("dense_keys"), {});
-}
-
-void DecodeRawShape(ShapeContext& c) { c.set_output(0, c.input(0).WithNewDim(-1, {})); }
-
-void DecodeRawCpu(KernelContext& k) {
-  const std::span<const String> strings = k.input(0).values<String>();
-  const DType dtype = k.output_type(0);
-  const size_t length = strings.empty() ? 0 : strings[0].size(), width = SizeOf(dtype);
-  if (length % width != 0) throw InvalidArgument(length, " bytes aren't a whole number of ", dtype);
-  Tensor& out =
-      k.output(0, PartialShape(k.input(0).shape()).WithNewDim(-1, static_cast<int64_t>(length / width)).ToShape());
-  const std::span<char> bytes(MutableAt(out, 0), out.byte_size());
-  for (size_t i = 0; i < strings.size(); ++i) {
-    if (strings[i].size() != length) {
-      throw InvalidArgument("the strings must be equally long, but the first has ", length, " bytes and string ", i,
-                            " has ", strings[i].size());
-    }
-    std::ranges::copy(strings[i].view(), bytes.data() + i * length);
-  }
-  if (dtype == DType::kBool) std::ranges::transform(bytes, bytes.begin(), [](char byte) { return byte != 0; });
-  if (k.attr<bool>("little_endian")) return;
-  const size_t part = IsComplex(dtype) ? width / 2 : width;
-  for (size_t at = 0; at < bytes.size(); at += part) std::ranges::reverse(bytes.subspan(at, part));
-}
-
-}  // namespace
 
 void RegisterParsingOps(OpRegistry& registry) {
   const auto define = [&](std::string_view op, std::string_view sparse, std::initializer_list<std::string_view> keys) {
@@ -247,7 +226,7 @@ void RegisterParsingOps(OpRegistry& registry) {
   };
   define("ParseExample", "Nsparse", {"names: string", "sparse_keys: Nsparse * string", "dense_keys: Ndense * string"})
       .Attr("Ndense: int >= 0")
-      .Shape([](ShapeContext& c) { SetShapes(c, c.InputOfRank(0, 1)); })
+      .Shape([](ShapeContext& c) { SetFeatureShapes(c, c.InputOfRank(0, 1)); })
       .Cpu(ParseExampleCpu);
   define("ParseExampleV2", "num_sparse",
          {"names: string", "sparse_keys: string", "dense_keys: string", "ragged_keys: string"})
@@ -255,20 +234,15 @@ void RegisterParsingOps(OpRegistry& registry) {
       .Output("ragged_row_splits: ragged_split_types")
       .Attr("ragged_value_types: list({float, int64, string}) >= 0")
       .Attr("ragged_split_types: list({int32, int64}) >= 0")
-      .Shape([](ShapeContext& c) { SetShapes(c, c.WithRankAtMost(c.input(0), 1)); })
+      .Shape([](ShapeContext& c) { SetFeatureShapes(c, c.WithRankAtMost(c.input(0), 1)); })
       .Cpu(ParseExampleV2Cpu);
   define("ParseSingleExample", "num_sparse", {})
       .Attr("sparse_keys: list(string) >= 0")
       .Attr("dense_keys: list(string) >= 0")
-      .Shape([](ShapeContext& c) { SetShapes(c, c.InputOfRank(0, 0)); })
+      .Shape([](ShapeContext& c) { SetFeatureShapes(c, c.InputOfRank(0, 0)); })
       .Cpu(ParseSingleExampleCpu);
-  registry.Define("DecodeRaw")
-      .Input("bytes: string")
-      .Output("output: out_type")
-      .Attr("out_type: {numbertype, bool}")
-      .Attr("little_endian: bool = true")
-      .Shape(DecodeRawShape)
-      .Cpu(DecodeRawCpu);
+  RegisterSequenceParsingOps(registry);
+  RegisterDecodingOps(registry);
 }
 
 }  // namespace sluice::internal

@@ -1,4 +1,4 @@
-// Ops on sparse tensors, which are three dense ones: a row of coordinates for each value, the values, and the shape.
+// Densifying, reshaping and filling sparse tensors.
 // The SparseSegment ops take dense data, and live with the other segment reductions.
 #include <algorithm>
 
@@ -6,21 +6,10 @@
 #include "ops/common/operands.h"
 #include "ops/families.h"
 #include "ops/math/loops.h"
+#include "ops/sparse/sparse_tensor.h"
 
 namespace sluice::internal {
 namespace {
-
-// Throws kInvalidArgument if the coordinates are outside `shape`.
-int64_t OffsetOf(std::span<const int64_t> coordinates, const Shape& shape) {
-  int64_t offset = 0;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (coordinates[axis] < 0 || coordinates[axis] >= shape.dim(axis)) {
-      throw InvalidArgument("the indices ", Dims(coordinates), " are outside the shape ", shape);
-    }
-    offset = offset * shape.dim(axis) + coordinates[axis];
-  }
-  return offset;
-}
 
 // The indices may be a vector or a scalar if the shape has one axis, and one scalar may stand for all the values.
 void ToDenseShape(ShapeContext& c) {
@@ -185,6 +174,10 @@ void RegisterSparseOps(OpRegistry& registry) {
       .Attr("T: numbertype")
       .Shape(FillEmptyRowsGradShape)
       .Cpu(FillEmptyRowsGradCpu);
+  RegisterSparseArithmeticOps(registry);
+  RegisterSparseRearrangingOps(registry);
+  RegisterSetOps(registry);
+  RegisterFeatureOps(registry);
 }
 
 }  // namespace sluice::internal

@@ -74,9 +74,8 @@ T ParseNumber(std::string_view given) {
 }
 
 void ToNumberCpu(KernelContext& k) {
-  Dispatch<TypeList<float, double, int32_t, int64_t, uint32_t, uint64_t>>(k.output_type(0), [&]<typename T>() {
-    std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<T>().begin(), ParseNumber<T>);
-  });
+  Tensor& out = k.output(0);
+  for (int64_t i = 0; i < out.size(); ++i) ParseElement(k.input(0).values<String>()[i], out, i);
 }
 
 // The alphabet that is safe in URLs.
@@ -118,6 +117,12 @@ void DecodeBase64Cpu(KernelContext& k) {
 }
 
 }  // namespace
+
+void ParseElement(std::string_view text, Tensor& to, int64_t i) {
+  if (to.dtype() == DType::kString) return void(to.mutable_values<String>()[i] = text);
+  Dispatch<TypeList<float, double, int32_t, int64_t, uint32_t, uint64_t>>(
+      to.dtype(), [&]<typename T>() { to.mutable_values<T>()[i] = ParseNumber<T>(text); });
+}
 
 void RegisterStringConversionOps(OpRegistry& registry) {
   registry.Define("AsString")

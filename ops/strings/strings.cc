@@ -1,6 +1,4 @@
 // Ops that turn each string into one result.
-#include <farmhash.h>
-
 #include <algorithm>
 
 #include "ops/families.h"
@@ -14,11 +12,6 @@ void Map(KernelContext& k, F f) {
   std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<Result>().begin(), f);
 }
 
-void HashBucketCpu(KernelContext& k) {
-  const uint64_t buckets = k.attr<int64_t>("num_buckets");
-  Map<int64_t>(k, [&](std::string_view text) { return util::Fingerprint64(text.data(), text.size()) % buckets; });
-}
-
 void LengthCpu(KernelContext& k) {
   const bool in_bytes = k.attr<std::string>("unit") == "BYTE";
   Map<int32_t>(k, [&](std::string_view text) -> size_t {
@@ -28,8 +21,9 @@ void LengthCpu(KernelContext& k) {
 
 template <char kFrom, char kTo>
 void ChangeCaseCpu(KernelContext& k) {
-  if (!k.attr<std::string>("encoding").empty())
-    throw Unimplemented("only ASCII letters can change case: leave 'encoding' empty");
+  if (!k.attr<std::string>("encoding").empty()) {
+    return Map<String>(k, [](std::string_view text) { return ChangeUtf8Case(text, kTo == 'A'); });
+  }
   Map<String>(k, [](std::string_view text) {
     std::string changed(text);
     for (char& c : changed) c = c >= kFrom && c < kFrom + 26 ? static_cast<char>(c - kFrom + kTo) : c;
@@ -50,11 +44,13 @@ void RegisterStringOps(OpRegistry& registry) {
   const auto define = [&](std::string_view op, std::string_view output, KernelFn kernel) {
     return registry.Define(op).Input("input: string").Output(output).Shape(UnchangedShape).Cpu(kernel);
   };
-  define("StringToHashBucketFast", "output: int64", HashBucketCpu).Attr("num_buckets: int >= 1");
   define("StringLength", "output: int32", LengthCpu).Attr("unit: {'BYTE', 'UTF8_CHAR'} = 'BYTE'");
-  define("StringLower", "output: string", ChangeCaseCpu<'A', 'a'>).Attr("encoding: string = ''");
-  define("StringUpper", "output: string", ChangeCaseCpu<'a', 'A'>).Attr("encoding: string = ''");
+  define("StringLower", "output: string", ChangeCaseCpu<'A', 'a'>).Attr("encoding: {'', 'utf-8'} = ''");
+  define("StringUpper", "output: string", ChangeCaseCpu<'a', 'A'>).Attr("encoding: {'', 'utf-8'} = ''");
   define("StringStrip", "output: string", StripCpu);
+  RegisterHashOps(registry);
+  RegisterTextOps(registry);
+  RegisterUnicodeOps(registry);
   RegisterRegexOps(registry);
   RegisterStringConversionOps(registry);
   RegisterStringJoinOps(registry);

@@ -1,0 +1,168 @@
+#include <algorithm>
+#include <random>
+
+#include "core/copy.h"
+#include "graph/run_context.h"
+#include "ops/common/define.h"
+#include "ops/common/strided_copy.h"
+#include "ops/families.h"
+#include "ops/queues/queue.h"
+
+namespace sluice::internal {
+namespace {
+
+Queue::Options OptionsOf(const KernelContext& k) {
+  const int64_t capacity = k.attr<int64_t>("capacity");
+  Queue::Options options{.order = k.op().starts_with("Random")     ? Queue::Order::kRandom
+                                  : k.op().starts_with("Priority") ? Queue::Order::kPriority
+                                                                   : Queue::Order::kFirstIn,
+                         .types = k.attr<std::vector<DType>>("component_types"),
+                         .shapes = k.attr<std::vector<PartialShape>>("shapes"),
+                         .capacity = capacity < 0 ? INT32_MAX : capacity,
+                         .reserve = k.attrs().GetOr<int64_t>("min_after_dequeue", 0)};
+  const bool pads = k.op().starts_with("Padding");
+  if (options.shapes.size() != options.types.size() && (pads || !options.shapes.empty())) {
+    throw InvalidArgument("it has ", options.types.size(), " types, but ", options.shapes.size(), " shapes");
+  }
+  for (const PartialShape& shape : options.shapes) {
+    if (pads ? !shape.has_rank() : !shape.IsFullyKnown())
+      throw InvalidArgument("the shape ", shape, " leaves too much open");
+  }
+  if (options.reserve < 0 || (options.reserve > 0 && options.reserve >= options.capacity)) {
+    throw InvalidArgument("min_after_dequeue must be from 0 to below the capacity, but is ", options.reserve);
+  }
+  if (options.order == Queue::Order::kPriority) {
+    options.types.insert(options.types.begin(), DType::kInt64);
+    if (!options.shapes.empty()) options.shapes.insert(options.shapes.begin(), PartialShape());
+  }
+  return options;
+}
+
+Philox RandomOf(const KernelContext& k) {
+  const uint64_t seed = k.attrs().GetOr<int64_t>("seed", 0), seed2 = k.attrs().GetOr<int64_t>("seed2", 0);
+  if (seed != 0 || seed2 != 0) return {seed, seed2};
+  const uint64_t session = k.run().session->seed();
+  return {session ? session : std::random_device()(), AttrName(k.name()).hash()};
+}
+
+void QueueCpu(KernelContext& k) {
+  k.output(0).mutable_values<Handle>()[0] = k.Shared([&] {
+    const Queue::Options options = OptionsOf(k);
+    Handle queue = k.run().session->resources().FindOrCreate(
+        "queue:" + ResourceName(k.node()), [&] { return Handle::Make<Queue>(k.name(), options, RandomOf(k)); });
+    if (static_cast<Queue&>(*queue.get()).options() == options) return queue;
+    throw InvalidArgument("it shares its name with ", queue.get()->Describe(), ", which is set up otherwise");
+  });
+}
+
+void CheckTypes(const Queue& queue, const std::vector<DType>& types) {
+  if (types == queue.options().types) return;
+  throw InvalidArgument(queue.Describe(), " holds ", AttrValue(queue.options().types), ", not ", AttrValue(types));
+}
+
+void EnqueueShape(ShapeContext& c) {
+  Dim count;
+  for (int i = 1; c.op() == "QueueEnqueueManyV2" && i < c.num_inputs(); ++i) {
+    count = c.Merge(count, c.WithRankAtLeast(c.input(i), 1).dim(0));
+  }
+}
+
+void EnqueueCpu(KernelContext& k) {
+  Queue& queue = k.resource<Queue>(0);
+  const Queue::Options& options = queue.options();
+  CheckTypes(queue, k.attr<std::vector<DType>>("Tcomponents"));
+  const bool many = k.op() == "QueueEnqueueManyV2";
+  std::vector<Queue::Tuple> tuples(many ? k.input(1).dim(0) : 1);
+  for (int i = 0; i + 1 < k.num_inputs(); ++i) {
+    const Tensor& given = k.input(i + 1);
+    const PartialShape shape = PartialShape(given.shape()).Slice(many);
+    const bool is_priority = i == 0 && options.order == Queue::Order::kPriority;
+    const PartialShape wanted = is_priority ? PartialShape() : options.shapes.empty() ? shape : options.shapes[i];
+    if (!wanted.CouldBe(shape))
+      throw InvalidArgument("component ", i, " must have shape ", wanted, ", but has ", shape);
+    // A copy outlives the run's memory, its feeds, and changes to a variable.
+    for (int64_t j = 0; j < std::ssize(tuples); ++j) tuples[j].push_back((many ? given.Row(j) : given).Clone());
+  }
+  queue.Put(std::move(tuples), [&] { k.run().poll(); });
+}
+
+void DequeueCpu(KernelContext& k) {
+  Queue& queue = k.resource<Queue>(0);
+  CheckTypes(queue, k.attr<std::vector<DType>>("component_types"));
+  std::vector<Queue::Tuple> taken = queue.Take(1, 1, [&] { k.run().poll(); });
+  for (int i = 0; i < k.num_outputs(); ++i) k.set_output(i, std::move(taken[0][i]));
+}
+
+// Elements are padded with zeros to the largest size along each axis.
+void DequeueManyCpu(KernelContext& k) {
+  Queue& queue = k.resource<Queue>(0);
+  CheckTypes(queue, k.attr<std::vector<DType>>("component_types"));
+  const int64_t count = k.input(1).ToInt();
+  if (count < 0) throw InvalidArgument("it can't take ", count, " elements");
+  if (queue.options().shapes.empty()) throw InvalidArgument("to give batches, ", queue.Describe(), " needs shapes");
+  const std::vector<Queue::Tuple> taken =
+      queue.Take(count, k.op() == "QueueDequeueUpToV2" ? 1 : count, [&] { k.run().poll(); });
+  for (int i = 0; i < k.num_outputs(); ++i) {
+    Dims sizes = queue.options().shapes[i].dims();
+    std::ranges::replace(sizes, -1, 0);
+    for (const Queue::Tuple& tuple : taken) {
+      std::ranges::transform(sizes, tuple[i].shape().dims(), sizes.begin(), std::ranges::max);
+    }
+    const Shape element = sizes;
+    sizes.insert(0, std::ssize(taken));
+    Tensor& out = k.output(i, sizes);
+    if (!queue.options().shapes[i].IsFullyKnown() && IsPlain(out.dtype())) FillZeros(out);
+    for (int64_t j = 0; j < std::ssize(taken); ++j) {
+      const Tensor& value = taken[j][i];
+      if (value.shape() == element) {
+        CopyElements(value, 0, out, j * element.size(), element.size());
+      } else {
+        StridedCopy(value.shape().dims(), {value.shape().strides()}, {element.strides(), j * element.size()})
+            .Run(value, out, k.pool());
+      }
+    }
+  }
+}
+
+void CloseCpu(KernelContext& k) { k.resource<Queue>(0).Close(k.attr<bool>("cancel_pending_enqueues")); }
+void IsClosedCpu(KernelContext& k) { k.output(0).mutable_values<bool>()[0] = k.resource<Queue>(0).is_closed(); }
+
+void SizeCpu(KernelContext& k) {
+  k.output(0).mutable_values<int32_t>()[0] = static_cast<int32_t>(k.resource<Queue>(0).size());
+}
+
+}  // namespace
+
+void RegisterQueueOps(OpRegistry& registry) {
+  constexpr std::string_view kHandle = "handle: resource", kTypes = "component_types: list(type) >= 1",
+                             kTimeout = "timeout_ms: int = -1";
+  Define(registry, "FIFOQueueV2", {}, {kHandle},
+         {kTypes, "shapes: list(shape) >= 0 = []", "capacity: int = -1", "container: string = ''",
+          "shared_name: string = ''"})
+      .Shape(ScalarShape)
+      .Cpu(QueueCpu)
+      .Stateful();
+  registry.DefineLike("PaddingFIFOQueueV2", "FIFOQueueV2");
+  registry.DefineLike("PriorityQueueV2", "FIFOQueueV2").Attr("component_types: list(type) >= 0 = []");
+  registry.DefineLike("RandomShuffleQueueV2", "FIFOQueueV2")
+      .Attr("min_after_dequeue: int = 0")
+      .Attr("seed: int = 0")
+      .Attr("seed2: int = 0");
+
+  Define(registry, "QueueEnqueueV2", {kHandle, "components: Tcomponents"}, {},
+         {"Tcomponents: list(type) >= 1", kTimeout})
+      .Shape(EnqueueShape)
+      .Cpu(EnqueueCpu)
+      .Stateful();
+  registry.DefineLike("QueueEnqueueManyV2", "QueueEnqueueV2");
+  Define(registry, "QueueDequeueV2", {kHandle}, {"components: component_types"}, {kTypes, kTimeout})
+      .Cpu(DequeueCpu)
+      .Stateful();
+  registry.DefineLike("QueueDequeueManyV2", "QueueDequeueV2").Input("n: int32").Cpu(DequeueManyCpu);
+  registry.DefineLike("QueueDequeueUpToV2", "QueueDequeueManyV2");
+  Define(registry, "QueueCloseV2", {kHandle}, {}, {"cancel_pending_enqueues: bool = false"}).Cpu(CloseCpu).Stateful();
+  Define(registry, "QueueIsClosedV2", {kHandle}, {"is_closed: bool"}).Shape(ScalarShape).Cpu(IsClosedCpu).Stateful();
+  Define(registry, "QueueSizeV2", {kHandle}, {"size: int32"}).Shape(ScalarShape).Cpu(SizeCpu).Stateful();
+}
+
+}  // namespace sluice::internal
