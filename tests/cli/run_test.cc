@@ -1,4 +1,5 @@
 #include "sluice/ops/array.h"
+#include "sluice/ops/containers.h"
 #include "sluice/ops/linalg.h"
 #include "sluice/ops/math.h"
 #include "tests/cli/command.h"
@@ -89,6 +90,30 @@ TEST_F(CommandTest, ImagesOfDifferingSizesRunApartOrAreResized) {
             json({18}));
 }
 
+TEST_F(CommandTest, AQueueThatNothingFillsIsFedPast) {
+  const ops::Queue queue(s, {DType::kFloat});
+  queue.Enqueue(s, {1});
+  ops::Neg(s.WithName("y"), queue.Dequeue(s.WithName("batch"))[0]);
+  WriteGraph("m.pb");
+  EXPECT_THAT(Fails("run m.pb --fetch y"), HasSubstr("feed 'batch:0'"));
+  EXPECT_EQ(Succeeds("run m.pb --feed batch=2 --json").json()["y"]["values"], -2);
+}
+
+#ifdef SLUICE_PLUGIN
+TEST_F(CommandTest, APluginAddsAnOpAndItsGradient) {
+  Write("m.pbtxt", R"(node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+    node { name: "y" op: "SoftShrink" input: "x" })");
+  const std::string plugin = " --plugin " SLUICE_PLUGIN;
+  EXPECT_THAT(Fails("run m.pbtxt --feed x=1 --fetch y"), HasSubstr("SoftShrink"));
+  Succeeds("grad m.pbtxt --loss y --wrt x -o g.pb" + plugin + plugin);
+  const json results = Succeeds("run g.pb --feed x=[-2,0.25] --fetch y,grad/x --json" + plugin).json();
+  EXPECT_EQ(results["y"]["values"], json({-1.5, 0}));
+  EXPECT_EQ(results["grad/x"]["values"], json({1, 0}));
+  EXPECT_THAT(Fails("run m.pbtxt --plugin none.so"), HasSubstr("no plug-in 'none.so'"));
+  EXPECT_THAT(Fails("run m.pbtxt --plugin m.pbtxt"), HasSubstr("can't load the plug-in"));
+}
+#endif
+
 TEST_F(CommandTest, RowsBecomeExamplesAndPipelinesAreFedPast) {
   const Output serialized = ops::Placeholder(s.WithName("serialized"), DType::kString, {-1});
   const Operation parsed =
@@ -108,7 +133,7 @@ TEST_F(CommandTest, RowsBecomeExamplesAndPipelinesAreFedPast) {
   Write("p.pbtxt", R"(node { name: "it" op: "OneShotIterator" }
     node { name: "next" op: "IteratorGetNext" input: "it" attr { key: "output_types" value { list { type: [DT_FLOAT, DT_FLOAT] } } } }
     node { name: "twice" op: "Add" input: ["next:1", "next:1"] }
-    node { name: "log" op: "ScalarSummary" input: "twice" })");
+    node { name: "log" op: "AudioSummary" input: "twice" })");
   EXPECT_THAT(Fails("run p.pbtxt"), HasSubstr("'next:1'"));
   const json report = Succeeds("inspect p.pbtxt --json").json();
   EXPECT_EQ(report["run"], "sluice run p.pbtxt --feed next:1=next_1.npy --fetch twice");
