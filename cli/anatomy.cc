@@ -428,7 +428,8 @@ Output Anatomy::LossOf(Operation train_op) const {
     const std::string& name = op.name();
     const size_t end = name.rfind("_grad/");
     if (end == std::string::npos || !IsUnderGradients(name)) continue;
-    const size_t begin = name.find('/', name.find("gradients")) + 1;
+    size_t begin = name.find('/', name.find("gradients")) + 1;
+    if (name.compare(begin, 10, "gradients/") == 0) begin += 10;  // Keras's optimizers nest two such scopes.
     const Operation forward = begin < end ? graph_.FindOperation(name.substr(begin, end - begin)) : Operation();
     if (!forward || forward.id() >= std::ssize(facts_) || !IsResult(forward)) continue;
     if (!loss || facts_[forward.id()].depth > facts_[loss.id()].depth) loss = forward;

@@ -126,7 +126,7 @@ void RegisterStateGradients(GradientRegistry& registry) {
   registry.NoGradient({"Variable", "VariableV2", "TemporaryVariable", "DestroyTemporaryVariable",
                        "IsVariableInitialized", "Assign", "AssignAdd", "AssignSub", "CountUpTo"});
   registry.NoGradient({"VarHandleOp", "VarIsInitializedOp", "VariableShape", "DestroyResourceOp", "AssignVariableOp",
-                       "AssignAddVariableOp", "AssignSubVariableOp", "ResourceCountUpTo"});
+                       "AssignAddVariableOp", "AssignSubVariableOp", "DisableCopyOnRead", "ResourceCountUpTo"});
   RegisterTensorArrayGradients(registry);
 }
 

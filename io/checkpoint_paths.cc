@@ -39,6 +39,15 @@ proto::CheckpointState ReadState(const std::string& path) {
   return state;
 }
 
+std::vector<std::string> CheckpointsIn(const std::string& folder) {
+  std::vector<std::string> prefixes;
+  for (const std::string& name : ListFolder(folder)) {
+    const std::string path = JoinPath(folder, name), stem = CheckpointStem(path);
+    if ((name.ends_with(".index") || IsTable(path)) && !std::ranges::count(prefixes, stem)) prefixes.push_back(stem);
+  }
+  return prefixes;
+}
+
 // The folder may have been copied from another machine, or another system, so a checkpoint beside the file wins.
 std::string LatestInState(const std::string& path) {
   std::string named = WithoutShard(ReadState(path).model_checkpoint_path());  // V1 savers write a pattern.
@@ -47,6 +56,8 @@ std::string LatestInState(const std::string& path) {
   if (!named.starts_with('/') && IsCheckpoint(as_written)) return as_written;
   if (IsCheckpoint(beside)) return beside;
   if (IsCheckpoint(as_written)) return as_written;
+  // People publish one checkpoint of many, with whichever state file was at hand.
+  if (const std::vector<std::string> others = CheckpointsIn(FolderOf(path)); others.size() == 1) return others[0];
   throw NotFound("'", path, "' names the checkpoint '", named, "', but there is no '", beside, ".index'");
 }
 
@@ -62,11 +73,7 @@ std::optional<std::string> LatestInFolder(const std::string& folder) {
   if (IsFile(state)) return LatestInState(state);
   const std::string variables = JoinPath(folder, "variables/variables");
   if (IsCheckpoint(variables)) return variables;
-  std::vector<std::string> prefixes;
-  for (const std::string& name : ListFolder(folder)) {
-    const std::string path = JoinPath(folder, name), stem = CheckpointStem(path);
-    if ((name.ends_with(".index") || IsTable(path)) && !std::ranges::count(prefixes, stem)) prefixes.push_back(stem);
-  }
+  std::vector<std::string> prefixes = CheckpointsIn(folder);
   if (prefixes.empty()) return std::nullopt;
   std::ranges::stable_sort(prefixes, std::greater(), StepOf);
   if (prefixes.size() == 1 || StepOf(prefixes[0]) > StepOf(prefixes[1])) return prefixes[0];

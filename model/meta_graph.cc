@@ -70,10 +70,12 @@ void DeclareObjectVariables(const proto::SavedObjectGraph& objects, Operation re
       if (objects.nodes(i).has_variable()) trainable[tensor.checkpoint_key()] = objects.nodes(i).variable().trainable();
     }
   }
+  if (trainable.empty()) return;
   SaverLayout layout(graph, restore_op);
   for (VariableKey& key : layout.keys) {
-    if (!trainable.contains(key.key)) continue;
-    key.variable.trainable = trainable[key.key] && IsFloating(key.variable.dtype());
+    // What the saver leaves out is no weight: the path of an asset, or a stray handle such as Keras 3 writes.
+    key.variable.local = !key.required;
+    key.variable.trainable = trainable.contains(key.key) && trainable[key.key] && IsFloating(key.variable.dtype());
     graph.DeclareVariable(key.variable);
   }
 }

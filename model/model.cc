@@ -126,7 +126,8 @@ void ModelImpl::InitializeVariables() {
   } catch (const Error&) {
     for (const Variable& variable : empty) {
       try {
-        if (variable.initializer && !session.IsInitialized(variable)) session.Run({}, {}, {variable.initializer});
+        if (variable.initializer && !session.IsInitialized(variable))
+          session.Run(AssetFeeds(info), {}, {variable.initializer});
       } catch (const Error& error) {
         notes.push_back(StrCat("'", variable.name(), "' has no value, as its initializer failed: ", error.message()));
       }

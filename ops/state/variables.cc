@@ -200,6 +200,8 @@ void DefineResourceOps(OpRegistry& registry) {
       .Shape(VariableShapeShape)
       .Cpu(VariableShapeCpu)
       .Stateful();
+  registry.Define("DisableCopyOnRead").Input("resource: resource").Cpu([](KernelContext&) {
+  });  // Reads never copy here.
   registry.Define("DestroyResourceOp")
       .Input("resource: resource")
       .Attr("ignore_lookup_error: bool = true")
