@@ -5,6 +5,7 @@
 namespace sluice::internal {
 
 void RegisterFusedOps(OpRegistry& registry) {
+  RegisterAttention(registry);
   RegisterDepthwiseChain(registry);
   RegisterElementwiseProgram(registry);
   RegisterProductSum(registry);

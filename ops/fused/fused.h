@@ -5,6 +5,7 @@
 
 namespace sluice::internal {
 
+void RegisterAttention(OpRegistry& registry);
 void RegisterDepthwiseChain(OpRegistry& registry);
 void RegisterElementwiseProgram(OpRegistry& registry);
 void RegisterProductSum(OpRegistry& registry);

@@ -32,8 +32,7 @@ void SoftmaxCpu(KernelContext& k) {
       });
     });
   };
-  // In place, a row that starts inside a vector would wait for the last store of the row before.
-  ComputeCanonical(k, 0, false, compute, k.input(0).dim(-1) % 16 == 0 ? 0 : -1);
+  ComputeCanonical(k, 0, false, compute, 0);
 }
 
 void DenseLossShape(ShapeContext& c) {

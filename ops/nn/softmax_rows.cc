@@ -56,6 +56,47 @@ SoftmaxSums<float> SoftmaxFloats(const float* x, int64_t size, float* y) {
   return {hn::GetLane(largest), total};
 }
 
+// Each pass covers all the rows, so that one row's reduction overlaps the next one's work.
+void ExponentiateFloats(const FloatRows& x, float scale, const MatrixView& addend, float* totals) {
+  const int64_t last = (x.cols - 1) / kLanes * kLanes;
+  const Vector factor = Splat(scale), lowest = Splat(-INFINITY);
+  const auto in_row = hn::FirstN(kFloats, x.cols - last);
+  const bool varies = addend.data && addend.cols.stride() != 0;
+  for (int64_t row = 0; row < x.rows; ++row) {
+    float* at = x.data + row * x.stride;
+    const float* add = addend.data ? addend.data + row * addend.rows.stride() : nullptr;
+    const Vector same = Splat(add ? *add : 0);
+    const Vector end = hn::MulAdd(Load(at + last), factor, varies ? Load(add + last, x.cols - last) : same);
+    Vector largest = hn::IfThenElse(in_row, end, lowest);
+    Store(largest, at + last);
+    for (int64_t i = 0; i < last; i += kLanes) {
+      const Vector v = hn::MulAdd(Load(at + i), factor, varies ? Load(add + i) : same);
+      Store(v, at + i);
+      largest = hn::Max(largest, v);
+    }
+    totals[row] = hn::GetLane(hn::MaxOfLanes(kFloats, largest));
+  }
+  for (int64_t row = 0; row < x.rows; ++row) {
+    float* at = x.data + row * x.stride;
+    const Vector largest = Splat(totals[row]);
+    Vector sums = Splat(0);
+    for (int64_t i = 0; i <= last; i += kLanes) {
+      const Vector power = ExpOfNegative(hn::Sub(Load(at + i), largest));
+      Store(power, at + i);
+      sums = hn::Add(sums, power);
+    }
+    totals[row] = Total(sums);
+  }
+}
+
+void DivideFloats(const FloatRows& x, const float* totals) {
+  for (int64_t row = 0; row < x.rows; ++row) {
+    float* at = x.data + row * x.stride;
+    const Vector factor = Splat(1 / totals[row]);
+    for (int64_t i = 0; i < x.cols; i += kLanes) Store(hn::Mul(Load(at + i, x.cols - i), factor), at + i, x.cols - i);
+  }
+}
+
 }  // namespace sluice::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -63,6 +104,14 @@ HWY_AFTER_NAMESPACE();
 namespace sluice::internal {
 
 HWY_EXPORT(SoftmaxFloats);
+HWY_EXPORT(ExponentiateFloats);
+HWY_EXPORT(DivideFloats);
+
+void ExponentiateRows(const FloatRows& x, float scale, const MatrixView& addend, float* totals) {
+  HWY_DYNAMIC_DISPATCH(ExponentiateFloats)(x, scale, addend, totals);
+}
+
+void DivideRows(const FloatRows& x, const float* totals) { HWY_DYNAMIC_DISPATCH(DivideFloats)(x, totals); }
 
 SoftmaxSums<float> SoftmaxRow(const float* x, int64_t size, float* y) {
   return HWY_DYNAMIC_DISPATCH(SoftmaxFloats)(x, size, y);

@@ -21,6 +21,7 @@ void Optimize(PlanGraph& graph) {
   Simplify(graph);
   ForwardIdentities(graph);
   MergeCommonSubexpressions(graph);
+  FuseAttention(graph);
   FoldTransposes(graph);
   FoldPadding(graph);
   FoldDilation(graph);

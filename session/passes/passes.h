@@ -33,6 +33,7 @@ void MultiplyPiecesInTurn(PlanGraph& graph);
 void FoldTransposes(PlanGraph& graph);
 void FoldPadding(PlanGraph& graph);
 void FoldDilation(PlanGraph& graph);
+void FuseAttention(PlanGraph& graph);
 void SumProducts(PlanGraph& graph);
 // Leaves nodes that compute scales and biases, for FoldConstants.
 void FuseEpilogues(PlanGraph& graph);

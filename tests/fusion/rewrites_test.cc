@@ -113,6 +113,33 @@ TEST_F(RewriteTest, WritesConvolutionsStraightIntoAConcat) {
   EXPECT_THAT([&] { Evaluate(misfit, feeds_); }, ThrowsError(Code::kInvalidArgument, HasSubstr("[1,13,12,2]")));
 }
 
+TEST_F(RewriteTest, RunsAttentionAsOneKernel) {
+  const auto heads = [&](const Shape& shape) { return ops::Transpose(s_, Fed(shape), {0, 2, 1, 3}); };
+  for (const auto [rows, keys] : {std::array<int64_t, 2>{101, 37}, {1, 1}, {30, 700}, {0, 3}}) {
+    const Output scores = ops::BatchMatMul(s_, heads({2, rows, 3, 26}), heads({2, keys, 3, 26}), {.adj_y = true});
+    const Output v = heads({1, keys, 3, 70});
+    const auto mixed = [&](Output logits) { return ops::BatchMatMul(s_, ops::Softmax(s_, logits), v); };
+    EXPECT_THAT(Kernels({ops::Transpose(s_, mixed(scores * 0.3 + Fed({2, 1, 1, keys})), {0, 2, 1, 3})}),
+                ElementsAre("_Attention"));
+    EXPECT_THAT(Kernels({ops::Transpose(s_, mixed(Fed({rows, 1}) + scores / -3), {2, 0, 1, 3})}),
+                ElementsAre("_Attention"));
+    EXPECT_THAT(Kernels({ops::Transpose(s_, mixed(scores), {0, 1, 3, 2})}), ElementsAre("_Attention", "Transpose"));
+    EXPECT_THAT(Kernels({mixed(scores), scores}), Contains("Softmax"));
+  }
+}
+
+TEST_F(RewriteTest, AttentionKeepsInfiniteMasksAndBroadcasting) {
+  const auto attend = [&](const Shape& q, const Shape& k, Output mask, const Shape& v) {
+    const Output weights = ops::Softmax(s_, ops::BatchMatMul(s_, Fed(q), Fed(k), {.adj_x = true}) + mask);
+    EXPECT_THAT(Kernels({ops::BatchMatMul(s_, weights, Fed(v), {.adj_y = true})}), ElementsAre("_Attention"));
+  };
+  const float low = -INFINITY;
+  attend({2, 5, 4}, {2, 5, 2}, ops::Const(s_, Tensor::Of<float>({0, low, low, low, NAN, 0, -low, 0}, {4, 2})),
+         {2, 3, 2});
+  attend({1, 5, 1}, {1, 5, 1}, Fed({3, 7, 19}), {3, 1, 19});
+  attend({2, 0, 4}, {2, 0, 6}, Fed({6}), {2, 3, 6});
+}
+
 TEST_F(RewriteTest, MultipliesTallPiecesWithoutJoiningThem) {
   const auto joined = [&](int64_t rows) {
     return ops::Concat(s_, {ops::Concat(s_, {Fed({rows, 9}), Fed({rows, 12})}, 1), Fed({rows, 10})}, -1);
