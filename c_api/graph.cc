@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "c_api/handles.h"
+#include "graph/graph_def.h"
+#include "graph/node.h"
 
 using sluice::internal::FromC;
 using sluice::internal::Guarded;
@@ -38,7 +40,12 @@ TF_Operation* TF_GraphOperationByName(TF_Graph* graph, const char* name) {
 }
 
 const char* TF_OperationName(TF_Operation* oper) { return oper ? FromC(oper).name().c_str() : ""; }
-const char* TF_OperationOpType(TF_Operation* oper) { return oper ? FromC(oper).type().c_str() : ""; }
+const char* TF_OperationOpType(TF_Operation* oper) {
+  if (!oper) return "";
+  const sluice::internal::Node& node = *FromC(oper).node();
+  const sluice::internal::Node* written = sluice::internal::AsWritten(node);
+  return (written ? *written : node).op.c_str();
+}
 int TF_OperationNumOutputs(TF_Operation* oper) { return oper ? FromC(oper).num_outputs() : 0; }
 
 TF_DataType TF_OperationOutputType(TF_Output output) {

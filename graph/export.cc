@@ -28,6 +28,12 @@ std::set<int> OpenedCalls(const GraphImpl& graph) {
 
 }  // namespace
 
+const Node* AsWritten(const Node& node) {
+  const std::shared_lock lock(node.graph->impl().mutex);
+  const auto* call = node.graph->impl().CallOf(node);
+  return !call ? &node : call->first == node.id ? &call->second.written : nullptr;
+}
+
 void NodeToProto(const Node& node, proto::NodeDef* message) {
   message->ParseFromString(node.unread_fields);
   message->set_name(node.name);

@@ -25,6 +25,8 @@ std::vector<Operation> ImportGraphDef(std::string_view bytes, const Scope& scope
 // Calls are written as they were given, but for those whose inner nodes something else reads, as a gradient does.
 void ExportGraphDef(const Graph& graph, proto::GraphDef* message, bool inline_every_call = false);
 
+// `node` as its file or its builder gave it, which differs for a call. Null for one that was inlined from a function.
+const Node* AsWritten(const Node& node);
 void NodeToProto(const Node& node, proto::NodeDef* message);
 // What sluice can't read, such as a function's name, is kept as AttrValue::Opaque.
 AttrValue AttrFromProto(proto::AttrValue&& message);

@@ -30,7 +30,10 @@ class Exporter {
         meta_(info.stored ? *info.stored : proto::MetaGraphDef()),
         editor_(Filled()) {
     for (const auto& [name, tensor] : options.inputs) cut_.push_back(tensor);
-    const std::vector<Operation> nodes = Prune();
+    std::vector<Operation> nodes = Prune();
+    for (const Variable& variable : graph_.variables()) {
+      if (HoldsAssetPath(variable)) std::erase(nodes, variable.handle.op());
+    }
     Freeze(editor_, nodes, options.freeze ? &session : nullptr);
     AddPlaceholders();
     if (!whole_) editor_.DropUnusedLibrary();
@@ -105,6 +108,13 @@ class Exporter {
   }
   bool Has(Output tensor) const { return editor_.Find(NodeNameOf(NameOf(tensor))) != nullptr; }
 
+  // TensorFlow 2 keeps one in a variable, which stays so in a frozen graph, since the path is given when it loads.
+  bool HoldsAssetPath(const Variable& variable) const {
+    return variable.initializer && variable.initializer.num_inputs() == 2 &&
+           std::ranges::count(info_.assets, variable.initializer.input(1), &ModelInfo::Asset::tensor) > 0;
+  }
+  bool StaysVariable(const Variable& variable) const { return !options_.freeze || HoldsAssetPath(variable); }
+
   // Removes what the outputs don't need, and returns the rest.
   std::vector<Operation> Prune() {
     std::vector<Output> outputs = options_.outputs;
@@ -127,7 +137,7 @@ class Exporter {
       nodes = Ancestors(graph_, roots, cut_);
       for (const Operation op : nodes) names.insert(op.name());
       for (const Variable& variable : variables) {
-        if (!options_.freeze && variable.initializer && names.contains(variable.name()))
+        if (StaysVariable(variable) && variable.initializer && names.contains(variable.name()))
           roots.push_back(variable.initializer);
       }
       for (const Operation op : fillers) {
@@ -176,9 +186,13 @@ class Exporter {
         if (node) GraphEditor::Become(*node, "NoOp", {});
       }
       const std::string name = editor_.UniqueName(table.name() + "/contents");
+      std::string keys = editor_.AddConst(name + "/keys", contents[0]).name();
+      if (contents[0].rank() > 1) {  // TensorFlow takes a dense table's keys only if it can't see their shape.
+        const Attrs attrs = {{"dtype", contents[0].dtype()}, {"shape", PartialShape::Unknown()}};
+        keys = editor_.Add(name + "/buckets", "PlaceholderWithDefault", {keys}, attrs).name();
+      }
       editor_.Add(name, op.type().ends_with("V2") ? "LookupTableImportV2" : "LookupTableImport",
-                  {table.name(), editor_.AddConst(name + "/keys", contents[0]).name(),
-                   editor_.AddConst(name + "/values", contents[1]).name()},
+                  {table.name(), keys, editor_.AddConst(name + "/values", contents[1]).name()},
                   {{"Tin", contents[0].dtype()}, {"Tout", contents[1].dtype()}});
       table_loaders_.push_back("^" + name);
     }
@@ -243,7 +257,8 @@ class Exporter {
     if (has_own && table_loaders_.empty()) return init_op_ = info_.init_op.name();
     std::vector<Operation> steps = has_own ? std::vector{info_.init_op} : TableInitializers(graph_);
     for (const Variable& variable : graph_.variables()) {
-      if (variable.local && variable.initializer && !options_.freeze && !has_own) steps.push_back(variable.initializer);
+      if (variable.local && variable.initializer && StaysVariable(variable) && !has_own)
+        steps.push_back(variable.initializer);
     }
     std::vector<std::string> inputs = table_loaders_;
     for (const Operation op : steps) {

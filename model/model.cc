@@ -164,8 +164,8 @@ std::vector<Operation> TableInitializers(const Graph& graph) {
   std::vector<Operation> initializers;
   for (const Operation op : graph.operations()) {
     // A mutable table that a saver restores has no initializer.
-    const bool imports = op.type().starts_with("LookupTableImport") && op.num_inputs() > 1 &&
-                         (TableOf(op).type().starts_with("HashTable") || op.input(1).op().type() == "Const");
+    const bool imports = op.type().starts_with("LookupTableImport") && op.num_inputs() > 2 &&
+                         (TableOf(op).type().starts_with("HashTable") || op.input(2).op().type() == "Const");
     if (imports || op.type().starts_with("InitializeTable")) initializers.push_back(op);
   }
   return initializers;

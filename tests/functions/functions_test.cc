@@ -1,7 +1,8 @@
 // Graphs with function libraries, written here in a short notation.
 #include <regex>
 
-#include "graph/graph_impl.h"
+#include "graph/graph_def.h"
+#include "graph/node.h"
 #include "io/checkpoint_reader.h"
 #include "io/file.h"
 #include "io/text.h"
@@ -97,7 +98,8 @@ TEST_F(FunctionTest, CallsAreInlinedButExportedAsWrittenUntilAGradientLooksInsid
            Function("unused", {"x:FLOAT"}, Node("y NoSuchOp x"), {"FLOAT=y:y:0"}));
   EXPECT_EQ(Run("y", 2), 16);
   EXPECT_EQ(Run("y/a/y_1", 3), 9);
-  EXPECT_EQ(graph->impl().CallOf(internal::NodeOf(graph->operation("y")))->second.written.op, "PartitionedCall");
+  EXPECT_EQ(internal::AsWritten(*graph->operation("y").node())->op, "PartitionedCall");
+  EXPECT_EQ(internal::AsWritten(*graph->operation("y/b/y").node()), nullptr);
   EXPECT_FALSE(ExportsNode("y/b/y"));
   Reload();
   AddSlope("y");
