@@ -69,7 +69,7 @@ constexpr std::string_view kOldGraph = R"(
          attr { key: "newer_flag" value { b: false } } }
   node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape {} } } }
   node { name: "py" op: "PyFunc" input: "y" attr { key: "token" value { s: "f" } } }
-  node { name: "log" op: "ScalarSummary" input: "py:1" }
+  node { name: "log" op: "AudioSummary" input: "py:1" }
   node { name: "z" op: "Neg" input: "py:1" input: "^log" attr { key: "T" value { type: DT_INT32 } } }
   node { name: "odd" op: "Neg" input: "x" attr { key: "newer_flag" value { b: true } } })";
 
@@ -78,7 +78,7 @@ TEST(Import, RunsWhatItCanOfAnOldGraph) {
   const std::vector<Feed> feeds = {{graph->output("x"), Tensor::Of({1.F, 2.F})}};
   EXPECT_THAT(Evaluate(graph->output("y"), feeds), IsTensor(Tensor::Of({-1.F, -2.F})));
   EXPECT_THAT([&] { Evaluate(graph->output("z"), feeds); },
-              ThrowsError(Code::kNotFound, AllOf(HasSubstr("PyFunc (node 'py')"), HasSubstr("ScalarSummary"))));
+              ThrowsError(Code::kNotFound, AllOf(HasSubstr("PyFunc (node 'py')"), HasSubstr("AudioSummary"))));
   EXPECT_THAT([&] { Evaluate(graph->output("odd"), feeds); },
               ThrowsError(Code::kInvalidArgument, HasSubstr("newer_flag")));
   EXPECT_EQ(graph->output("py:1").dtype(), DType::kInt32);
