@@ -15,9 +15,7 @@ Term Int32Input(const GradientContext& g, int i) { return Term(g, g.input(i)).As
 void Undo(GradientContext& g, std::string_view op, std::initializer_list<std::string_view> names = {}) {
   InputList inputs = g.op().inputs();
   inputs[0] = g.upstream(0);
-  Attrs attrs;
-  for (const std::string_view name : names) attrs.Set(name, *g.attrs().Find(name));
-  g.set(0, g.scope().Apply(op, inputs, std::move(attrs)));
+  g.set(0, g.scope().Apply(op, inputs, CopyAttrs(g, names)));
 }
 
 void ReshapeGrad(GradientContext& g) { g.set(0, ops::Reshape(g.scope(), g.upstream(0), g.ShapeOf(g.input(0)))); }
@@ -30,7 +28,7 @@ void FillGrad(GradientContext& g) {
 void BroadcastToGrad(GradientContext& g) { g.set(0, Unbroadcast(g, g.upstream(0), g.input(0), g.output(0))); }
 
 void TransposeGrad(GradientContext& g) {
-  g.set(0, ops::Transpose(g.scope(), g.upstream(0), ops::InvertPermutation(g.scope(), g.input(1))));
+  g.set(0, g.scope().Apply(g.op().type(), {g.upstream(0), ops::InvertPermutation(g.scope(), g.input(1))}));
 }
 
 // Each axis is split in two, the copy and the place in it, and the copies are summed.
@@ -99,6 +97,26 @@ void StridedSliceGradGrad(GradientContext& g) {
   g.set(4, g.scope().Apply("StridedSlice", {g.upstream(0), g.input(1), g.input(2), g.input(3)}, MasksOf(g)));
 }
 
+void SliceUpdateGrad(GradientContext& g) {
+  const Term dy(g, g.upstream(0));
+  const Output slice = dy.Op("StridedSlice", {g.input(1), g.input(2), g.input(3)}, MasksOf(g)).output();
+  g.set(0, dy.Op(g.op().type(), {g.input(1), g.input(2), g.input(3), 0}, MasksOf(g)));
+  if (g.needs(4)) g.set(4, Unbroadcast(g, slice, g.input(4), slice));
+}
+
+// Adds the version of `op` that the node has. The later ones take the node's input `k`, and then `more`.
+Output BandOp(const GradientContext& g, std::string_view op, InputList inputs, int k, const InputList& more = {}) {
+  if (k >= g.num_inputs()) return g.scope().Apply(op, inputs);
+  inputs.push_back(g.input(k));
+  inputs.insert(inputs.end(), more.begin(), more.end());
+  return g.scope().Apply(StrCat(op, g.op().type().ends_with("V2") ? "V2" : "V3"), inputs, CopyAttrs(g, {"align"}));
+}
+
+void MatrixSetDiagGrad(GradientContext& g) {
+  if (g.needs(0)) g.set(0, BandOp(g, "MatrixSetDiag", {g.upstream(0), g.ZerosLike(g.input(1))}, 2));
+  if (g.needs(1)) g.set(1, BandOp(g, "MatrixDiagPart", {g.upstream(0)}, 2, {0}));
+}
+
 }  // namespace
 
 void RegisterArrayGradients(GradientRegistry& registry) {
@@ -132,6 +150,22 @@ void RegisterArrayGradients(GradientRegistry& registry) {
   registry.Add("BatchToSpace", [](G& g) { Undo(g, "SpaceToBatch", {"block_size"}); });
   registry.Add("SpaceToBatchND", [](G& g) { Undo(g, "BatchToSpaceND"); });
   registry.Add("BatchToSpaceND", [](G& g) { Undo(g, "SpaceToBatchND"); });
+  registry.Add("ConjugateTranspose", TransposeGrad);
+  registry.Add("TensorStridedSliceUpdate", SliceUpdateGrad);
+  registry.Add("Roll", [](G& g) { g.set(0, Term(g, g.upstream(0)).Op("Roll", {-Term(g, g.input(1)), g.input(2)})); });
+  registry.Add("Diag", [](G& g) { Undo(g, "DiagPart"); });
+  registry.Add("DiagPart", [](G& g) { Undo(g, "Diag"); });
+  registry.Add("MatrixBandPart", [](G& g) { Undo(g, "MatrixBandPart"); });
+  for (const char* version : {"", "V2", "V3"}) {
+    registry.Add(StrCat("MatrixDiag", version),
+                 [](G& g) { g.set(0, BandOp(g, "MatrixDiagPart", {g.upstream(0)}, 1, {0})); });
+    registry.Add(StrCat("MatrixDiagPart", version),
+                 [](G& g) { g.set(0, BandOp(g, "MatrixSetDiag", {g.ZerosLike(g.input(0)), g.upstream(0)}, 1)); });
+    registry.Add(StrCat("MatrixSetDiag", version), MatrixSetDiagGrad);
+  }
+  for (const char* op : {"InplaceUpdate", "InplaceAdd", "InplaceSub", "ParallelConcat"})
+    registry.Add(op, RefuseGradient);
+  registry.NoGradient({"Empty", "UnravelIndex", "DataFormatDimMap", "DataFormatVecPermute"});
   registry.NoGradient({"Shape", "ShapeN", "Size", "Rank", "BroadcastArgs", "BroadcastGradientArgs", "ConcatOffset",
                        "InvertPermutation", "Bitcast", "ZerosLike", "OnesLike", "OneHot", "StridedSliceAssign",
                        "ResourceStridedSliceAssign"});

@@ -5,12 +5,11 @@
 namespace sluice::internal {
 
 void RegisterDataGradients(GradientRegistry& registry) {
-  registry.NoGradient({"RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "Multinomial"});
   registry.NoGradient({"AsString", "StringToNumber", "EncodeBase64", "DecodeBase64", "StringJoin", "ReduceJoin",
                        "StringSplit", "StringSplitV2", "StringToHashBucketFast", "StringLength", "StringLower",
                        "StringUpper", "StringStrip", "RegexFullMatch", "RegexReplace", "StaticRegexFullMatch",
                        "StaticRegexReplace"});
-  registry.NoGradient({"ParseExample", "ParseExampleV2", "ParseSingleExample", "DecodeRaw", "DecodeWav"});
+  registry.NoGradient({"ParseExample", "ParseExampleV2", "ParseSingleExample", "DecodeRaw", "DecodeWav", "EncodeWav"});
   for (const char* op :
        {"HashTable", "InitializeTable", "InitializeTableFromTextFile", "LookupTableFind", "LookupTableImport",
         "LookupTableSize", "LookupTableInsert", "LookupTableExport", "MutableHashTable", "MutableHashTableOfTensors"}) {
@@ -28,7 +27,7 @@ void RegisterDataGradients(GradientRegistry& registry) {
   registry.NoGradient({"PrintV2", "Timestamp", "ScalarSummary", "HistogramSummary", "TensorSummaryV2", "MergeSummary"});
   registry.NoGradient({"Save", "SaveSlices", "SaveV2", "Restore", "RestoreSlice", "RestoreV2", "MergeV2Checkpoints",
                        "ShardedFilename", "ShardedFilespec", "MatchingFiles", "ReadFile", "WriteFile"});
-  for (const char* op : {"RandomShuffle", "AudioSpectrogram", "Mfcc"}) registry.Add(op, RefuseGradient);
+  for (const char* op : {"AudioSpectrogram", "Mfcc"}) registry.Add(op, RefuseGradient);
 }
 
 }  // namespace sluice::internal

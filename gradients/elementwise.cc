@@ -10,16 +10,18 @@ namespace {
 
 using Names = std::initializer_list<std::string_view>;
 
-// z = f(x) or z = f(x, y), where `dz` is the gradient of z.
+// z = f(x) or z = f(x, y), where `dz` is the gradient of z. The gradient of a complex function is the conjugate of its
+// derivative, which the same formula gives from conjugated values. The *Grad ops conjugate the `output` themselves.
 struct Site {
   explicit Site(GradientContext& g)
-      : x(g, g.input(0)),
-        y(g, g.input(g.num_inputs() - 1)),
-        z(g, g.output(0)),
+      : output(g, g.output(0)),
+        x(Term(g, g.input(0)).Conj()),
+        y(g.num_inputs() == 1 ? x : Term(g, g.input(g.num_inputs() - 1)).Conj()),
+        z(output.Conj()),
         dz(g, g.upstream(0)),
         attrs(g.attrs()) {}
 
-  Term x, y, z, dz;
+  Term output, x, y, z, dz;
   const Attrs& attrs;
 };
 using At = const Site&;
@@ -27,9 +29,9 @@ using Derivative = Term (*)(At);
 
 // The operands of a *Grad op have one shape, so there is no broadcast to undo.
 void Differentiate(GradientContext& g, Derivative by_x, Derivative by_y) {
-  RequireReal(g);
+  const bool is_grad_op = g.op().type().ends_with("Grad"), broadcasts = g.num_inputs() == 2 && !is_grad_op;
+  if (is_grad_op) RequireReal(g);
   const Site site(g);
-  const bool broadcasts = g.num_inputs() == 2 && !g.op().type().ends_with("Grad");
   for (int i = 0; i < g.num_inputs(); ++i) {
     const Derivative derivative = i == 0 ? by_x : by_y;
     if (!g.needs(i) || !derivative) continue;
@@ -60,9 +62,7 @@ void SubGrad(GradientContext& g) {
 }
 
 void SquaredDifferenceGrad(GradientContext& g) {
-  RequireReal(g);
-  const Site a(g);
-  const Output dx = (a.dz * 2 * (a.x - a.y)).output();
+  const Output dx = (Term(g, g.upstream(0)) * 2 * (Term(g, g.input(0)) - g.input(1))).output();
   if (g.needs(0)) g.set(0, Unbroadcast(g, dx, g.input(0), g.input(1)));
   if (g.needs(1)) g.set(1, ops::Neg(g.scope(), Unbroadcast(g, dx, g.input(1), g.input(0))));
 }
@@ -89,10 +89,13 @@ void AddArithmetic(GradientRegistry& r) {
   Add(
       r, {"Mod", "TruncateMod"}, [](At a) { return a.dz; },
       [](At a) { return a.dz * ((a.z - a.x) / a.y).Op("Round"); });
-  // Where x isn't positive, its logarithm is taken as that of 1.
+  // Where x has no logarithm, it is taken as that of 1.
   Add(
       r, {"Pow"}, [](At a) { return a.dz * a.y * a.x.Op("Pow", {a.y - 1}); },
-      [](At a) { return a.dz * a.z * a.x.Op("Greater", {0}).Op("SelectV2", {a.x, 1}).Op("Log"); });
+      [](At a) {
+        return a.dz * a.z *
+               a.x.Op(IsComplex(a.x.dtype()) ? "NotEqual" : "Greater", {0}).Op("SelectV2", {a.x, 1}).Op("Log");
+      });
   // Ties go to x.
   Add(
       r, {"Maximum"}, [](At a) { return a.dz.Where(a.x.Op("GreaterEqual", {a.y})); },
@@ -107,9 +110,9 @@ void AddArithmetic(GradientRegistry& r) {
   Add(r, {"Neg"}, [](At a) { return -a.dz; });
   Add(r, {"Abs"}, [](At a) { return a.dz * a.x.Op("Sign"); });
   Add(r, {"Square"}, [](At a) { return a.dz * (a.x * 2); });
-  Add(r, {"Sqrt"}, [](At a) { return a.z.Op("SqrtGrad", {a.dz}); });
-  Add(r, {"Rsqrt"}, [](At a) { return a.z.Op("RsqrtGrad", {a.dz}); });
-  Add(r, {"Reciprocal", "Inv"}, [](At a) { return a.z.Op("ReciprocalGrad", {a.dz}); });
+  Add(r, {"Sqrt"}, [](At a) { return a.output.Op("SqrtGrad", {a.dz}); });
+  Add(r, {"Rsqrt"}, [](At a) { return a.output.Op("RsqrtGrad", {a.dz}); });
+  Add(r, {"Reciprocal", "Inv"}, [](At a) { return a.output.Op("ReciprocalGrad", {a.dz}); });
 }
 
 void AddTranscendentals(GradientRegistry& r) {
@@ -133,6 +136,60 @@ void AddTranscendentals(GradientRegistry& r) {
   Add(r, {"Erfc"}, [](At a) { return a.dz * -kErfSlope * (-Square(a.x)).Op("Exp"); });
 }
 
+// The slope of the regularised lower incomplete gamma function, P(x, y), in y.
+Term GammaDensity(At a) { return ((a.x - 1) * a.y.Op("Log") - a.y - a.x.Op("Lgamma")).Op("Exp"); }
+
+// As in TensorFlow, an operand whose derivative has no formula counts as a constant.
+void AddSpecialFunctions(GradientRegistry& r) {
+  static constexpr double kRootPi = 1 / std::numbers::inv_sqrtpi;
+  Add(r, {"Lgamma"}, [](At a) { return a.dz * a.x.Op("Digamma"); });
+  Add(r, {"Digamma"}, [](At a) { return a.dz * a.x.Op("OnesLike").Op("Polygamma", {a.x}); });
+  Add(r, {"Polygamma"}, nullptr, [](At a) { return a.dz * (a.x + 1).Op("Polygamma", {a.y}); });
+  Add(r, {"Zeta"}, nullptr, [](At a) { return -a.dz * a.x * (a.x + 1).Op("Zeta", {a.y}); });
+  Add(
+      r, {"Igamma"}, [](At a) { return a.dz * a.x.Op("IgammaGradA", {a.y}); },
+      [](At a) { return a.dz * GammaDensity(a); });
+  Add(
+      r, {"Igammac"}, [](At a) { return -a.dz * a.x.Op("IgammaGradA", {a.y}); },
+      [](At a) { return -a.dz * GammaDensity(a); });
+  Add(r, {"Erfinv"}, [](At a) { return a.dz * (kRootPi / 2) * Square(a.z).Op("Exp"); });
+  Add(r, {"Ndtri"}, [](At a) { return a.dz * (kRootPi * std::numbers::sqrt2) * (Square(a.z) * 0.5).Op("Exp"); });
+  Add(
+      r, {"Xlog1py"}, [](At a) { return a.dz * NonZero(a.x).Op("Xlog1py", {a.y}); },
+      [](At a) { return a.dz * a.x.Op("Xdivy", {a.y + 1}); });
+  Add(r, {"NextAfter"}, [](At a) { return a.dz; });
+  Add(r, {"BesselI0"}, [](At a) { return a.dz * a.x.Op("BesselI1"); });
+  Add(r, {"BesselI0e"}, [](At a) { return a.dz * (a.x.Op("BesselI1e") - a.x.Op("Sign") * a.z); });
+  Add(r, {"BesselI1"},
+      [](At a) { return a.dz * a.x.Op("Equal", {0}).Op("SelectV2", {0.5, a.x.Op("BesselI0") - a.z / a.x}); });
+  Add(r, {"BesselI1e"}, [](At a) {
+    return a.dz * a.x.Op("Equal", {0}).Op("SelectV2", {0.5, a.x.Op("BesselI0e") - a.z * a.x.Op("Sign") - a.z / a.x});
+  });
+  for (const char* op : {"IgammaGradA", "RandomGammaGrad"}) r.Add(op, RefuseGradient);
+}
+
+void BetaincGrad(GradientContext& g) {
+  const Term a(g, g.input(0)), b(g, g.input(1)), x(g, g.input(2));
+  const Term log_beta = a.Op("Lgamma") + b.Op("Lgamma") - (a + b).Op("Lgamma");
+  const Term density = ((a - 1).Op("Xlogy", {x}) + (b - 1).Op("Xlog1py", {-x}) - log_beta).Op("Exp");
+  g.set(2, Unbroadcast(g, (density * g.upstream(0)).output(), g.input(2), g.output(0)));
+}
+
+// The gradient of a complex number is that of its real part plus i times that of its imaginary one.
+void AddComplexParts(GradientRegistry& r) {
+  static constexpr auto kTimesI = [](const Term& real, DType complex) {
+    return real.Op("ZerosLike").Op("Complex", {real}, {{"Tout", complex}});
+  };
+  Add(r, {"Conj"}, [](At a) { return a.dz.Conj(); });
+  Add(r, {"Real"}, [](At a) { return a.dz.As(a.x.dtype()); });
+  Add(r, {"Imag"}, [](At a) { return kTimesI(a.dz, a.x.dtype()); });
+  Add(r, {"Angle"}, [](At a) { return kTimesI(a.dz, a.x.dtype()) / a.x; });
+  Add(r, {"ComplexAbs"}, [](At a) { return a.dz.As(a.x.dtype()) * a.x.Conj().Op("Sign"); });
+  Add(
+      r, {"Complex"}, [](At a) { return a.dz.As(a.x.dtype()); },
+      [](At a) { return a.dz.Op("Imag", {}, {{"Tout", a.x.dtype()}}); });
+}
+
 void AddActivations(GradientRegistry& r) {
   // Most read the output, which the next layer keeps anyway, so that the input can be overwritten.
   Add(r, {"Relu"}, [](At a) { return a.dz.Op("ReluGrad", {a.z}); });
@@ -143,8 +200,8 @@ void AddActivations(GradientRegistry& r) {
   Add(r, {"Selu"}, [](At a) { return a.dz.Op("SeluGrad", {a.z}); });
   Add(r, {"Softplus"}, [](At a) { return a.dz.Op("SoftplusGrad", {a.x}); });
   Add(r, {"Softsign"}, [](At a) { return a.dz.Op("SoftsignGrad", {a.x}); });
-  Add(r, {"Sigmoid"}, [](At a) { return a.z.Op("SigmoidGrad", {a.dz}); });
-  Add(r, {"Tanh"}, [](At a) { return a.z.Op("TanhGrad", {a.dz}); });
+  Add(r, {"Sigmoid"}, [](At a) { return a.output.Op("SigmoidGrad", {a.dz}); });
+  Add(r, {"Tanh"}, [](At a) { return a.output.Op("TanhGrad", {a.dz}); });
 }
 
 // Each *Grad op is linear in the gradient that it is given.
@@ -212,17 +269,43 @@ void AddNGrad(GradientContext& g) {
 void RegisterElementwiseGradients(GradientRegistry& registry) {
   AddArithmetic(registry);
   AddTranscendentals(registry);
+  AddSpecialFunctions(registry);
+  AddComplexParts(registry);
   AddActivations(registry);
   AddSecondDerivatives(registry);
+  registry.Add("Betainc", BetaincGrad);
   registry.Add("Select", SelectGrad);
   registry.Add("SelectV2", SelectV2Grad);
   registry.Add("ClipByValue", ClipByValueGrad);
   registry.Add("Cast", CastGrad);
   registry.Add("AddN", AddNGrad);
-  registry.NoGradient({"Sign",       "Floor",      "Ceil",      "Round",     "Rint",    "FloorDiv",     "TruncateDiv",
-                       "Equal",      "NotEqual",   "Less",      "LessEqual", "Greater", "GreaterEqual", "LogicalAnd",
-                       "LogicalOr",  "LogicalNot", "IsFinite",  "IsInf",     "IsNan",   "BitwiseAnd",   "BitwiseOr",
-                       "BitwiseXor", "Invert",     "LeftShift", "RightShift"});
+  registry.NoGradient({"Sign",
+                       "Floor",
+                       "Ceil",
+                       "Round",
+                       "Rint",
+                       "FloorDiv",
+                       "TruncateDiv",
+                       "Equal",
+                       "NotEqual",
+                       "Less",
+                       "LessEqual",
+                       "Greater",
+                       "GreaterEqual",
+                       "LogicalAnd",
+                       "LogicalOr",
+                       "LogicalNot",
+                       "IsFinite",
+                       "IsInf",
+                       "IsNan",
+                       "BitwiseAnd",
+                       "BitwiseOr",
+                       "BitwiseXor",
+                       "Invert",
+                       "LeftShift",
+                       "RightShift",
+                       "PopulationCount",
+                       "ApproximateEqual"});
 }
 
 }  // namespace sluice::internal

@@ -17,6 +17,10 @@ GradientRegistry& GradientRegistry::Global() {
     internal::RegisterDataGradients(*registry);
     internal::RegisterImageGradients(*registry);
     internal::RegisterSparseGradients(*registry);
+    internal::RegisterQuantizeGradients(*registry);
+    internal::RegisterSequenceGradients(*registry);
+    internal::RegisterSignalGradients(*registry);
+    internal::RegisterRandomGradients(*registry);
     return registry;
   }();
   return *global;

@@ -9,11 +9,15 @@ void RegisterArrayGradients(GradientRegistry& registry);
 void RegisterFunctionGradients(GradientRegistry& registry);
 void RegisterRaggedGradients(GradientRegistry& registry);
 void RegisterListGradients(GradientRegistry& registry);
-void RegisterDataGradients(GradientRegistry& registry);  // Strings, parsing, tables, audio, random numbers and files.
+void RegisterDataGradients(GradientRegistry& registry);  // Strings, parsing, tables, audio and files.
 void RegisterImageGradients(GradientRegistry& registry);
 void RegisterLinalgGradients(GradientRegistry& registry);
 void RegisterMathGradients(GradientRegistry& registry);
 void RegisterNnGradients(GradientRegistry& registry);
+void RegisterQuantizeGradients(GradientRegistry& registry);
+void RegisterRandomGradients(GradientRegistry& registry);
+void RegisterSequenceGradients(GradientRegistry& registry);
+void RegisterSignalGradients(GradientRegistry& registry);
 void RegisterSparseGradients(GradientRegistry& registry);
 void RegisterStateGradients(GradientRegistry& registry);
 

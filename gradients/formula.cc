@@ -68,6 +68,14 @@ Output SizeAlong(const GradientContext& g, Output x, const Input& axis) {
   return ops::Gather(s, shape, index.Op("FloorMod", {ops::Size(s, shape)}));
 }
 
+Attrs CopyAttrs(const GradientContext& g, std::initializer_list<std::string_view> names) {
+  Attrs attrs;
+  for (const std::string_view name : names) {
+    if (const AttrValue* value = g.attrs().Find(name)) attrs.Set(name, *value);
+  }
+  return attrs;
+}
+
 void RefuseGradient(GradientContext& g) {
   throw NotFound(g.op().type(), " has no gradient; put StopGradient after it to treat its result as a constant");
 }

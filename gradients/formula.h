@@ -10,6 +10,7 @@ class Term {
  public:
   Term(const GradientContext& g, Output output) : scope_(&g.scope()), output_(output) {}
 
+  const Scope& scope() const { return *scope_; }
   Output output() const { return output_; }
   DType dtype() const { return output_.dtype(); }
   operator Input() const { return output_; }
@@ -21,6 +22,8 @@ class Term {
   Term Where(const Input& condition) const;
   // Adds no node if it has that type already.
   Term As(DType dtype) const;
+  // Adds no node for a real type.
+  Term Conj() const { return IsComplex(dtype()) ? Op("Conj") : *this; }
 
   Term operator-() const { return Op("Neg"); }
   Term operator+(const Input& y) const { return Op("Add", {y}); }
@@ -42,11 +45,14 @@ Output Unbroadcast(const GradientContext& g, Output gradient, Output x, Output o
 // The int32 size of `x` along `axis`, a scalar that may be negative.
 Output SizeAlong(const GradientContext& g, Output x, const Input& axis);
 
+// Those of `names` that the node has. A gradient op often takes the attributes of its forward op.
+Attrs CopyAttrs(const GradientContext& g, std::initializer_list<std::string_view> names);
+
 // The gradient function of an op that has a derivative which TensorFlow's ops can't express. It throws kNotFound, where
 // a mark of no gradient would give a silent zero.
 void RefuseGradient(GradientContext& g);
 
-// Throws kUnimplemented for complex numbers, whose gradients need conjugates.
+// Throws kUnimplemented for complex numbers, for the formulas that lack the conjugates which those need.
 void RequireReal(const GradientContext& g);
 
 }  // namespace sluice::internal

@@ -117,7 +117,7 @@ void RegisterIndexingGradients(GradientRegistry& registry) {
   for (const char* op : {"TensorScatterMax", "TensorScatterMin"}) registry.Add(op, TensorScatterExtremeGrad);
   for (const char* op : {"DynamicStitch", "ParallelDynamicStitch"}) registry.Add(op, DynamicStitchGrad);
   registry.Add("DynamicPartition", DynamicPartitionGrad);
-  registry.NoGradient({"Where", "Unique", "UniqueWithCounts", "ListDiff"});
+  registry.NoGradient({"Where", "Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2", "ListDiff"});
   for (const char* prefix : {"Scatter", "ResourceScatter"}) {
     for (const char* rule : {"Update", "Add", "Sub", "Min", "Max"})
       registry.NoGradient({StrCat(prefix, rule), StrCat(prefix, "Nd", rule)});

@@ -61,7 +61,6 @@ void ExtremeGrad(GradientContext& g) {
 
 // The product of the others is that of those before times that of those after, which holds at zeros too.
 void ProdGrad(GradientContext& g) {
-  RequireReal(g);
   const Scope& s = g.scope();
   const Output shape = g.ShapeOf(g.input(0)), rank = ops::Size(s, shape), reduced = AxesOf(g, rank);
   const Output kept = s.Apply("ListDiff", {ops::Range(s, 0, rank), reduced}),
@@ -73,7 +72,17 @@ void ProdGrad(GradientContext& g) {
   const Term others = (before * ops::Cumprod(s, columns, 0, {.exclusive = true, .reverse = true}))
                           .Op("Reshape", {ops::Gather(s, shape, order)})
                           .Op("Transpose", {ops::InvertPermutation(s, order)});
-  g.set(0, (others * Aligned(g, Term(g, g.upstream(0)))).Op("Reshape", {shape}));
+  g.set(0, (others.Conj() * Aligned(g, Term(g, g.upstream(0)))).Op("Reshape", {shape}));
+}
+
+void EuclideanNormGrad(GradientContext& g) {
+  g.set(0, Term(g, g.input(0)) * Aligned(g, Term(g, g.upstream(0)) / g.output(0)));
+}
+
+// Ties share the gradient.
+void NthElementGrad(GradientContext& g) {
+  const Term x(g, g.input(0)), chosen = x.Op("Equal", {ops::ExpandDims(g.scope(), g.output(0), -1)}).As(x.dtype());
+  g.set(0, chosen * (Term(g, g.upstream(0)) / chosen.Op("Sum", {-1})).Op("ExpandDims", {-1}));
 }
 
 Term SumBackwards(const GradientContext& g, const Input& x) {
@@ -107,9 +116,13 @@ void RegisterMathGradients(GradientRegistry& registry) {
   registry.Add("Max", ExtremeGrad);
   registry.Add("Min", ExtremeGrad);
   registry.Add("Prod", ProdGrad);
+  registry.Add("EuclideanNorm", EuclideanNormGrad);
+  registry.Add("NthElement", NthElementGrad);
+  for (const char* op : {"Bincount", "DenseBincount"}) registry.Add(op, RefuseGradient);
   registry.Add("Cumsum", CumsumGrad);
   registry.Add("Cumprod", CumprodGrad);
-  registry.NoGradient({"All", "Any", "ArgMax", "ArgMin", "Range", "LinSpace"});
+  registry.NoGradient({"All", "Any", "ArgMax", "ArgMin", "Range", "LinSpace", "HistogramFixedWidth", "Bucketize",
+                       "LowerBound", "UpperBound"});
 }
 
 }  // namespace sluice::internal

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "gradients/families.h"
+#include "gradients/formula.h"
 #include "sluice/op_registry.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
@@ -13,8 +14,8 @@ namespace sluice::internal {
 namespace {
 
 Attrs WindowAttrsOf(const GradientContext& g) {
-  return CopyAttrs(
-      g, {"ksize", "strides", "padding", "explicit_paddings", "dilations", "data_format", "use_cudnn_on_gpu"});
+  return CopyAttrs(g, {"ksize", "ksizes", "strides", "padding", "explicit_paddings", "dilations", "rates",
+                       "data_format", "use_cudnn_on_gpu", "include_batch_in_index"});
 }
 
 // The three ops of a kind of convolution are the partial derivatives of one triple product, of an input, a filter and
@@ -22,15 +23,18 @@ Attrs WindowAttrsOf(const GradientContext& g) {
 void ConvGrad(GradientContext& g) {
   const std::string& op = g.op().type();
   const std::string kind = op.substr(0, op.find("Backprop"));
-  const int result = op.ends_with("Input") ? 0 : op.ends_with("Filter") ? 1 : 2;
+  const int result = op.find("Input") != op.npos ? 0 : op.find("Filter") != op.npos ? 1 : 2;
   const auto part = [&](int i) { return i == result ? g.upstream(0) : g.input(i); };
   const auto add = [&](const char* suffix, const InputList& inputs) {
-    return g.scope().Apply(kind + suffix, inputs, WindowAttrsOf(g));
+    return g.scope().Apply(kind + suffix + (*suffix && kind == "Conv3D" ? "V2" : ""), inputs, WindowAttrsOf(g));
   };
   if (result != 0 && g.needs(0)) g.set(0, add("BackpropInput", {g.ShapeOf(g.input(0)), part(1), part(2)}));
   if (result != 1 && g.needs(1)) g.set(1, add("BackpropFilter", {part(0), g.ShapeOf(g.input(1)), part(2)}));
   if (result != 2 && g.needs(2)) g.set(2, add("", {part(0), part(1)}));
 }
+
+// The forward op of a pooling op's family, such as "MaxPool3D".
+std::string PoolOf(const GradientContext& g) { return g.op().type().substr(0, g.op().type().find_first_of("GV")); }
 
 // Adds `op`, or its V2 form if that is the node's, on the forward input and output and the upstream gradient.
 Output MaxPoolLike(GradientContext& g, std::string op, Output pooled) {
@@ -44,19 +48,49 @@ Output MaxPoolLike(GradientContext& g, std::string op, Output pooled) {
   return g.scope().Apply(op, inputs, std::move(attrs));
 }
 
-void MaxPoolGrad(GradientContext& g) { g.set(0, MaxPoolLike(g, "MaxPoolGrad", g.output(0))); }
+void MaxPoolGrad(GradientContext& g) { g.set(0, MaxPoolLike(g, PoolOf(g) + "Grad", g.output(0))); }
 
 // Which input is the largest doesn't change nearby, so the forward tensors have gradient zero.
 void MaxPoolGradGrad(GradientContext& g) {
-  const bool second = g.op().type().starts_with("MaxPoolGradGrad");
-  if (g.needs(2)) g.set(2, MaxPoolLike(g, second ? "MaxPoolGrad" : "MaxPoolGradGrad", g.input(1)));
+  const bool second = g.op().type().starts_with(PoolOf(g) + "GradGrad");
+  if (g.needs(2)) g.set(2, MaxPoolLike(g, PoolOf(g) + (second ? "Grad" : "GradGrad"), g.input(1)));
 }
 
 void AvgPoolGrad(GradientContext& g) {
-  g.set(0, g.scope().Apply("AvgPoolGrad", {g.ShapeOf(g.input(0)), g.upstream(0)}, WindowAttrsOf(g)));
+  g.set(0, g.scope().Apply(PoolOf(g) + "Grad", {g.ShapeOf(g.input(0)), g.upstream(0)}, WindowAttrsOf(g)));
 }
 
-void AvgPoolGradGrad(GradientContext& g) { g.set(1, g.scope().Apply("AvgPool", {g.upstream(0)}, WindowAttrsOf(g))); }
+void AvgPoolGradGrad(GradientContext& g) { g.set(1, g.scope().Apply(PoolOf(g), {g.upstream(0)}, WindowAttrsOf(g))); }
+
+// The gradient ops have the gradient as input 1.
+void WithArgmaxGrad(GradientContext& g) {
+  const bool forward = g.num_inputs() == 1;
+  const char* op = g.op().type() == "MaxPoolGradWithArgmax" ? "MaxPoolGradGradWithArgmax" : "MaxPoolGradWithArgmax";
+  g.set(forward ? 0 : 1,
+        g.scope().Apply(op, {g.input(0), g.upstream(0), forward ? g.output(1) : g.input(2)}, WindowAttrsOf(g)));
+}
+
+void FractionalPoolGrad(GradientContext& g) {
+  InputList inputs = {g.input(0), g.output(0)};
+  if (g.op().type() == "FractionalAvgPool") inputs = {ops::Cast(g.scope(), g.ShapeOf(g.input(0)), DType::kInt64)};
+  inputs.insert(inputs.end(), {g.upstream(0), g.output(1), g.output(2)});
+  g.set(0, g.scope().Apply(g.op().type() + "Grad", inputs, CopyAttrs(g, {"overlapping"})));
+}
+
+void DilationGrad(GradientContext& g) {
+  for (const int i : {0, 1}) {
+    const char* op = i == 0 ? "Dilation2DBackpropInput" : "Dilation2DBackpropFilter";
+    if (g.needs(i)) g.set(i, g.scope().Apply(op, {g.input(0), g.input(1), g.upstream(0)}, WindowAttrsOf(g)));
+  }
+}
+
+// The patches of a tensor that numbers its elements from 1 tell where each element came from, or 0 for the padding.
+void PatchesGrad(GradientContext& g) {
+  const Term shape(g, g.ShapeOf(g.input(0))), size = shape.As(DType::kInt64).Op("Prod", {0});
+  const Term numbers = Term(g, ops::Range(g.scope(), 1, size + 1)).Op("Reshape", {shape});
+  const Term sources = numbers.Op(g.op().type(), {}, WindowAttrsOf(g)) - 1;
+  g.set(0, Term(g, g.upstream(0)).Op("UnsortedSegmentSum", {sources, size}).Op("Reshape", {shape}));
+}
 
 void BiasAddGrad(GradientContext& g) {
   if (g.needs(0)) g.set(0, g.upstream(0));
@@ -120,14 +154,6 @@ void TopKGrad(GradientContext& g) {
 
 }  // namespace
 
-Attrs CopyAttrs(const GradientContext& g, std::initializer_list<std::string_view> names) {
-  Attrs attrs;
-  for (const std::string_view name : names) {
-    if (const AttrValue* value = g.attrs().Find(name)) attrs.Set(name, *value);
-  }
-  return attrs;
-}
-
 void RegisterNnGradients(GradientRegistry& registry) {
   for (const std::string kind : {"Conv2D", "DepthwiseConv2dNative"}) {
     for (const char* suffix : {"", "BackpropInput", "BackpropFilter"}) registry.Add(kind + suffix, ConvGrad);
@@ -140,6 +166,22 @@ void RegisterNnGradients(GradientRegistry& registry) {
   }
   registry.Add("AvgPool", AvgPoolGrad);
   registry.Add("AvgPoolGrad", AvgPoolGradGrad);
+  for (const char* suffix : {"", "BackpropInput", "BackpropFilter", "BackpropInputV2", "BackpropFilterV2"}) {
+    registry.Add(StrCat("Conv3D", suffix), ConvGrad);
+  }
+  registry.Add("MaxPool3D", MaxPoolGrad);
+  for (const char* op : {"MaxPool3DGrad", "MaxPool3DGradGrad"}) registry.Add(op, MaxPoolGradGrad);
+  registry.Add("AvgPool3D", AvgPoolGrad);
+  registry.Add("AvgPool3DGrad", AvgPoolGradGrad);
+  for (const char* order : {"", "Grad", "GradGrad"})
+    registry.Add(StrCat("MaxPool", order, "WithArgmax"), WithArgmaxGrad);
+  for (const char* op : {"FractionalMaxPool", "FractionalAvgPool"}) registry.Add(op, FractionalPoolGrad);
+  registry.Add("Dilation2D", DilationGrad);
+  for (const char* op : {"ExtractImagePatches", "ExtractVolumePatches"}) registry.Add(op, PatchesGrad);
+  for (const char* op :
+       {"FractionalMaxPoolGrad", "FractionalAvgPoolGrad", "Dilation2DBackpropInput", "Dilation2DBackpropFilter"}) {
+    registry.Add(op, RefuseGradient);
+  }
   registry.Add("BiasAdd", BiasAddGrad);
   registry.Add("BiasAddV1", BiasAddGrad);
   registry.Add("BiasAddGrad", BiasAddGradGrad);

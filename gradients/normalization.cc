@@ -1,6 +1,7 @@
 // The gradients of batch norm and local response normalisation, and of their gradients.
 #include <string>
 
+#include "gradients/formula.h"
 #include "gradients/nn.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"

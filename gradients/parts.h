@@ -1,4 +1,4 @@
-// What RegisterMathGradients and RegisterArrayGradients call.
+// What RegisterMathGradients, RegisterArrayGradients and RegisterLinalgGradients call.
 #pragma once
 
 #include "sluice/gradients.h"
@@ -7,6 +7,7 @@ namespace sluice::internal {
 
 void RegisterElementwiseGradients(GradientRegistry& registry);
 void RegisterIndexingGradients(GradientRegistry& registry);
+void RegisterMatrixGradients(GradientRegistry& registry);
 void RegisterSegmentGradients(GradientRegistry& registry);
 
 // The gradient of the rows `indices`, of any shape, that were read from `params`.

@@ -29,6 +29,7 @@ OpRegistry& OpRegistry::Global() {
     internal::RegisterSignalOps(*registry);
     internal::RegisterMatrixOps(*registry);
     internal::RegisterQuantizeOps(*registry);
+    internal::RegisterRecurrentOps(*registry);
     return registry;
   }();
   return *global;

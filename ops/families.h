@@ -23,6 +23,7 @@ void RegisterQuantizeOps(OpRegistry& registry);
 void RegisterQueueOps(OpRegistry& registry);
 void RegisterRaggedOps(OpRegistry& registry);
 void RegisterRandomOps(OpRegistry& registry);
+void RegisterRecurrentOps(OpRegistry& registry);
 void RegisterSequenceOps(OpRegistry& registry);
 void RegisterSignalOps(OpRegistry& registry);
 void RegisterSparseOps(OpRegistry& registry);

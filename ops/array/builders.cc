@@ -133,4 +133,16 @@ Output BatchToSpaceND(const Scope& s, const Input& x, const Input& block_shape, 
   return s.Apply("BatchToSpaceND", {x, block_shape, crops});
 }
 
+Output Roll(const Scope& s, const Input& x, const Input& shift, const Input& axis) {
+  return s.Apply("Roll", {x, shift, axis});
+}
+Output MatrixDiag(const Scope& s, const Input& diagonal) { return s.Apply("MatrixDiag", {diagonal}); }
+Output MatrixDiagPart(const Scope& s, const Input& x) { return s.Apply("MatrixDiagPart", {x}); }
+Output MatrixSetDiag(const Scope& s, const Input& x, const Input& diagonal) {
+  return s.Apply("MatrixSetDiag", {x, diagonal});
+}
+Output MatrixBandPart(const Scope& s, const Input& x, const Input& below, const Input& above) {
+  return s.Apply("MatrixBandPart", {x, below, above});
+}
+
 }  // namespace sluice::ops

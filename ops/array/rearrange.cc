@@ -1,6 +1,7 @@
 // Ops that put the same elements in another order, or repeat them.
 #include "ops/array/parts.h"
 #include "ops/common/operands.h"
+#include "ops/math/complex.h"
 
 namespace sluice::internal {
 namespace {
@@ -40,6 +41,12 @@ void TransposeShape(ShapeContext& c) {
 
 StridedCopy PlanTranspose(const KernelContext& k) {
   return StridedCopy::Transposing(k.input(0).shape(), k.input(1).ToInts());
+}
+
+void ConjugateTransposeCpu(KernelContext& k) {
+  if (!IsComplex(k.output_type(0))) return CopyCpu<PlanTranspose>(k);
+  PlanTranspose(k).Run(k.input(0), k.output(0), k.pool());
+  Conjugate(k.output(0), k.output(0), k.pool());
 }
 
 void InvertPermutationShape(ShapeContext& c) { c.set_output(0, c.InputOfRank(0, 1)); }
@@ -167,6 +174,7 @@ void RegisterRearrangeOps(OpRegistry& registry) {
   };
   define("Transpose", "x: T", "perm: Tperm", TransposeShape, CopyCpu<PlanTranspose>)
       .Attr("Tperm: {int32, int64} = int32");
+  registry.DefineLike("ConjugateTranspose", "Transpose").Cpu(ConjugateTransposeCpu);
   define("Tile", "input: T", "multiples: Tmultiples", TileShape, CopyCpu<PlanTile>)
       .Attr("Tmultiples: {int32, int64} = int32");
   define("BroadcastTo", "input: T", "shape: Tidx", BroadcastToShape, CopyCpu<PlanBroadcastTo>)

@@ -74,34 +74,66 @@ Tensor AsKeys(KernelContext& k, const Tensor& x) {
                                                : DType::kInt64);
 }
 
-void SetGathered(KernelContext& k, int output, const Tensor& x, std::span<const int64_t> positions) {
-  GatherRows(x.dtype(), x.data(), positions, 1, k.output(output, {std::ssize(positions)}).mutable_data());
+// The axis whose slices are compared. The first versions lack the input, and like an empty one take a vector.
+int UniqueAxis(const Dims& given, int rank) {
+  if (given.size() > 1) throw InvalidArgument("'axis' must have at most one entry, but is ", given);
+  if (given.empty() && rank != 1) throw InvalidArgument("'x' must have rank 1, but has rank ", rank);
+  return given.empty() ? 0 : ShapeContext::Axis(given[0], rank);
 }
 
 void UniqueShape(ShapeContext& c) {
-  for (int i = 0; i < c.num_outputs(); ++i) c.set_output(i, i == 1 ? c.InputOfRank(0, 1) : PartialShape{-1});
+  const PartialShape x = c.num_inputs() == 1 ? c.InputOfRank(0, 1) : c.input(0);
+  if (c.num_inputs() > 1) c.InputOfRank(1, 1);
+  for (int i = 1; i < c.num_outputs(); ++i) c.set_output(i, {-1});
+  const std::optional<Dims> given = c.num_inputs() == 1 ? Dims() : c.ints(1);
+  if (!given || !x.has_rank()) return;
+  const int axis = UniqueAxis(*given, x.rank());
+  c.set_output(0, x.WithDim(axis, {}));
+  c.set_output(1, {x.dim(axis)});
+}
+
+// For each key, the position of the first that equals it.
+Tensor FirstEquals(KernelContext& k, const Tensor& keys) {
+  Tensor firsts = k.Allocate(DType::kInt64, keys.shape());
+  Dispatch<KeyTypes>(keys.dtype(), [&]<typename T>() {
+    PositionSet<T> seen(k, keys.values<T>());
+    for (int64_t i = 0; int64_t& first : firsts.mutable_values<int64_t>()) first = seen.Add(i++);
+  });
+  return firsts;
+}
+
+// A string for each slice of `x`, which is [outer, slices, inner], that is the same for equal slices.
+Tensor SliceKeys(KernelContext& k, const Tensor& x) {
+  Tensor rows = k.Allocate(DType::kInt64, x.shape()), keys = k.Allocate(DType::kString, {x.dim(1)});
+  StridedCopy::Transposing(x.shape(), {1, 0, 2}).Run(FirstEquals(k, AsKeys(k, x)), rows, k.pool());
+  const int64_t width = x.dim(0) * x.dim(2);
+  for (int64_t i = 0; String & key : keys.mutable_values<String>()) {
+    key = std::string_view(At(rows, i++ * width), width * sizeof(int64_t));
+  }
+  return keys;
 }
 
 void UniqueCpu(KernelContext& k) {
-  const Tensor keys = AsKeys(k, k.input(0));
-  Tensor scratch = k.Allocate(DType::kInt64, {3, keys.size()});
-  const std::span<int64_t> all = scratch.mutable_values<int64_t>();
-  const std::span<int64_t> ids = all.first(keys.size()), firsts = all.subspan(keys.size()),
-                           counts = all.last(keys.size());
+  const Tensor& x = k.input(0);
+  const int axis = UniqueAxis(k.num_inputs() > 1 ? k.input(1).ToInts() : Dims(), x.rank());
+  const int64_t outer = x.shape().size(0, axis), count = x.dim(axis), inner = x.shape().size(axis + 1, x.rank());
+  Tensor found = FirstEquals(k, x.rank() == 1 ? AsKeys(k, x) : SliceKeys(k, x.Reshaped({outer, count, inner})));
+  Tensor scratch = k.Allocate(DType::kInt64, {2, count});
+  const std::span<int64_t> ids = found.mutable_values<int64_t>(), all = scratch.mutable_values<int64_t>();
+  const std::span<int64_t> firsts = all.first(count), counts = all.last(count);
   int64_t distinct = 0;
-  Dispatch<KeyTypes>(keys.dtype(), [&]<typename T>() {
-    PositionSet<T> seen(k, keys.values<T>());
-    for (int64_t i = 0; i < keys.size(); ++i) {
-      const int64_t first = seen.Add(i);
-      if (first == i) {
-        firsts[distinct] = i;
-        counts[distinct++] = 0;
-      }
-      ids[i] = first == i ? distinct - 1 : ids[first];
-      ++counts[ids[i]];
+  for (int64_t i = 0; i < count; ++i) {
+    if (ids[i] == i) {
+      firsts[distinct] = i;
+      counts[distinct++] = 0;
     }
-  });
-  SetGathered(k, 0, k.input(0), firsts.first(distinct));
+    ids[i] = ids[i] == i ? distinct - 1 : ids[ids[i]];
+    ++counts[ids[i]];
+  }
+  Tensor& y = k.output(0, PartialShape(x.shape()).WithDim(axis, distinct).ToShape());
+  for (int64_t i = 0; i < outer && y.size() > 0; ++i) {
+    GatherRows(x.dtype(), At(x, i * count * inner), firsts.first(distinct), inner, MutableAt(y, i * distinct * inner));
+  }
   SetIntOutput(k, 1, ids);
   if (k.num_outputs() > 2) SetIntOutput(k, 2, counts.first(distinct));
 }
@@ -120,7 +152,7 @@ void ListDiffCpu(KernelContext& k) {
       if (!excluded.Has(x.values<T>()[i])) kept.push_back(i);
     }
   });
-  SetGathered(k, 0, k.input(0), kept);
+  GatherRows(k.output_type(0), k.input(0).data(), kept, 1, k.output(0, {kept.size()}).mutable_data());
   SetIntOutput(k, 1, kept);
 }
 
@@ -143,6 +175,9 @@ void RegisterSearchOps(OpRegistry& registry) {
       .Shape(UniqueShape)
       .Cpu(UniqueCpu);
   registry.DefineLike("UniqueWithCounts", "Unique").Output("count: out_idx");
+  for (const char* op : {"Unique", "UniqueWithCounts"}) {
+    registry.DefineLike(StrCat(op, "V2"), op).Input("axis: Taxis").Attr("Taxis: {int32, int64} = int64");
+  }
   registry.Define("ListDiff")
       .Input("x: T")
       .Input("y: T")

@@ -171,6 +171,18 @@ void AssignCpu(KernelContext& k) {
   StridedCopy(box.sizes, BroadcastLayout(value.shape(), box.sizes), box.layout).Run(value, variable[0], k.pool());
 }
 
+void UpdateShape(ShapeContext& c) {
+  SlicedShape(c, c.input(0));
+  UnchangedShape(c);
+}
+
+void UpdateCpu(KernelContext& k) {
+  const Tensor value = k.input(4);  // Holding it keeps the output from taking its memory.
+  const Box box = FindBox(k, k.input(0).shape());
+  StridedCopy(box.sizes, BroadcastLayout(value.shape(), box.sizes), box.layout)
+      .Run(value, OutputCopying(k, 0), k.pool());
+}
+
 }  // namespace
 
 void RegisterSliceOps(OpRegistry& registry) {
@@ -201,6 +213,7 @@ void RegisterSliceOps(OpRegistry& registry) {
       .Output("output_ref: Ref(T)")
       .WritesVariables();
   strided("ResourceStridedSliceAssign", "ref: resource", AssignShape, AssignCpu).Input("value: T").WritesVariables();
+  strided("TensorStridedSliceUpdate", "input: T", UpdateShape, UpdateCpu).Input("value: T").Output("output: T");
 }
 
 }  // namespace sluice::internal

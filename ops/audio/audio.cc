@@ -159,6 +159,15 @@ void RegisterAudioOps(OpRegistry& registry) {
       .Attr("desired_samples: int = -1")
       .Shape(DecodeWavShape)
       .Cpu(DecodeWavCpu);
+  registry.Define("EncodeWav")
+      .Input("audio: float")
+      .Input("sample_rate: int32")
+      .Output("contents: string")
+      .Shape([](ShapeContext& c) { c.InputOfRank(0, 2), c.set_output(0, c.InputOfRank(1, 0)); })
+      .Cpu([](KernelContext& k) {
+        k.set_output(
+            0, Tensor::Scalar(EncodeWav(k.input(0).values<float>(), k.input(0).dim(1), k.input(1).scalar<int32_t>())));
+      });
   registry.Define("AudioSpectrogram")
       .Input("input: float")
       .Output("spectrogram: float")

@@ -1,12 +1,16 @@
 #include "ops/audio/wav.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
+#include "core/convert.h"
 #include "sluice/error.h"
 
 namespace sluice::internal {
 namespace {
+
+constexpr uint16_t kPcm = 1;
 
 template <typename T>
 T Field(std::string_view bytes, size_t at) {
@@ -16,7 +20,6 @@ T Field(std::string_view bytes, size_t at) {
 }
 
 void ReadFormat(std::string_view chunk, Wav& wav) {
-  constexpr uint16_t kPcm = 1;
   if (chunk.size() < 16) throw InvalidArgument("the WAV file's format chunk is too short");
   const auto encoding = Field<uint16_t>(chunk, 0), bits = Field<uint16_t>(chunk, 14);
   if (encoding != kPcm || bits != 16) {
@@ -57,6 +60,26 @@ void Wav::Read(int64_t count, int64_t width, float* out) const {
       out[i * width + channel] = Field<int16_t>(data, 2 * (i * channels + source)) / 32768.f;
   }
   std::fill(out + present * width, out + count * width, 0.f);
+}
+
+std::string EncodeWav(std::span<const float> samples, int64_t channels, int32_t sample_rate) {
+  constexpr size_t kHeaderRest = 36;
+  const size_t bytes = 2 * samples.size();
+  if (sample_rate < 1 || channels < 1 || channels > INT16_MAX || bytes > UINT32_MAX - kHeaderRest) {
+    throw InvalidArgument("a WAV file can't hold ", samples.size(), " samples in ", channels, " channels at ",
+                          sample_rate, " Hz");
+  }
+  std::string file;
+  const auto put = [&](std::string_view tag, auto... fields) {
+    file += tag;
+    (file.append(reinterpret_cast<const char*>(&fields), sizeof fields), ...);
+  };
+  put("RIFF", uint32_t(kHeaderRest + bytes));
+  put("WAVEfmt ", uint32_t{16}, kPcm, uint16_t(channels), sample_rate, uint32_t(2 * channels * sample_rate),
+      uint16_t(2 * channels), uint16_t{16});
+  put("data", uint32_t(bytes));
+  for (const float sample : samples) put("", Convert<int16_t>(std::round(sample * 32768)));
+  return file;
 }
 
 }  // namespace sluice::internal

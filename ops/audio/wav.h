@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <string>
 #include <string_view>
 
 namespace sluice::internal {
@@ -18,5 +20,8 @@ struct Wav {
   int32_t sample_rate = 0;
   std::string_view data;
 };
+
+// The file that holds `samples`, frame by frame. They are clipped to [-1, 1).
+std::string EncodeWav(std::span<const float> samples, int64_t channels, int32_t sample_rate);
 
 }  // namespace sluice::internal

@@ -2,6 +2,7 @@
 #include "io/image.h"
 
 #include "ops/common/operands.h"
+#include "ops/common/schema.h"
 #include "ops/families.h"
 #include "ops/image/parts.h"
 
@@ -66,6 +67,51 @@ void EncodePngCpu(KernelContext& k) {
   }
 }
 
+void DecodeAndCropShape(ShapeContext& c) {
+  DecodeShape<0>(c);
+  c.Merge(c.input(1), {4});
+}
+
+// The window is y, x, height and width.
+void DecodeAndCropCpu(KernelContext& k) {
+  DecodeOptions options = OptionsOf(k);
+  options.all_frames = false;
+  const Tensor image = DecodeImage(k.input(0).scalar<String>(), options);
+  const Dims window = k.input(1).ToInts(), strides = image.shape().strides();
+  for (const int axis : {0, 1}) {
+    if (window[axis] < 0 || window[axis + 2] < 1 || window[axis] + window[axis + 2] > image.dim(axis)) {
+      throw InvalidArgument("the window ", window, " is not within an image of shape ", image.shape());
+    }
+  }
+  const Dims sizes = {window[2], window[3], image.dim(2)};
+  StridedCopy::Gathering(sizes, {strides, window[0] * strides[0] + window[1] * strides[1]})
+      .Run(image, k.output(0, sizes), k.pool());
+}
+
+void EncodeJpegShape(ShapeContext& c) {
+  const std::string format = c.attrs().GetOr<std::string>("format", "");
+  c.Merge(c.InputOfRank(0, 3).dim(2), format.empty() ? -1 : format == "rgb" ? 3 : 1);
+  if (c.num_inputs() > 1) c.InputOfRank(1, 0);
+  c.set_output(0, {});
+}
+
+void EncodeJpegCpu(KernelContext& k) {
+  const int64_t quality = k.num_inputs() > 1 ? k.input(1).ToInt() : k.attr<int64_t>("quality");
+  if (quality < 0 || quality > 100) throw InvalidArgument("'quality' must be in [0, 100], but is ", quality);
+  JpegOptions options;
+  if (k.num_inputs() == 1) {
+    options = {.progressive = k.attr<bool>("progressive"),
+               .optimize_size = k.attr<bool>("optimize_size"),
+               .chroma_downsampling = k.attr<bool>("chroma_downsampling"),
+               .density_in_cm = k.attr<std::string>("density_unit") == "cm",
+               .x_density = static_cast<int>(k.attr<int64_t>("x_density")),
+               .y_density = static_cast<int>(k.attr<int64_t>("y_density")),
+               .xmp_metadata = k.attr<std::string>("xmp_metadata")};
+  }
+  options.quality = static_cast<int>(quality);
+  k.output(0).mutable_values<String>()[0] = EncodeJpeg(k.input(0), options);
+}
+
 }  // namespace
 
 void RegisterImageOps(OpRegistry& registry) {
@@ -96,8 +142,28 @@ void RegisterImageOps(OpRegistry& registry) {
       .Attr("T: {uint8, uint16} = uint8")
       .Shape(EncodePngShape)
       .Cpu(EncodePngCpu);
+  registry.DefineLike("DecodeAndCropJpeg", "DecodeJpeg")
+      .Input("crop_window: int32")
+      .Shape(DecodeAndCropShape)
+      .Cpu(DecodeAndCropCpu);
+  Define(registry, "ExtractJpegShape", {"contents: string"}, {"image_shape: output_type"},
+         {"output_type: {int32, int64} = int32"})
+      .Shape([](ShapeContext& c) { c.InputOfRank(0, 0), c.set_output(0, {3}); })
+      .Cpu([](KernelContext& k) { SetIntOutput(k, 0, JpegShape(k.input(0).scalar<String>()).dims()); });
+  Define(registry, "EncodeJpeg", {"image: uint8"}, {"contents: string"},
+         {"format: {'', 'grayscale', 'rgb'} = ''", "quality: int = 95", "progressive: bool = false",
+          "optimize_size: bool = false", "chroma_downsampling: bool = true", "density_unit: {'in', 'cm'} = 'in'",
+          "x_density: int = 300", "y_density: int = 300", "xmp_metadata: string = ''"})
+      .Shape(EncodeJpegShape)
+      .Cpu(EncodeJpegCpu);
+  Define(registry, "EncodeJpegVariableQuality", {"images: uint8", "quality: int32"}, {"contents: string"})
+      .Shape(EncodeJpegShape)
+      .Cpu(EncodeJpegCpu);
+  RegisterColorOps(registry);
   RegisterCropOps(registry);
+  RegisterProjectiveOps(registry);
   RegisterResizeOps(registry);
+  RegisterResampleOps(registry);
   RegisterSuppressionOps(registry);
 }
 

@@ -7,6 +7,20 @@ namespace sluice::internal {
 
 // The height and width that the vector `i` holds. Throws kInvalidArgument unless there are two, and both positive.
 PartialShape ReadImageSize(ShapeContext& c, int i);
+// For ops that take images and a size, and for their gradients, which take the gradient and the images.
+void ResizeShape(ShapeContext& c);
+void ResizeGradShape(ShapeContext& c);
+
+// Calls `f` with each of [0, count), in groups of a fixed size, which compilers vectorise even at -O2.
+template <typename F>
+[[gnu::always_inline]] inline void ForEachInGroups(int64_t count, F f) {
+  constexpr int64_t kGroup = 8;
+  int64_t i = 0;
+  for (; i + kGroup <= count; i += kGroup) {
+    for (int64_t j = 0; j < kGroup; ++j) f(i + j);
+  }
+  for (; i < count; ++i) f(i);
+}
 
 // A place between two neighbouring pixels along one axis.
 struct Between {
@@ -26,7 +40,10 @@ struct Pixels {
 // The transpose of bilinear interpolation: adds a share of each channel's gradient to the four pixels around a place.
 void Distribute(const float* gradient, Between y, Between x, Pixels<float> image);
 
+void RegisterColorOps(OpRegistry& registry);
 void RegisterCropOps(OpRegistry& registry);
+void RegisterProjectiveOps(OpRegistry& registry);
+void RegisterResampleOps(OpRegistry& registry);
 void RegisterResizeOps(OpRegistry& registry);
 void RegisterSuppressionOps(OpRegistry& registry);
 

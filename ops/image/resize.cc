@@ -33,27 +33,10 @@ struct Mapping {
 };
 
 void CheckResize(ShapeContext& c, const PartialShape& images) {
-  if (c.attr<bool>("align_corners") && c.attr<bool>("half_pixel_centers"))
+  if (c.attrs().GetOr("half_pixel_centers", false) && c.attr<bool>("align_corners"))
     throw InvalidArgument("choose 'align_corners' or 'half_pixel_centers', not both");
   if (images.dim(1).Is(0) || images.dim(2).Is(0))
     throw InvalidArgument("the images have no pixels: their shape is ", images);
-}
-
-void ResizeShape(ShapeContext& c) {
-  const PartialShape images = c.InputOfRank(0, 4), size = ReadImageSize(c, 1);
-  CheckResize(c, images);
-  c.set_output(0, {images.dim(0), size.dim(0), size.dim(1), images.dim(3)});
-}
-
-// Calls `f` with each of [0, count), in groups of a fixed size, which compilers vectorise even at -O2.
-template <typename F>
-[[gnu::always_inline]] inline void ForEachInGroups(int64_t count, F f) {
-  constexpr int64_t kGroup = 8;
-  int64_t i = 0;
-  for (; i + kGroup <= count; i += kGroup) {
-    for (int64_t j = 0; j < kGroup; ++j) f(i + j);
-  }
-  for (; i < count; ++i) f(i);
 }
 
 void Blend(const float* a, const float* b, float fraction, int64_t count, float* __restrict out) {
@@ -111,12 +94,6 @@ void BilinearCpu(KernelContext& k) {
             &out.mutable_values<float>()[row * width]);
     }
   });
-}
-
-void BilinearGradShape(ShapeContext& c) {
-  const PartialShape dy = c.InputOfRank(0, 4), images = c.InputOfRank(1, 4);
-  CheckResize(c, images);
-  c.set_output(0, c.Merge(images, {dy.dim(0), {}, {}, dy.dim(3)}));
 }
 
 void BilinearGradCpu(KernelContext& k) {
@@ -186,6 +163,18 @@ PartialShape ReadImageSize(ShapeContext& c, int i) {
   return size;
 }
 
+void ResizeShape(ShapeContext& c) {
+  const PartialShape images = c.InputOfRank(0, 4), size = ReadImageSize(c, 1);
+  CheckResize(c, images);
+  c.set_output(0, {images.dim(0), size.dim(0), size.dim(1), images.dim(3)});
+}
+
+void ResizeGradShape(ShapeContext& c) {
+  const PartialShape dy = c.InputOfRank(0, 4), images = c.InputOfRank(1, 4);
+  CheckResize(c, images);
+  c.set_output(0, c.Merge(images, {dy.dim(0), {}, {}, dy.dim(3)}));
+}
+
 void Distribute(const float* gradient, Between y, Between x, Pixels<float> image) {
   const auto add = [&](float* to, float weight) {
     for (int64_t i = 0; i < image.channels; ++i) to[i] += weight * gradient[i];
@@ -211,7 +200,7 @@ void RegisterResizeOps(OpRegistry& registry) {
   define("ResizeBilinear", "images: T", "size: int32", "resized_images: float").Cpu(BilinearCpu);
   define("ResizeBilinearGrad", "grads: float", "original_image: T", "output: T")
       .Attr("T: floattype")
-      .Shape(BilinearGradShape)
+      .Shape(ResizeGradShape)
       .Cpu(BilinearGradCpu);
   define("ResizeNearestNeighbor", "images: T", "size: int32", "resized_images: T").Cpu(NearestCpu);
   define("ResizeNearestNeighborGrad", "grads: T", "size: int32", "output: T").Cpu(NearestGradCpu);

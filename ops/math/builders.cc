@@ -19,6 +19,8 @@ Output ReduceAll(const Scope& s, std::string_view op, const Input& x) {
 Attrs AttrsOf(const ReduceOptions& options) { return {{"keep_dims", options.keep_dims}}; }
 Attrs AttrsOf(const ScanOptions& options) { return {{"exclusive", options.exclusive}, {"reverse", options.reverse}}; }
 
+Attrs PartType(const Input& z) { return {{"Tout", z.dtype() == DType::kComplex128 ? DType::kDouble : DType::kFloat}}; }
+
 }  // namespace
 
 Output Add(const Scope& s, const Input& x, const Input& y) { return s.Apply("AddV2", {x, y}); }
@@ -47,7 +49,9 @@ Output ClipByValue(const Scope& s, const Input& x, const Input& low, const Input
   return s.Apply("ClipByValue", {x, low, high});
 }
 Output Neg(const Scope& s, const Input& x) { return s.Apply("Neg", {x}); }
-Output Abs(const Scope& s, const Input& x) { return s.Apply("Abs", {x}); }
+Output Abs(const Scope& s, const Input& x) {
+  return IsComplex(x.dtype()) ? s.Apply("ComplexAbs", {x}, PartType(x)) : s.Apply("Abs", {x});
+}
 Output Sign(const Scope& s, const Input& x) { return s.Apply("Sign", {x}); }
 Output Square(const Scope& s, const Input& x) { return s.Apply("Square", {x}); }
 Output Sqrt(const Scope& s, const Input& x) { return s.Apply("Sqrt", {x}); }
@@ -188,5 +192,52 @@ Scope OperatorScope(const Input& x, const Input& y) {
   if (!x.output() && !y.output()) throw InvalidArgument("an operator was given a null Output");
   return Scope::Beside(x.output() ? x.output() : y.output());
 }
+
+Output Lgamma(const Scope& s, const Input& x) { return s.Apply("Lgamma", {x}); }
+Output Digamma(const Scope& s, const Input& x) { return s.Apply("Digamma", {x}); }
+Output Polygamma(const Scope& s, const Input& order, const Input& x) { return s.Apply("Polygamma", {order, x}); }
+Output Zeta(const Scope& s, const Input& x, const Input& q) { return s.Apply("Zeta", {x, q}); }
+Output Igamma(const Scope& s, const Input& a, const Input& x) { return s.Apply("Igamma", {a, x}); }
+Output Igammac(const Scope& s, const Input& a, const Input& x) { return s.Apply("Igammac", {a, x}); }
+Output Betainc(const Scope& s, const Input& a, const Input& b, const Input& x) { return s.Apply("Betainc", {a, b, x}); }
+Output Erfinv(const Scope& s, const Input& x) { return s.Apply("Erfinv", {x}); }
+Output Ndtri(const Scope& s, const Input& x) { return s.Apply("Ndtri", {x}); }
+Output BesselI0(const Scope& s, const Input& x) { return s.Apply("BesselI0", {x}); }
+Output BesselI1(const Scope& s, const Input& x) { return s.Apply("BesselI1", {x}); }
+Output BesselI0e(const Scope& s, const Input& x) { return s.Apply("BesselI0e", {x}); }
+Output BesselI1e(const Scope& s, const Input& x) { return s.Apply("BesselI1e", {x}); }
+Output Complex(const Scope& s, const Input& real, const Input& imag) {
+  const bool wide = (real.output() ? real : imag).dtype() == DType::kDouble;
+  return s.Apply("Complex", {real, imag}, {{"Tout", wide ? DType::kComplex128 : DType::kComplex64}});
+}
+Output Conj(const Scope& s, const Input& z) { return s.Apply("Conj", {z}); }
+Output Real(const Scope& s, const Input& z) { return s.Apply("Real", {z}, PartType(z)); }
+Output Imag(const Scope& s, const Input& z) { return s.Apply("Imag", {z}, PartType(z)); }
+Output Angle(const Scope& s, const Input& z) { return s.Apply("Angle", {z}, PartType(z)); }
+
+Output EuclideanNorm(const Scope& s, const Input& x) { return ReduceAll(s, "EuclideanNorm", x); }
+Output EuclideanNorm(const Scope& s, const Input& x, const Input& axes, const ReduceOptions& options) {
+  return s.Apply("EuclideanNorm", {x, axes}, AttrsOf(options));
+}
+
+Output Bincount(const Scope& s, const Input& values, const Input& size) {
+  return Bincount(s, values, size, Tensor::Zeros(DType::kInt32, {0}));
+}
+Output Bincount(const Scope& s, const Input& values, const Input& size, const Input& weights) {
+  return s.Apply("Bincount", {values, size, weights});
+}
+Output HistogramFixedWidth(const Scope& s, const Input& values, const Input& range, const Input& bins) {
+  return s.Apply("HistogramFixedWidth", {values, range, bins});
+}
+Output Bucketize(const Scope& s, const Input& x, const std::vector<float>& boundaries) {
+  return s.Apply("Bucketize", {x}, {{"boundaries", boundaries}});
+}
+Output LowerBound(const Scope& s, const Input& sorted, const Input& values) {
+  return s.Apply("LowerBound", {sorted, values});
+}
+Output UpperBound(const Scope& s, const Input& sorted, const Input& values) {
+  return s.Apply("UpperBound", {sorted, values});
+}
+Output NthElement(const Scope& s, const Input& x, const Input& n) { return s.Apply("NthElement", {x, n}); }
 
 }  // namespace sluice::ops

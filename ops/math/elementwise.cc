@@ -1,6 +1,7 @@
 // The ops whose every result follows from one element of each input.
 #include <algorithm>
 
+#include "ops/common/schema.h"
 #include "ops/lists/variants.h"
 #include "ops/math/broadcast.h"
 #include "ops/math/parts.h"
@@ -127,6 +128,22 @@ void AddNCpu(KernelContext& k) {
   });
 }
 
+void PopulationCountCpu(KernelContext& k) {
+  const auto* byte = static_cast<const uint8_t*>(k.input(0).data());
+  for (uint8_t& count : k.output(0).mutable_values<uint8_t>()) {
+    count = 0;
+    for (size_t i = 0; i < SizeOf(k.input(0).dtype()); ++i) count += std::popcount(*byte++);
+  }
+}
+
+void BetaincShape(ShapeContext& c) {
+  for (int i = 0; i < 3; ++i) {
+    const PartialShape &a = c.input(i), &b = c.input((i + 1) % 3);
+    if (a.rank() > 0 && b.rank() > 0) c.Merge(a, b);
+  }
+  BroadcastShape(c);
+}
+
 void DefineUnary(OpRegistry& registry, Names ops, std::string_view types, std::string_view result = "y: T") {
   for (const std::string_view op : ops) {
     registry.Define(op).Input("x: T").Output(result).Attr(types).Shape(UnchangedShape).Cpu(kUnary);
@@ -181,6 +198,7 @@ void DefineLogic(OpRegistry& registry) {
       .Shape(EqualShape)
       .Cpu(EqualCpu<false>);
   registry.DefineLike("NotEqual", "Equal").Cpu(EqualCpu<true>);
+  registry.DefineLike("ApproximateEqual", "Less").Attr("T: floattype").Attr("tolerance: float = 1e-5").Shape(SameShape);
   registry.Define("LogicalAnd").Input("x: bool").Input("y: bool").Output("z: bool").Shape(BroadcastShape).Cpu(kBinary);
   registry.DefineLike("LogicalOr", "LogicalAnd");
   registry.Define("LogicalNot").Input("x: bool").Output("y: bool").Shape(UnchangedShape).Cpu(kUnary);
@@ -195,6 +213,22 @@ void DefineLogic(OpRegistry& registry) {
   registry.DefineLike("SelectV2", "Select").Shape(BroadcastShape);
   DefineBinary(registry, {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"}, "T: inttype");
   DefineUnary(registry, {"Invert"}, "T: inttype");
+  Define(registry, "PopulationCount", {"x: T"}, {"y: uint8"}, {"T: inttype"})
+      .Shape(UnchangedShape)
+      .Cpu(PopulationCountCpu);
+}
+
+void DefineSpecialFunctions(OpRegistry& registry) {
+  DefineUnary(registry, {"Lgamma", "Digamma", "Ndtri", "Erfinv", "BesselI0", "BesselI1", "BesselI0e", "BesselI1e"},
+              "T: floattype");
+  const auto define = [&](std::string_view op, Specs inputs, std::string_view output) {
+    return Define(registry, op, inputs, {output}, {"T: floattype"}).Shape(BroadcastShape).Cpu(kBinary);
+  };
+  for (const char* op : {"Igamma", "Igammac", "IgammaGradA", "Polygamma"}) define(op, {"a: T", "x: T"}, "z: T");
+  define("Zeta", {"x: T", "q: T"}, "z: T");
+  define("Betainc", {"a: T", "b: T", "x: T"}, "z: T").Shape(BetaincShape).Cpu(kTernary);
+  define("RandomGammaGrad", {"alpha: T", "sample: T"}, "output: T");
+  define("NextAfter", {"x1: T", "x2: T"}, "output: T").Attr("T: {float, double} = float");
 }
 
 }  // namespace
@@ -205,7 +239,7 @@ void RegisterElementwiseOps(OpRegistry& registry) {
                {"AddV2", "Sub", "Mul", "Div", "RealDiv", "TruncateDiv", "FloorDiv", "Pow", "SquaredDifference"},
                "T: numbertype");
   DefineBinary(registry, {"Mod", "TruncateMod", "FloorMod", "Maximum", "Minimum"}, "T: realnumbertype");
-  DefineBinary(registry, {"DivNoNan", "MulNoNan", "Xdivy", "Xlogy"}, "T: {floattype, complextype}");
+  DefineBinary(registry, {"DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py"}, "T: {floattype, complextype}");
   registry.Define("Atan2")
       .Input("y: T")
       .Input("x: T")
@@ -222,6 +256,7 @@ void RegisterElementwiseOps(OpRegistry& registry) {
               "T: {floattype, complextype}");
   DefineActivations(registry);
   DefineLogic(registry);
+  DefineSpecialFunctions(registry);
   registry.Define("ClipByValue")
       .Input("t: T")
       .Input("clip_value_min: T")

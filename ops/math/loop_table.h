@@ -22,5 +22,6 @@ using LoopTable = std::map<std::string_view, std::vector<LoopEntry>>;
 // For float32, in the widest vectors that this CPU has.
 void AddVectorLoops(LoopTable& table);
 void AddScalarLoops(LoopTable& table);
+void AddSpecialLoops(LoopTable& table);
 
 }  // namespace sluice::internal

@@ -23,6 +23,7 @@ const LoopTable& Table() {
     auto* loops = new LoopTable;
     AddVectorLoops(*loops);
     AddScalarLoops(*loops);
+    AddSpecialLoops(*loops);
     for (const auto& [alias, op] : kAliases) (*loops)[alias] = loops->at(op);
     return loops;
   }();
@@ -58,7 +59,7 @@ std::optional<ElementFunction> ElementFunction::Find(std::string_view op, DType 
   if (!entry) return std::nullopt;
   ElementFunction f;
   f.loop_ = entry->loop;
-  f.parameter_ = op.ends_with("Shift") ? 8.f * SizeOf(dtype) : attrs.GetOr<float>("alpha", 0);
+  f.parameter_ = op.ends_with("Shift") ? 8.f * SizeOf(dtype) : attrs.GetOr("alpha", attrs.GetOr("tolerance", 0.f));
   f.arity_ = entry->arity;
   f.first_type_ = selects ? DType::kBool : dtype;
   f.type_ = dtype;

@@ -117,6 +117,24 @@ void ReduceCpu(KernelContext& k) {
   Reduce(k, kReduction, FindLoops<kReduction>, kIsMean);
 }
 
+// The squares are summed in double, whatever the type.
+void EuclideanNormCpu(KernelContext& k) {
+  const Tensor& x = k.input(0);
+  if (x.size() == 0) return FillWithZeros(k.output(0), k.pool());
+  Tensor sums = k.Allocate(DType::kDouble, x.shape());
+  const Tensor wide = Converted(k, x, IsComplex(x.dtype()) ? DType::kComplex128 : DType::kDouble);
+  Dispatch<TypeList<double, std::complex<double>>>(wide.dtype(), [&]<typename T>() {
+    std::ranges::transform(wide.values<T>(), sums.mutable_values<double>().begin(),
+                           [](T value) { return std::norm(value); });
+  });
+  for (const ReducePass& pass : PlanPasses(x.shape(), ReducedAxes(k.input(1).ToInts(), x.rank()))) {
+    const Tensor terms = std::exchange(sums, k.Allocate(DType::kDouble, {pass.outer, pass.pieces(), pass.inner}));
+    RunPass(pass, FindLoops<Reduction::kSum>(DType::kDouble), terms, sums, k.pool());
+  }
+  for (double& sum : sums.mutable_values<double>()) sum = std::sqrt(sum);
+  k.set_output(0, Converted(k, sums.Reshaped(k.output_shape(0)), x.dtype()));
+}
+
 }  // namespace
 
 std::vector<ReducePass> PlanPasses(const Shape& shape, const Dims& reduced) {
@@ -189,6 +207,7 @@ void RegisterReductionOps(OpRegistry& registry) {
   define("Prod", "T", ReduceCpu<Reduction::kProd>).Attr("T: numbertype");
   define("Max", "T", ReduceCpu<Reduction::kMax>).Attr("T: {realnumbertype, quantizedtype}");
   define("Min", "T", ReduceCpu<Reduction::kMin>).Attr("T: {realnumbertype, quantizedtype}");
+  define("EuclideanNorm", "T", EuclideanNormCpu).Attr("T: numbertype");
   define("Any", "bool", ReduceCpu<Reduction::kMax>);
   define("All", "bool", ReduceCpu<Reduction::kMin>);
 }

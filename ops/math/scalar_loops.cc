@@ -2,8 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/math/formulas.h"
-#include "ops/math/loop_table.h"
+#include "ops/math/lister.h"
 
 namespace sluice::internal {
 namespace {
@@ -12,7 +11,6 @@ namespace f = formula;
 
 using Complex = std::complex<double>;
 using Double = TypeList<double>;
-using Floats = TypeList<double, float>;
 using Integers = TypeList<int32_t, int64_t, uint64_t>;
 // These three leave float to the vector loops.
 using Inexact = TypeList<double, Complex>;
@@ -21,61 +19,6 @@ using Numbers = Reals::With<Complex>;
 
 // Cycles for a block.
 constexpr int kCheap = 24, kDivision = 120, kLibrary = 500;
-
-template <typename F, typename... In>
-void ScalarLoop(const LoopArgs& a) {
-  [&]<size_t... kI>(std::index_sequence<kI...>) {
-    auto* out = static_cast<decltype(Evaluate<F>({}, In()...))*>(a.out);
-    const int64_t count = a.count, steps[] = {a.in[kI].step...};
-    for (int64_t row = 0; row < a.rows; ++row, out += count) {
-      const void* const in[] = {static_cast<const In*>(a.in[kI].data) + row * a.in[kI].row_step...};
-      for (int64_t i = 0; i < count; ++i) {
-        out[i] = Evaluate<F>({a.parameter}, static_cast<const In*>(in[kI])[i * steps[kI]]...);
-      }
-    }
-  }(std::index_sequence_for<In...>());
-}
-
-class Lister {
- public:
-  explicit Lister(LoopTable& table) : table_(table) {}
-
-  template <typename... Ts, typename F>
-  void Unary(std::string_view op, TypeList<Ts...>, int cycles, F) {
-    (Add<F, Ts, Ts>(op, cycles), ...);
-  }
-  template <typename... Ts, typename F>
-  void Binary(std::string_view op, TypeList<Ts...>, int cycles, F) {
-    (Add<F, Ts, Ts, Ts>(op, cycles), ...);
-  }
-  template <typename... Ts, typename F>
-  void Ternary(std::string_view op, TypeList<Ts...>, int cycles, F) {
-    (Add<F, Ts, Ts, Ts, Ts>(op, cycles), ...);
-  }
-  template <typename... Ts, typename F>
-  void Conditional(std::string_view op, TypeList<Ts...>, int cycles, F) {
-    (Add<F, Ts, bool, Ts, Ts>(op, cycles), ...);
-  }
-
-  // The same for formulas, which know their ops' names.
-  template <typename... Fs, typename Types>
-  void Unary(Types types, int cycles) {
-    (Unary(Fs::kOp, types, cycles, Fs()), ...);
-  }
-  template <typename... Fs, typename Types>
-  void Binary(Types types, int cycles) {
-    (Binary(Fs::kOp, types, cycles, Fs()), ...);
-  }
-
- private:
-  template <typename F, typename T, typename... In>
-  void Add(std::string_view op, int cycles) {
-    Add(op, {kDTypeOf<T>, kDTypeOf<decltype(Evaluate<F>({}, In()...))>, sizeof...(In), cycles, ScalarLoop<F, In...>});
-  }
-  [[gnu::noinline]] void Add(std::string_view op, LoopEntry entry) { table_[op].push_back(entry); }
-
-  LoopTable& table_;
-};
 
 template <typename T>
 T Quotient(T x, T y) {
@@ -161,6 +104,9 @@ void AddTranscendentals(Lister& list) {
   list.Unary("Asinh", All(), kLibrary, [](auto x) { return std::asinh(x); });
   list.Unary("Acosh", All(), kLibrary, [](auto x) { return std::acosh(x); });
   list.Unary("Atanh", All(), kLibrary, [](auto x) { return std::atanh(x); });
+  list.Binary("Xlog1py", Floats(), kLibrary, []<typename T>(T x, T y) { return x == 0 ? T(0) : x * std::log1p(y); });
+  list.Binary("Xlog1py", TypeList<Complex>(), kLibrary, [](Complex x, Complex y) { return f::Xlogy()(x, y + 1.0); });
+  list.Binary("NextAfter", Floats(), kDivision, [](auto x, auto y) { return std::nextafter(x, y); });
   list.Binary("Atan2", Floats(), kLibrary, [](auto y, auto x) { return std::atan2(y, x); });
 }
 
@@ -174,11 +120,22 @@ void AddActivations(Lister& list) {
   list.Binary<f::LeakyReluGrad, f::EluGrad, f::SeluGrad, f::SigmoidGrad, f::TanhGrad>(Double(), kCheap);
   list.Binary<f::SoftsignGrad, f::SqrtGrad, f::RsqrtGrad, f::ReciprocalGrad>(Double(), kDivision);
   list.Binary<f::SoftplusGrad>(Double(), kLibrary);
+
+  // For complex numbers, these multiply by the conjugate of the derivative.
+  using C = Complex;
+  const auto add = [&](std::string_view op, auto formula) { list.Binary(op, TypeList<C>(), kDivision, formula); };
+  add("SigmoidGrad", [](C y, C dy) { return dy * std::conj(y * (1.0 - y)); });
+  add("TanhGrad", [](C y, C dy) { return dy * std::conj(1.0 - y * y); });
+  add("SqrtGrad", [](C y, C dy) { return dy == 0.0 ? dy : 0.5 * dy / std::conj(y); });
+  add("RsqrtGrad", [](C y, C dy) { return dy == 0.0 ? dy : -0.5 * dy * std::conj(y * y * y); });
+  add("ReciprocalGrad", [](C y, C dy) { return dy == 0.0 ? dy : -dy * std::conj(y * y); });
 }
 
 void AddLogic(Lister& list) {
   list.Binary<f::Equal, f::NotEqual>(Numbers::With<bool, String>(), kCheap);
   list.Binary<f::Less, f::LessEqual, f::Greater, f::GreaterEqual>(Reals(), kCheap);
+  list.Binary("ApproximateEqual", Floats(), kCheap,
+              [](auto x, auto y, Parameter tolerance) { return std::abs(x - y) < tolerance.value; });
   list.Binary<f::LogicalAnd, f::LogicalOr>(TypeList<bool>(), kCheap);
   list.Unary<f::LogicalNot>(TypeList<bool>(), kCheap);
   list.Unary<f::IsFinite, f::IsInf, f::IsNan>(Double(), kCheap);

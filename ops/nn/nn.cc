@@ -7,9 +7,13 @@ namespace sluice::internal {
 void RegisterNnOps(OpRegistry& registry) {
   RegisterBatchNormOps(registry);
   RegisterBiasOps(registry);
+  RegisterConv3DOps(registry);
   RegisterConvOps(registry);
+  RegisterFractionalPoolOps(registry);
   RegisterLrnOps(registry);
+  RegisterPatchOps(registry);
   RegisterPoolOps(registry);
+  RegisterRegionPoolOps(registry);
   RegisterSoftmaxOps(registry);
   RegisterTopKOps(registry);
 }

@@ -15,6 +15,8 @@ using H = Hyperparameters;
 constexpr Argument kGrad{"grad"}, kLr{"lr", &H::lr}, kMomentum{"momentum", &H::momentum}, kRho{"rho", &H::rho};
 constexpr Argument kEpsilon{"epsilon", &H::epsilon}, kL1{"l1", &H::l1}, kL2{"l2", &H::l2};
 constexpr Argument kLrPower{"lr_power", &H::lr_power}, kShrinkage{"l2_shrinkage", &H::l2_shrinkage};
+constexpr Argument kBeta1{"beta1", &H::beta1}, kBeta1Power{"beta1_power", &H::beta1_power};
+constexpr Argument kBeta2{"beta2", &H::beta2}, kBeta2Power{"beta2_power", &H::beta2_power};
 constexpr const char *kNesterov = "use_nesterov: bool = false", *kUpdateSlots = "update_slots: bool = true";
 constexpr const char* kLinearByLr = "multiply_linear_by_lr: bool = false";
 
@@ -23,8 +25,13 @@ constexpr Optimizer kOptimizers[] = {
     {"GradientDescent", Rule::kGradientDescent, {"var"}, {{{"alpha", &H::lr}, {"delta"}}}, nullptr, false},
     {"Momentum", Rule::kMomentum, {"var", "accum"}, {kLr, kGrad, kMomentum}, kNesterov},
     {"Adam", Rule::kAdam, {"var", "m", "v"},
-     {{{"beta1_power", &H::beta1_power}, {"beta2_power", &H::beta2_power}, kLr, {"beta1", &H::beta1},
-       {"beta2", &H::beta2}, kEpsilon, kGrad}}, kNesterov, false},
+     {kBeta1Power, kBeta2Power, kLr, kBeta1, kBeta2, kEpsilon, kGrad}, kNesterov, false},
+    {"AdamWithAmsgrad", Rule::kAmsgrad, {"var", "m", "v", "vhat"},
+     {kBeta1Power, kBeta2Power, kLr, kBeta1, kBeta2, kEpsilon, kGrad}, nullptr, false, false},
+    {"AdaMax", Rule::kAdaMax, {"var", "m", "v"}, {kBeta1Power, kLr, kBeta1, kBeta2, kEpsilon, kGrad}, nullptr, false},
+    {"KerasMomentum", Rule::kKerasMomentum, {"var", "accum"}, {kLr, kGrad, kMomentum}, kNesterov, true, false},
+    {"ProximalGradientDescent", Rule::kProximalGradientDescent, {"var"}, {{{"alpha", &H::lr}, kL1, kL2, kGrad}}},
+    {"ProximalAdagrad", Rule::kProximalAdagrad, {"var", "accum"}, {kLr, kL1, kL2, kGrad}},
     {"RMSProp", Rule::kRMSProp, {"var", "ms", "mom"}, {kLr, kRho, kMomentum, kEpsilon, kGrad}},
     {"CenteredRMSProp", Rule::kCenteredRMSProp, {"var", "mg", "ms", "mom"}, {kLr, kRho, kMomentum, kEpsilon, kGrad}},
     {"Adagrad", Rule::kAdagrad, {"var", "accum"}, {kLr, kGrad}, kUpdateSlots},
@@ -126,7 +133,7 @@ void ApplyCpu(const Optimizer& optimizer, KernelContext& k) {
 void DefineForms(OpRegistry& registry, const Optimizer& optimizer, ShapeFn shape, KernelFn kernel) {
   for (const bool resource : {false, true}) {
     for (const bool sparse : {false, true}) {
-      if (sparse && !optimizer.has_sparse_form) continue;
+      if ((sparse && !optimizer.has_sparse_form) || (!resource && !optimizer.has_reference_form)) continue;
       OpBuilder op =
           registry.Define(StrCat(resource ? "Resource" : "", sparse ? "Sparse" : "", "Apply", optimizer.name));
       for (int i = 0; i < optimizer.num_variables(); ++i) {

@@ -21,10 +21,11 @@ struct Optimizer {
   std::array<Argument, 7> arguments;
   const char* flag = nullptr;
   bool has_sparse_form = true;
+  bool has_reference_form = true;
 
   int num_variables() const { return static_cast<int>(std::ranges::find(variables, nullptr) - variables.begin()); }
   // Whether some values of its scalars are refused.
-  bool checks_scalars() const { return rule == Rule::kFtrl; }
+  bool checks_scalars() const { return rule == Rule::kFtrl || rule == Rule::kProximalAdagrad; }
   int gradient_input() const {
     return num_variables() +
            static_cast<int>(std::ranges::find(arguments, nullptr, &Argument::field) - arguments.begin());

@@ -14,6 +14,43 @@ SLUICE_RULE void Adam(const HyperparametersOf<S>& h, const UpdateSpan<T>& span) 
   });
 }
 
+// The larger of two numbers that aren't negative.
+template <typename V>
+SLUICE_RULE V Greatest(V a, V b) {
+  return b + (a - Within(a, b));
+}
+
+// Adam, but dividing by the largest second moment so far.
+template <typename V, typename S, typename T>
+SLUICE_RULE void Amsgrad(const HyperparametersOf<S>& h, const UpdateSpan<T>& span) {
+  const V rate = Constant<V>(h.lr * std::sqrt(1 - h.beta2_power) / (1 - h.beta1_power));
+  const V epsilon = Constant<V>(h.epsilon), m_rate = Constant<V>(1 - h.beta1), v_rate = Constant<V>(1 - h.beta2);
+  ForEach<0, 1, 2, 3>(span, [&](V g, V& var, V& m, V& v, V& vhat) SLUICE_INLINE_LAMBDA {
+    m = m + (g - m) * m_rate;
+    v = v + (g * g - v) * v_rate;
+    vhat = Greatest(v, vhat);
+    var = var - m * rate / (Root(vhat) + epsilon);
+  });
+}
+
+template <typename V, typename S, typename T>
+SLUICE_RULE void AdaMax(const HyperparametersOf<S>& h, const UpdateSpan<T>& span) {
+  const V rate = Constant<V>(h.lr / (1 - h.beta1_power)), epsilon = Constant<V>(h.epsilon);
+  const V m_rate = Constant<V>(1 - h.beta1), beta2 = Constant<V>(h.beta2);
+  ForEach<0, 1, 2>(span, [&](V g, V& var, V& m, V& v) SLUICE_INLINE_LAMBDA {
+    m = m + (g - m) * m_rate;
+    v = Greatest(Root(g * g), v * beta2);
+    var = var - m * rate / (v + epsilon);
+  });
+}
+
+// A step of descent, and then the shrinking that the L1 and L2 penalties ask for.
+template <typename V, typename S>
+SLUICE_RULE V Proximal(const HyperparametersOf<S>& h, V var, V g, V rate) {
+  const V moved = var - g * rate;
+  return (moved - Within(moved, rate * Constant<V>(h.l1))) / (Constant<V>(1) + rate * Constant<V>(h.l2));
+}
+
 template <typename V, typename S, typename T>
 SLUICE_RULE void Ftrl(const HyperparametersOf<S>& h, const UpdateSpan<T>& span) {
   const S factor = h.multiply_linear_by_lr ? h.lr : 1;  // On `linear`, and so on all that meets it.
@@ -67,5 +104,19 @@ SLUICE_RULE void Apply(Rule rule, const HyperparametersOf<S>& h, const UpdateSpa
         accum_update = accum_update + (update * update - accum_update) * decay;
       });
     case Rule::kFtrl: return Ftrl<V>(h, span);
+    case Rule::kKerasMomentum:
+      return ForEach<0, 1>(span, [&, nesterov = h.use_nesterov](V g, V& var, V& accum) SLUICE_INLINE_LAMBDA {
+        accum = accum * momentum - g * lr;
+        var = var + (nesterov ? accum * momentum - g * lr : accum);
+      });
+    case Rule::kAmsgrad: return Amsgrad<V>(h, span);
+    case Rule::kAdaMax: return AdaMax<V>(h, span);
+    case Rule::kProximalGradientDescent:
+      return ForEach<0>(span, [&](V g, V& var) SLUICE_INLINE_LAMBDA { var = Proximal(h, var, g, lr); });
+    case Rule::kProximalAdagrad:
+      return ForEach<0, 1>(span, [&](V g, V& var, V& accum) SLUICE_INLINE_LAMBDA {
+        accum = accum + g * g;
+        var = Proximal(h, var, g, lr / Root(accum));
+      });
   }
 }

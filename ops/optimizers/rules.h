@@ -15,6 +15,11 @@ enum class Rule : uint8_t {
   kAdagrad,
   kAdadelta,
   kFtrl,
+  kKerasMomentum,
+  kAmsgrad,
+  kAdaMax,
+  kProximalGradientDescent,
+  kProximalAdagrad,
 };
 
 // Each rule reads those that its op has, by TensorFlow's names.

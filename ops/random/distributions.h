@@ -14,7 +14,7 @@ namespace sluice::internal {
 // A run sets this many blocks aside for each number, whatever it uses.
 inline constexpr uint64_t kBlocksReservedForEach = 256;
 
-// Takes the next `blocks` of the node's stream for this run.
+// Takes the next `blocks` of the node's stream for this run. A stateless op's stream starts where its inputs say.
 Philox Reserve(KernelContext& k, uint64_t blocks);
 
 template <typename T>

@@ -3,23 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <random>
 
-#include "graph/run_context.h"
 #include "ops/common/operands.h"
 #include "ops/families.h"
 #include "ops/random/distributions.h"
+#include "ops/random/parts.h"
 
 namespace sluice::internal {
 namespace {
-
-Philox FirstBlock(const KernelContext& k) {
-  const uint64_t seed = k.attr<int64_t>("seed"), seed2 = k.attr<int64_t>("seed2");
-  if (seed != 0 || seed2 != 0) return {seed, seed2};
-  if (const uint64_t session = k.run().session->seed()) return {session, AttrName(k.name()).hash()};
-  std::random_device device;
-  return {uint64_t{device()} << 32 | device(), uint64_t{device()} << 32 | device()};
-}
 
 // Fills output 0 with what `convert` makes of the words of the stream, a batch at a time.
 template <typename T, typename Convert>
@@ -76,15 +67,29 @@ void TruncatedNormalCpu(KernelContext& k) {
 }
 
 void RandomShape(ShapeContext& c) {
-  for (int i = 0; i < c.num_inputs(); ++i) c.InputOfRank(i, i == 0 ? 1 : 0);
+  c.InputOfRank(0, 1);
   c.set_output(0, c.InputAsShape(0));
+}
+
+// The bounds are the last two inputs.
+void BoundedShape(ShapeContext& c) {
+  for (const int back : {1, 2}) c.InputOfRank(c.num_inputs() - back, 0);
+  RandomShape(c);
+}
+
+using WordTypes = IndexTypes::With<uint32_t, uint64_t>;
+
+void FullIntCpu(KernelContext& k) {
+  Dispatch<WordTypes>(k.output_type(0), [&]<typename T>() {
+    FillFromWords<T>(k, 2, [](const uint32_t* words, T* four) { std::memcpy(four, words, 4 * sizeof(T)); });
+  });
 }
 
 void UniformIntCpu(KernelContext& k) {
   if (k.output(0).size() == 0) return;
-  Dispatch<IndexTypes>(k.output_type(0), [&]<typename T>() {
+  Dispatch<WordTypes>(k.output_type(0), [&]<typename T>() {
     using Bits = ComputeType<T>;
-    const T low = k.input(1).scalar<T>(), high = k.input(2).scalar<T>();
+    const T low = k.input(k.num_inputs() - 2).scalar<T>(), high = k.input(k.num_inputs() - 1).scalar<T>();
     if (low >= high) throw InvalidArgument("minval must be below maxval, but they are ", low, " and ", high);
     FillFromWords<T>(k, 10, [&](const uint32_t* words, T* four) {
       for (int i = 0; i < 4; ++i) {
@@ -140,20 +145,28 @@ void MultinomialCpu(KernelContext& k) {
   k.set_output(0, Converted(k, drawn, k.output_type(0)));
 }
 
-}  // namespace
-
-Philox Reserve(KernelContext& k, uint64_t blocks) {
-  struct Stream {
-    Philox start;
-    std::atomic<uint64_t>& position;
+// The first version of each takes a seed, and the second a key and a counter.
+void DefineStateless(OpRegistry& registry, bool second) {
+  const std::string_view size_type = second ? "Tshape" : "T";
+  const auto define = [&](std::string_view name, std::string_view dtype, KernelFn kernel) {
+    const OpBuilder op = Define(registry, StrCat("Stateless", name, second ? "V2" : ""), {StrCat("shape: ", size_type)},
+                                {"output: dtype"}, {dtype, StrCat(size_type, ": {int32, int64} = int32")});
+    return (second ? WithKeyInputs : WithSeedInput)(op).Shape(RandomShape).Cpu(kernel);
   };
-  const Stream& stream = k.Shared([&] { return Stream{FirstBlock(k), k.run().session->RandomPosition(k.name())}; });
-  return stream.start.Skipped(stream.position.fetch_add(blocks, std::memory_order_relaxed));
+  constexpr std::string_view kFloats = "dtype: floattype = float",
+                             kWords = "dtype: {int32, int64, uint32, uint64} = uint64";
+  define("RandomUniform", kFloats, UniformCpu);
+  define("RandomNormal", kFloats, NormalCpu);
+  define("TruncatedNormal", kFloats, TruncatedNormalCpu);
+  define("RandomUniformFullInt", kWords, FullIntCpu);
+  define("RandomUniformInt", kWords, UniformIntCpu).Input("minval: dtype").Input("maxval: dtype").Shape(BoundedShape);
 }
+
+}  // namespace
 
 void RegisterRandomOps(OpRegistry& registry) {
   const auto define = [&](std::string_view op, ShapeFn shape, KernelFn kernel) {
-    return registry.Define(op).Attr("seed: int = 0").Attr("seed2: int = 0").Shape(shape).Cpu(kernel).Stateful();
+    return Seeded(registry.Define(op)).Shape(shape).Cpu(kernel);
   };
   define("RandomUniform", RandomShape, UniformCpu)
       .Input("shape: T")
@@ -162,7 +175,7 @@ void RegisterRandomOps(OpRegistry& registry) {
       .Attr("T: {int32, int64}");
   registry.DefineLike("RandomStandardNormal", "RandomUniform").Cpu(NormalCpu);
   registry.DefineLike("TruncatedNormal", "RandomUniform").Cpu(TruncatedNormalCpu);
-  define("RandomUniformInt", RandomShape, UniformIntCpu)
+  define("RandomUniformInt", BoundedShape, UniformIntCpu)
       .Input("shape: T")
       .Input("minval: Tout")
       .Input("maxval: Tout")
@@ -170,12 +183,21 @@ void RegisterRandomOps(OpRegistry& registry) {
       .Attr("Tout: {int32, int64}")
       .Attr("T: {int32, int64}");
   define("RandomShuffle", UnchangedShape, ShuffleCpu).Input("value: T").Output("output: T").Attr("T: type");
-  define("Multinomial", MultinomialShape, MultinomialCpu)
-      .Input("logits: T")
-      .Input("num_samples: int32")
-      .Output("output: output_dtype")
-      .Attr("T: realnumbertype")
-      .Attr("output_dtype: {int32, int64} = int64");
+  WithKeyInputs(Define(registry, "StatelessShuffle", {"value: T"}, {"output: T"}, {"T: type"}))
+      .Shape(UnchangedShape)
+      .Cpu(ShuffleCpu);
+  const auto multinomial = [&](std::string_view op) {
+    return Define(registry, op, {"logits: T", "num_samples: int32"}, {"output: output_dtype"},
+                  {"T: realnumbertype", "output_dtype: {int32, int64} = int64"})
+        .Shape(MultinomialShape)
+        .Cpu(MultinomialCpu);
+  };
+  Seeded(multinomial("Multinomial"));
+  WithSeedInput(multinomial("StatelessMultinomial"));
+  for (const bool second : {false, true}) DefineStateless(registry, second);
+  RegisterCandidateOps(registry);
+  RegisterRejectionOps(registry);
+  RegisterStreamOps(registry);
 }
 
 }  // namespace sluice::internal

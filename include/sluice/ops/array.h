@@ -39,6 +39,16 @@ Output Pad(const Scope& s, const Input& x, const Input& paddings, const Input& v
 // `mode` is "REFLECT", which leaves the edge out of the mirror image, or "SYMMETRIC".
 Output MirrorPad(const Scope& s, const Input& x, const Input& paddings, std::string_view mode = "REFLECT");
 
+// Moves the elements `shift` places along `axis`, wrapping around. Both may be lists.
+Output Roll(const Scope& s, const Input& x, const Input& shift, const Input& axis);
+
+// These work on the matrices in the last two axes.
+Output MatrixDiag(const Scope& s, const Input& diagonal);
+Output MatrixDiagPart(const Scope& s, const Input& x);
+Output MatrixSetDiag(const Scope& s, const Input& x, const Input& diagonal);
+// Keeps the main diagonal and so many `below` and `above` it, or all for -1. The rest become zeros.
+Output MatrixBandPart(const Scope& s, const Input& x, const Input& below, const Input& above);
+
 Output Concat(const Scope& s, const InputList& values, const Input& axis);
 // Stacks along a new axis.
 Output Pack(const Scope& s, const InputList& values, int axis = 0);

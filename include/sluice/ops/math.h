@@ -64,6 +64,30 @@ Output Round(const Scope& s, const Input& x);
 // Floats round towards zero on the way to integers.
 Output Cast(const Scope& s, const Input& x, DType dtype);
 
+Output Lgamma(const Scope& s, const Input& x);
+Output Digamma(const Scope& s, const Input& x);
+Output Polygamma(const Scope& s, const Input& order, const Input& x);
+// The Hurwitz zeta function.
+Output Zeta(const Scope& s, const Input& x, const Input& q);
+// The regularised incomplete gamma and beta functions.
+Output Igamma(const Scope& s, const Input& a, const Input& x);
+Output Igammac(const Scope& s, const Input& a, const Input& x);
+Output Betainc(const Scope& s, const Input& a, const Input& b, const Input& x);
+// The inverses of Erf, and of the standard normal distribution function.
+Output Erfinv(const Scope& s, const Input& x);
+Output Ndtri(const Scope& s, const Input& x);
+// Modified Bessel functions of the first kind, and the same times exp(-|x|).
+Output BesselI0(const Scope& s, const Input& x);
+Output BesselI1(const Scope& s, const Input& x);
+Output BesselI0e(const Scope& s, const Input& x);
+Output BesselI1e(const Scope& s, const Input& x);
+
+Output Complex(const Scope& s, const Input& real, const Input& imag);
+Output Conj(const Scope& s, const Input& z);
+Output Real(const Scope& s, const Input& z);
+Output Imag(const Scope& s, const Input& z);
+Output Angle(const Scope& s, const Input& z);
+
 Output Relu(const Scope& s, const Input& x);
 Output Relu6(const Scope& s, const Input& x);
 Output LeakyRelu(const Scope& s, const Input& x, float alpha = 0.2f);
@@ -114,6 +138,8 @@ Output All(const Scope& s, const Input& x);
 Output All(const Scope& s, const Input& x, const Input& axes, const ReduceOptions& options = {});
 Output Any(const Scope& s, const Input& x);
 Output Any(const Scope& s, const Input& x, const Input& axes, const ReduceOptions& options = {});
+Output EuclideanNorm(const Scope& s, const Input& x);
+Output EuclideanNorm(const Scope& s, const Input& x, const Input& axes, const ReduceOptions& options = {});
 // Ties go to the first.
 Output ArgMax(const Scope& s, const Input& x, const Input& axis, DType dtype = DType::kInt64);
 Output ArgMin(const Scope& s, const Input& x, const Input& axis, DType dtype = DType::kInt64);
@@ -138,6 +164,19 @@ Output UnsortedSegmentSum(const Scope& s, const Input& data, const Input& segmen
 Output UnsortedSegmentProd(const Scope& s, const Input& data, const Input& segment_ids, const Input& num_segments);
 Output UnsortedSegmentMax(const Scope& s, const Input& data, const Input& segment_ids, const Input& num_segments);
 Output UnsortedSegmentMin(const Scope& s, const Input& data, const Input& segment_ids, const Input& num_segments);
+
+// How often each of [0, size) is among the int32 `values`, or the sum of its `weights`.
+Output Bincount(const Scope& s, const Input& values, const Input& size);
+Output Bincount(const Scope& s, const Input& values, const Input& size, const Input& weights);
+// Counts in equal bins across `range`, which is [low, high]. The outer bins take what lies beyond it.
+Output HistogramFixedWidth(const Scope& s, const Input& values, const Input& range, const Input& bins);
+// How many of the sorted `boundaries` are at most x.
+Output Bucketize(const Scope& s, const Input& x, const std::vector<float>& boundaries);
+// The first and last places where each row of `values` could go in the same row of `sorted`.
+Output LowerBound(const Scope& s, const Input& sorted, const Input& values);
+Output UpperBound(const Scope& s, const Input& sorted, const Input& values);
+// What would be at index `n` of the last axis, if that were sorted.
+Output NthElement(const Scope& s, const Input& x, const Input& n);
 
 // From `start` up to, and without, `limit`.
 Output Range(const Scope& s, const Input& start, const Input& limit, const Input& delta = 1);

@@ -53,6 +53,31 @@ struct PoolOptions {
 Output MaxPool(const Scope& s, const Input& input, const PoolOptions& options = {});
 Output AvgPool(const Scope& s, const Input& input, const PoolOptions& options = {});
 
+// Volumes are [batch, depth, height, width, channels], and triples {depth, height, width}.
+struct Conv3DOptions {
+  std::array<int64_t, 3> strides = {1, 1, 1};
+  Padding padding = Padding::kValid;
+  std::array<int64_t, 3> dilations = {1, 1, 1};
+};
+struct Pool3DOptions {
+  std::array<int64_t, 3> window = {2, 2, 2};
+  std::optional<std::array<int64_t, 3>> strides;
+  Padding padding = Padding::kValid;
+};
+
+Output Conv3D(const Scope& s, const Input& input, const Input& filter, const Conv3DOptions& options = {});
+Output Conv3DBackpropInput(const Scope& s, const Input& input_sizes, const Input& filter, const Input& out_backprop,
+                           const Conv3DOptions& options = {});
+Output MaxPool3D(const Scope& s, const Input& input, const Pool3DOptions& options = {});
+Output AvgPool3D(const Scope& s, const Input& input, const Pool3DOptions& options = {});
+
+// These two take NHWC images, and no explicit padding.
+// The largest sum of a pixel and its weight in `filter`, which is [height, width, channels].
+Output Dilation2D(const Scope& s, const Input& input, const Input& filter, const ConvOptions& options = {});
+// The pixels under each window, side by side as channels.
+Output ExtractImagePatches(const Scope& s, const Input& input, const std::array<int64_t, 2>& window,
+                           const ConvOptions& options = {});
+
 // Adds the vector `bias` along the channels: the last axis, or with kNCHW the second.
 Output BiasAdd(const Scope& s, const Input& value, const Input& bias, DataFormat data_format = DataFormat::kNHWC);
 
@@ -92,6 +117,10 @@ Output LogSoftmax(const Scope& s, const Input& logits);
 Output SoftmaxCrossEntropyWithLogits(const Scope& s, const Input& logits, const Input& labels);
 // The same, where `labels` holds a class for each row. One out of range fails the run.
 Output SparseSoftmaxCrossEntropyWithLogits(const Scope& s, const Input& logits, const Input& labels);
+
+// Clamps to [low, high] and rounds to one of 2^bits levels, for training a model that will run on integers. The bounds
+// are scalars, or vectors along the last axis.
+Output FakeQuant(const Scope& s, const Input& x, const Input& low, const Input& high, int bits = 8);
 
 // Half the sum of squares.
 Output L2Loss(const Scope& s, const Input& t);
