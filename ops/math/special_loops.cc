@@ -24,9 +24,11 @@ void AddBinary(Lister& list, std::string_view op, F) {
   list.Binary(op, Floats(), kSeries, []<typename T>(T a, T x) { return T(F()(a, x)); });
 }
 
+double InverseNormal(double p) { return p >= 0 && p <= 1 ? eigen::ndtri(p) : NAN; }
+
 // Near 0, (x + 1) / 2 loses digits, which one step of Newton's method restores.
 double InverseErf(double x) {
-  const double y = std::copysign(eigen::ndtri((1 - std::abs(x)) / 2) / std::numbers::sqrt2, x);
+  const double y = std::copysign(InverseNormal((1 - std::abs(x)) / 2) / std::numbers::sqrt2, x);
   return std::abs(x) < 0.5 ? y - (std::erf(y) - x) * std::exp(y * y) / (2 * std::numbers::inv_sqrtpi) : y;
 }
 
@@ -36,7 +38,7 @@ void AddSpecialLoops(LoopTable& table) {
   Lister list(table);
   AddUnary(list, "Lgamma", [](double x) { return eigen::lgamma(x); });
   AddUnary(list, "Digamma", [](double x) { return eigen::digamma(x); });
-  AddUnary(list, "Ndtri", [](double x) { return eigen::ndtri(x); });
+  AddUnary(list, "Ndtri", [](double x) { return InverseNormal(x); });
   AddUnary(list, "Erfinv", [](double x) { return InverseErf(x); });
   AddUnary(list, "BesselI0", [](double x) { return eigen::bessel_i0(x); });
   AddUnary(list, "BesselI1", [](double x) { return eigen::bessel_i1(x); });

@@ -68,8 +68,11 @@ void AvgGradCpu(KernelContext& k) {
   Compute(k, [&](Tensor& dx) { Regions(k, dx.shape()).MeanGradient(Operand(k, 1), dx); });
 }
 
+// Unlike TensorFlow's other max pools, this one gives a whole gradient to each of several equal maxima.
 void MaxGradCpu(KernelContext& k) {
-  Compute(k, [&](Tensor& dx) { SumAt(Operand(k, 2), Winners(k), dx, k.pool()); });
+  Compute(k, [&](Tensor& dx) {
+    Regions(k, dx.shape()).MaxGradientToTies(Operand(k, 0), Operand(k, 1), Operand(k, 2), dx);
+  });
 }
 
 void MaxGradGradCpu(KernelContext& k) {
@@ -118,7 +121,8 @@ void RegisterRegionPoolOps(OpRegistry& registry) {
   define("MaxPool3D", {"input: T"}, volumes, PoolShape<5>, PoolCpu<&Regions::Max>);
   define("MaxPool3DGrad", {"orig_input: TInput", "orig_output: TInput", "grad: T"}, volumes, MaxGradShape<5>,
          MaxGradCpu)
-      .Attr("TInput: floattype = float");
+      .Attr("T: {half, bfloat16, float} = float")
+      .Attr("TInput: {half, bfloat16, float} = float");
   define("MaxPool3DGradGrad", {"orig_input: T", "orig_output: T", "grad: T"}, volumes, MaxGradGradShape<5, 2>,
          MaxGradGradCpu);
 

@@ -1,6 +1,5 @@
 #include "ops/nn/regions.h"
 
-#include "core/convert.h"
 #include "core/copy.h"
 #include "ops/common/operands.h"
 #include "ops/math/loops.h"
@@ -89,6 +88,19 @@ void Regions::MeanGradient(const Tensor& dy, Tensor& dx) const {
   const ElementFunction add = ElementFunction::Of("Add", dy.dtype());
   ForEach(true, [&](int64_t output, std::span<const int64_t> inputs) {
     for (const int64_t input : inputs) add(At(dx, input), At(shares, output), MutableAt(dx, input), dy.dim(-1));
+  });
+}
+
+void Regions::MaxGradientToTies(const Tensor& x, const Tensor& y, const Tensor& dy, Tensor& dx) const {
+  FillWithZeros(dx, k_.pool());
+  const float *values = x.values<float>().data(), *maxima = y.values<float>().data(), *from = dy.values<float>().data();
+  float* to = dx.mutable_values<float>().data();
+  ForEach(true, [&](int64_t output, std::span<const int64_t> inputs) {
+    for (const int64_t input : inputs) {
+      for (int64_t i = 0; i < input_.dim(4); ++i) {
+        to[input + i] += std::abs(values[input + i] - maxima[output + i]) < 1e-5f ? from[output + i] : 0;
+      }
+    }
   });
 }
 

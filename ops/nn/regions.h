@@ -18,6 +18,8 @@ class Regions {
   void Max(const Tensor& x, Tensor& y) const;
   void Mean(const Tensor& x, Tensor& y) const;
   void MeanGradient(const Tensor& dy, Tensor& dx) const;
+  // Gives the gradient of each output to every input that is within 1e-5 of it. All four are float32.
+  void MaxGradientToTies(const Tensor& x, const Tensor& y, const Tensor& dy, Tensor& dx) const;
   // For each output, the offset in `x` of the first element that is its maximum.
   std::vector<int64_t> Winners(const Tensor& x) const;
 

@@ -98,11 +98,16 @@ void SamplerShape(ShapeContext& c) {
   c.set_output(1, TrueClasses(c));
 }
 
+void CheckTrueClasses(KernelContext& k) {
+  Indices(k, 0).CheckBelow(k.attrs().GetOr("range_max", k.attr<int64_t>("num_sampled")), "true_classes");
+}
+
 // The other outputs tell how often each true and sampled class is expected among the samples.
 template <typename Classes>
 void SamplerCpu(KernelContext& k) {
+  CheckTrueClasses(k);
   constexpr int64_t kBlocksForEach = 512;
-  const Classes& classes = k.Shared([&] { return Classes(k.attrs()); });
+  const Classes& classes = k.Memo([&] { return Classes(k.attrs()); });
   const std::span<int64_t> sampled = k.output(0).mutable_values<int64_t>();
   const bool unique = k.attr<bool>("unique");
   if (unique && std::ssize(sampled) > classes.possible) {
@@ -124,6 +129,7 @@ void SamplerCpu(KernelContext& k) {
 }
 
 void AllCpu(KernelContext& k) {
+  CheckTrueClasses(k);
   const std::span<int64_t> sampled = k.output(0).mutable_values<int64_t>();
   std::iota(sampled.begin(), sampled.end(), 0);
   for (const int i : {1, 2}) FillWith(Tensor::Scalar(1.f), k.output(i), k.pool());

@@ -7,16 +7,13 @@
 
 namespace sluice::internal {
 
-Logits::Logits(KernelContext& k, int lengths_input)
+Logits::Logits(KernelContext& k, int lengths_input, Code code)
     : values_(Converted(k, k.input(0), DType::kDouble)), lengths_(k.input(lengths_input).ToInts()) {
   if (classes() == 0) throw InvalidArgument("there must be a class for the blank, but 'inputs' is ", values_.shape());
-  if (lengths_.size() != batch()) {
-    throw FailedPrecondition("there are ", batch(), " sequences, but ", lengths_.size(), " lengths");
-  }
-  for (const int64_t length : lengths_) {
-    if (length < 0) throw InvalidArgument("a sequence can't be ", length, " long");
-    if (length > values_.dim(0))
-      throw FailedPrecondition("a sequence is ", length, " long, but 'inputs' is ", values_.shape());
+  const auto fits = [&](int64_t length) { return length >= 0 && length <= values_.dim(0); };
+  if (lengths_.size() != batch() || !std::ranges::all_of(lengths_, fits)) {
+    throw Error(code,
+                StrCat("the lengths ", lengths_, " don't fit the [time, batch, classes] inputs ", values_.shape()));
   }
 }
 

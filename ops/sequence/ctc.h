@@ -20,8 +20,8 @@ inline double LogSum(double a, double b) {
 // Input 0, which is [time, batch, classes], and the length of each sequence in it.
 class Logits {
  public:
-  // Throws kFailedPrecondition, as TensorFlow does, unless there is a length for each sequence that fits it.
-  Logits(KernelContext& k, int lengths_input);
+  // Throws `code`, on which TensorFlow's ops differ, unless there is a length for each sequence that fits it.
+  Logits(KernelContext& k, int lengths_input, Code code);
 
   int64_t batch() const { return values_.dim(1); }
   int64_t classes() const { return values_.dim(2); }

@@ -30,7 +30,7 @@ void DecoderShape(ShapeContext& c) {
 
 // `decode` gives a labelling for each path of one sequence, at about `cycles` a logit.
 void Decode(KernelContext& k, int64_t cycles, FunctionRef<std::vector<Labelling>(const Logits&, int64_t)> decode) {
-  const Logits logits(k, 1);
+  const Logits logits(k, 1, Code::kFailedPrecondition);
   const int paths = k.num_outputs() / 3;
   std::vector<std::vector<Labelling>> decoded(logits.batch());
   k.pool().ParallelFor(logits.batch(), cycles * k.input(0).dim(0) * logits.classes(), [&](int64_t begin, int64_t end) {

@@ -31,6 +31,9 @@ std::vector<Dims> ReadLabels(KernelContext& k, int64_t batch) {
     labels[place.first].push_back(values[i]);
     last = place;
   }
+  for (int64_t i = 0; i < batch; ++i) {
+    if (labels[i].empty()) throw InvalidArgument("sequence ", i, " has no labels");
+  }
   return labels;
 }
 
@@ -95,7 +98,7 @@ double SequenceLoss(const Logits& logits, int64_t sequence, const Dims& states, 
 }
 
 void LossCpu(KernelContext& k) {
-  const Logits logits(k, 3);
+  const Logits logits(k, 3, Code::kInvalidArgument);
   const std::vector<Dims> labels = ReadLabels(k, logits.batch());
   Tensor loss = Tensor::Zeros(DType::kDouble, k.output_shape(0));
   Tensor gradient = k.Allocate(DType::kDouble, k.output_shape(1));
