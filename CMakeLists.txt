@@ -3,6 +3,7 @@ project(sluice VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SLUICE_BUILD_TESTS "Offer the tests, as the target `tests`" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_EXAMPLES "Offer the examples, as the target `examples`" ${PROJECT_IS_TOP_LEVEL})
+option(SLUICE_CUDA "Build the GPU module, if there is a CUDA toolkit with cuDNN" ON)
 option(SLUICE_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Toolchain.cmake)
@@ -16,11 +17,13 @@ sluice_layer(io ABOVE core proto USES fmt::fmt nlohmann_json::nlohmann_json PkgC
 sluice_layer(graph ABOVE io)
 sluice_layer(ops ABOVE graph USES fmt::fmt Eigen3::Eigen PkgConfig::Highway PkgConfig::RE2 ${FARMHASH_LIBRARY})
 sluice_layer(gradients ABOVE ops)
-sluice_layer(session ABOVE gradients)
+sluice_layer(session ABOVE gradients USES ${CMAKE_DL_LIBS})
 sluice_layer(model ABOVE session USES fmt::fmt nlohmann_json::nlohmann_json)
 sluice_layer(train ABOVE session)
 sluice_layer(c_api ABOVE model train)
 sluice_library(sluice)
+set_source_files_properties(session/gpu_loader.cc PROPERTIES COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}")
+include(cmake/Gpu.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 if(cli_sources)

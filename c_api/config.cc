@@ -1,11 +1,46 @@
 #include "c_api/config.h"
 
 #include <algorithm>
+#include <cstdio>
 
 #include "io/message.h"
+#include "io/text.h"
 #include "sluice/proto/config.pb.h"
 
 namespace sluice::internal {
+namespace {
+
+GpuOptions GpuOptionsFrom(const proto::ConfigProto& config) {
+  GpuOptions gpu;
+  if (const auto count = config.device_count().find("GPU"); count != config.device_count().end()) {
+    gpu.max_cards = count->second;
+    if (gpu.max_cards <= 0) gpu.use = GpuOptions::Use::kNever;
+  }
+  const proto::GPUOptions& asked = config.gpu_options();
+  // With no fraction, TensorFlow would take the whole card. Growing on demand leaves room for others.
+  if (asked.per_process_gpu_memory_fraction() != 0) {
+    gpu.memory_fraction = std::min(asked.per_process_gpu_memory_fraction(), 1.0);
+    gpu.reserve_memory = !asked.allow_growth() && gpu.memory_fraction < 1;
+  }
+  if (!asked.visible_device_list().empty()) {
+    for (const std::string& item : SplitAt(asked.visible_device_list(), ',')) {
+      const std::optional<int64_t> card = ParseInteger(Trim(item));
+      if (!card || *card != static_cast<int>(*card)) {
+        throw InvalidArgument("visible_device_list must be numbers with commas between, but is '",
+                              asked.visible_device_list(), "'");
+      }
+      gpu.cards.push_back(static_cast<int>(*card));
+    }
+  }
+  if (config.log_device_placement()) {
+    gpu.on_fallback = [](const std::string& why) {
+      std::fputs(StrCat("sluice is using the CPU: ", why, '\n').c_str(), stderr);
+    };
+  }
+  return gpu;
+}
+
+}  // namespace
 
 SessionOptions SessionOptionsFromProto(std::string_view bytes) {
   proto::ConfigProto config;
@@ -14,6 +49,7 @@ SessionOptions SessionOptionsFromProto(std::string_view bytes) {
   // One pool does all the work, so the count of inter-op threads has nothing to size.
   return {.threads = std::max(0, config.intra_op_parallelism_threads()),
           .cpu_devices = cpus == config.device_count().end() ? 1 : cpus->second,
+          .gpu = GpuOptionsFrom(config),
           .allow_soft_placement = config.allow_soft_placement(),
           .log_device_placement = config.log_device_placement(),
           .timeout = std::chrono::milliseconds(config.operation_timeout_in_ms())};

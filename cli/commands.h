@@ -25,7 +25,7 @@ struct CommonFlags {
   int64_t timeout_ms = 0;
   size_t memory_limit = 0;
   std::optional<int64_t> seed;
-  bool check_numerics = false, no_optimize = false, json = false;
+  bool check_numerics = false, no_optimize = false, tf32 = false, json = false;
 };
 
 // Each of these is "NAME=SOURCE", or several of those with commas between.
@@ -52,7 +52,7 @@ struct GradFlags {
 };
 
 struct InspectFlags {
-  Strings nodes;
+  Strings nodes, fetches;
 };
 
 struct ExportFlags {
@@ -96,5 +96,7 @@ void Grad(const CommonFlags& common, const GradFlags& flags);
 void Train(const CommonFlags& common, const TrainFlags& flags);
 void Inspect(const CommonFlags& common, const InspectFlags& flags);
 void ExportCommand(const CommonFlags& common, const ExportFlags& flags);
+
+void Doctor(bool json);
 
 }  // namespace sluice::cli

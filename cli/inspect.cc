@@ -3,6 +3,7 @@
 
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/parts.h"
 #include "cli/terminal.h"
 #include "graph/node.h"
 #include "io/file.h"
@@ -111,9 +112,10 @@ void DescribeNodes(OpenModel& model, const Strings& patterns, Report& report) {
 
 class ModelReport {
  public:
-  ModelReport(OpenModel& model, const CommonFlags& flags, Report& report)
+  ModelReport(OpenModel& model, const CommonFlags& flags, const Strings& fetches, Report& report)
       : model_(model), anatomy_(model.anatomy()), flags_(flags), report_(report) {
-    ChooseExample();
+    for (const std::string& name : fetches) shown_.push_back(model.Result(name));
+    if (fetches.empty()) ChooseExample();
     Heading();
     Signatures();
     Inputs();
@@ -121,6 +123,7 @@ class ModelReport {
     Variables();
     Ops();
     Unsupported();
+    if (!fetches.empty() || model.session().devices().size() > 1) Partitions();
     RunLine();
   }
 
@@ -273,7 +276,7 @@ class ModelReport {
       placement.Set(device, count);
     }
     report_.Section("Ops", lines);
-    report_.Section("Devices that nodes ask for; where there is none such, they run on the CPU", placed);
+    report_.Section("Devices that nodes ask for; where there is none such, they run on another", placed);
     report_.Set("ops", ops);
     report_.Set("devices", placement);
   }
@@ -301,6 +304,21 @@ class ModelReport {
     report_.Section("Unsupported ops", rows, rows.size());
     if (rows.empty()) report_.Line("\nEvery op is supported.");
     report_.Set("unsupported", all);
+  }
+
+  void Partitions() {
+    std::vector<Output> feeds = anatomy_.Unfed(NodesOf(shown_), SignatureInputs());
+    std::ranges::copy(SignatureInputs(), std::back_inserter(feeds));
+    try {
+      const Parts parts = FindParts(model_, feeds, shown_);
+      report_.Section("Parts of the run below", parts.devices);
+      report_.Section("Copies between them", parts.copies);
+      report_.Set("parts", parts.devices_json);
+      report_.Set("copies", parts.copies_json);
+    } catch (const Error& error) {
+      report_.Line(StrCat("\nThe run below can't be planned: ", error.message()));
+      report_.Set("parts", Json());
+    }
   }
 
   std::vector<Output> SignatureInputs() const {
@@ -367,7 +385,7 @@ void Inspect(const CommonFlags& common, const InspectFlags& flags) {
   if (const internal::ModelFiles files = internal::LocateModel(common.model); files.graph.empty()) {
     DescribeCheckpoint(files.checkpoint, flags.nodes, report);
   } else if (OpenModel model(common); flags.nodes.empty()) {
-    const ModelReport described(model, common, report);
+    const ModelReport described(model, common, flags.fetches, report);
   } else {
     DescribeNodes(model, flags.nodes, report);
   }

@@ -90,9 +90,12 @@ class Command {
     List("--plugin", common_.plugins, "FILE", "A shared library that defines ops which the model needs");
     List("--tags", common_.tags, "TAG", "Chooses among a SavedModel's graphs");
     Parsed("--device", "DEVICE", "auto, cpu, gpu or gpu:N", [&common = common_](const std::string& text) {
-      if (!internal::GlobMatch("gpu:[0-9]*", text)) IndexOf("--device", text, {"auto", "cpu", "gpu", "gpu:N"});
+      const bool names_card = text.starts_with("gpu:") && text.size() > 4 && text.size() < 9 &&
+                              text.find_first_not_of("0123456789", 4) == text.npos;
+      if (!names_card) IndexOf("--device", text == "gpu:N" ? "gpu:" : text, {"auto", "cpu", "gpu", "gpu:N"});
       common.device = text;
     });
+    Switch("--tf32", common_.tf32, "Lets a GPU's products and convolutions round to 10 bits, for speed");
     Count("--threads", common_.threads, "By default, one for each CPU", 0, 4096);
     Parsed("--timeout", "TIME", "For each run: seconds, or 50ms, 2m, 1h", [&common = common_](const std::string& text) {
       const double ms = WithUnit("--timeout", text, {{"", 1e3}, {"ms", 1}, {"s", 1e3}, {"m", 6e4}, {"h", 3.6e6}});
@@ -225,6 +228,7 @@ void DefineInspect(CLI::App& app, CommonFlags& common, InspectFlags& flags) {
   Command c(app, "inspect", "Describes a model or a checkpoint, and how to run it", "model.pb --nodes 'conv1/*'",
             common);
   c.List("--nodes", flags.nodes, "GLOB", "Shows these nodes' inputs, consumers and shapes instead");
+  c.List("--fetch", flags.fetches, "NAME", "The run to describe, with its parts on each device and their copies");
   c.Finish([&] { Inspect(common, flags); });
 }
 
@@ -235,6 +239,13 @@ void DefineExport(CLI::App& app, CommonFlags& common, ExportFlags& flags) {
   c.List("--input", flags.inputs, "NAME=TENSOR", "Turns a tensor into a placeholder");
   c.Text("-o,--out", flags.out, "PATH", "A .pb, .pbtxt, .meta or .npz, or else a SavedModel folder")->required();
   c.Finish([&] { ExportCommand(common, flags); });
+}
+
+void DefineDoctor(CLI::App& app, bool& json) {
+  CLI::App* doctor = app.add_subcommand("doctor", "Describes the CPU and the GPUs, and says why a GPU can't be used");
+  doctor->footer("Example:\n  sluice doctor");
+  doctor->add_flag("--json", json, "Prints the results as JSON");
+  doctor->callback([&] { Doctor(json); });
 }
 
 int Main(int argc, char** argv) {
@@ -249,6 +260,7 @@ int Main(int argc, char** argv) {
   DefineTrain(app, flags.common, flags.train);
   DefineInspect(app, flags.common, flags.inspect);
   DefineExport(app, flags.common, flags.exporting);
+  DefineDoctor(app, flags.common.json);
   const auto bad_usage = [&](std::string_view problem) {
     const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name() + " ";
     Note(StrCat(problem, "\nSee `sluice ", command, "--help`."));
@@ -256,7 +268,8 @@ int Main(int argc, char** argv) {
   };
   try {
     app.parse(argc, argv);
-    if (app.get_subcommands().empty()) return bad_usage("name a command: run, eval, grad, train, inspect or export");
+    if (app.get_subcommands().empty())
+      return bad_usage("name a command: run, eval, grad, train, inspect, export or doctor");
     FlushResults();
     return 0;
   } catch (const CLI::Success& help) {

@@ -1,6 +1,7 @@
 #include "cli/open_model.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "cli/terminal.h"
 #include "core/suggest.h"
@@ -12,12 +13,27 @@ namespace {
 
 constexpr size_t kMostListed = 12;
 
+GpuOptions GpuOptionsFrom(const CommonFlags& flags) {
+  using enum GpuOptions::Use;
+  GpuOptions gpu{.use = flags.device == "auto"  ? kIfAvailable
+                        : flags.device == "cpu" ? kNever
+                                                : kRequired,
+                 .allow_tf32 = flags.tf32};
+  if (flags.device.starts_with("gpu:")) gpu.cards = {std::atoi(flags.device.c_str() + 4)};
+  // A command may open several sessions.
+  gpu.on_fallback = [](const std::string& why) {
+    static std::once_flag said;
+    std::call_once(said, [&] { Note(StrCat("using the CPU, since ", why, " (--device cpu silences this.)")); });
+  };
+  return gpu;
+}
+
 LoadOptions LoadOptionsFrom(const CommonFlags& flags) {
-  if (flags.device.starts_with("gpu")) throw Unimplemented("this build of sluice cannot use a GPU; pass --device cpu");
   constexpr int64_t kSeedForZero = 0x5eed5eed5eed;  // To a session, 0 means none.
   return {.tags = flags.tags,
           .checkpoint = flags.checkpoint,
           .session = {.threads = flags.threads,
+                      .gpu = GpuOptionsFrom(flags),
                       .optimize = !flags.no_optimize,
                       .timeout = std::chrono::milliseconds(flags.timeout_ms),
                       .memory_limit = flags.memory_limit,

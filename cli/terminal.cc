@@ -79,13 +79,6 @@ std::string Columns(const std::vector<std::vector<std::string>>& rows) {
   return text;
 }
 
-std::string FormatBytes(double bytes) {
-  if (bytes < 1024) return fmt::format("{} bytes", bytes);
-  int unit = 0;
-  for (bytes /= 1024; bytes >= 1024 && unit < 3; bytes /= 1024) ++unit;
-  return fmt::format("{:.1f} {}iB", bytes, "KMGT"[unit]);
-}
-
 std::string Plural(int64_t count, std::string_view noun) { return StrCat(count, " ", noun, count == 1 ? "" : "s"); }
 
 std::string ShellQuoted(const std::string& word) {

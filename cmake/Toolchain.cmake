@@ -23,12 +23,13 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 # The hot loops are vectorised explicitly, so -O3 would only add size and build time.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -Wno-psabi
-                    -pthread -fno-math-errno -fno-semantic-interposition)
+set(flags -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -Wno-psabi
+    -pthread -fno-math-errno -fno-semantic-interposition)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these inside the standard library, for correct code.
-  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-stringop-overflow -Wno-array-bounds)
+  list(APPEND flags -Wno-restrict -Wno-maybe-uninitialized -Wno-stringop-overflow -Wno-array-bounds)
 endif()
 if(SLUICE_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND flags -Werror)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")

@@ -9,7 +9,7 @@ BUILD_PACKAGES=(
 )
 DEMO_PACKAGES=(dataset-fashion-mnist)
 TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev)
-LINT_PACKAGES=(git clang-format-19 clang-tidy-19)
+LINT_PACKAGES=(git clang-format-19 clang-tidy-19 python3-venv)
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then

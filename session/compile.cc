@@ -27,6 +27,7 @@ Opcode OpcodeOf(const Node& node) {
     case Flow::kControlTrigger: return Opcode::kNothing;
     case Flow::kNone: break;
   }
+  if (node.attrs.Find(kCopies) && !node.def->cpu) return Opcode::kCall;
   if (IsCopy(node) || IsVariable(node) || node.op == "Const" || node.op == "_Fetch") return Opcode::kForward;
   if (node.op == "NoOp" || node.op == "_Targets" || node.op == "_Feed") return Opcode::kNothing;
   if (!node.def->cpu) throw Unimplemented(node.Describe(), " has no kernel for ", node.device);
@@ -35,8 +36,8 @@ Opcode OpcodeOf(const Node& node) {
 
 class Compiler {
  public:
-  Compiler(const PlanGraph& graph, const Placer& placer, SessionState& session, bool optimize)
-      : placer_(placer),
+  Compiler(const PlanGraph& graph, Devices* devices, SessionState& session, bool optimize)
+      : devices_(devices),
         session_(session),
         optimize_(optimize),
         frames_(graph),
@@ -99,6 +100,8 @@ class Compiler {
       throw InvalidArgument(node.Describe(), ": 'dtype' is ", node.outputs[0].dtype, ", but the value is ",
                             value.dtype());
     }
+    if (devices_ && !IsVariable(node) && MemoryOf(node.output(), *devices_) == Memory::kGpu)
+      value = devices_->Upload(node);
     return NewSlot({.lifetime = Lifetime::kWholeRun}, std::move(value));
   }
 
@@ -207,7 +210,7 @@ class Compiler {
     if (PassesOn(node)) facts.stamp = facts_[node.inputs[0].op().id()].stamp;
     if (facts.is_alias || (OpcodeOf(node) == Opcode::kNothing && facts.token < 0)) return;
     Instruction instruction{.opcode = OpcodeOf(node),
-                            .device = placer_.IndexOf(node.device),
+                            .device = IsOnCpu(node) ? Devices::IndexOf(node.device) : 0,
                             .token = facts.token,
                             .guards = GuardsOf(node),
                             .call = {.node = &node, .first_output = facts.first_slot}};
@@ -245,6 +248,7 @@ class Compiler {
     const int frame = frames_.RunsIn(node);
     Call& call = instruction.call;
     instruction.index = program_.calls++;
+    if (devices_) instruction.site = std::make_unique<Site>(call, *devices_);
     if (session_.runs_once && frame == 0) call.constant_inputs = 0;
     if (call.constant_inputs || !call.steady_inputs.empty()) call.packed = std::make_unique<Call::PackedCache>();
     if (stages_.IsBatched(node)) return Batch(node, instruction);
@@ -339,7 +343,7 @@ class Compiler {
     }
   }
 
-  const Placer& placer_;
+  Devices* const devices_;
   SessionState& session_;
   const bool optimize_;
   const Frames frames_;
@@ -353,8 +357,8 @@ class Compiler {
 
 }  // namespace
 
-Program Compile(const PlanGraph& graph, const Placer& placer, SessionState& session, bool optimize) {
-  return Compiler(graph, placer, session, optimize).Take();
+Program Compile(const PlanGraph& graph, Devices* devices, SessionState& session, bool optimize) {
+  return Compiler(graph, devices, session, optimize).Take();
 }
 
 }  // namespace sluice::internal

@@ -1,12 +1,14 @@
 #pragma once
 
-#include "session/placer.h"
+#include "session/devices.h"
+#include "session/plan_graph.h"
 #include "session/program.h"
 
 namespace sluice::internal {
 
 // Schedules a placed graph and turns it into instructions, which point into it. Without `optimize`, every
 // node runs in every iteration and every run.
-Program Compile(const PlanGraph& graph, const Placer& placer, SessionState& session, bool optimize);
+// `devices` is null if no node is on a GPU.
+Program Compile(const PlanGraph& graph, Devices* devices, SessionState& session, bool optimize);
 
 }  // namespace sluice::internal

@@ -37,9 +37,11 @@ Executor::Executor(const Program& program)
   context_.poll = [this] { Poll(); };
 }
 
-void Executor::Run(const Setting& setting, std::span<const Tensor* const> feeds, std::span<Tensor> results) {
+void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor* const> feeds,
+                   std::span<Tensor> results) {
   const RunOptions& options = setting.options;
   setting_ = &setting;
+  gpus_ = gpus;
   context_.session = &setting.session;
   context_.pool = &setting.pool;
   running_ = nullptr;
@@ -61,7 +63,7 @@ void Executor::Run(const Setting& setting, std::span<const Tensor* const> feeds,
     for (size_t i = 0; i < feeds.size(); ++i) {
       if (program_.feeds[i].slot >= 0) slots_[program_.feeds[i].slot] = *feeds[i];
     }
-    const bool watched = timed || profiled || options.check_numerics || options.stop.stop_possible();
+    const bool watched = gpus || timed || profiled || options.check_numerics || options.stop.stop_possible();
     const std::vector<Instruction>& code = program_.frames[0].stages[0].code;
     watched ? RunCode<true>(code) : RunCode<false>(code);
     running_ = nullptr;
@@ -257,8 +259,11 @@ void Executor::WatchedCall(const Instruction& instruction, Tensor* slots) {
   const auto is_finite = [&](const Operand& input) { return AllFinite(slots[input.slot]); };
   const bool checked = setting_->options.check_numerics && std::ranges::all_of(call.inputs, is_finite);
   const Clock::time_point start = times_.empty() ? Clock::time_point() : Clock::now();
-  Execute(call, states_[instruction.index], slots, context_);
+  CallState& state = states_[instruction.index];
+  instruction.site ? gpus_->Execute(*instruction.site, call, state, slots, context_)
+                   : Execute(call, state, slots, context_);
   if (!times_.empty()) {
+    if (gpus_) gpus_->Finish();  // Or the time would be that of a launch.
     ++times_[instruction.index].first;
     times_[instruction.index].second += Clock::now() - start;
   }
@@ -283,7 +288,7 @@ void Executor::TakeResults(std::span<Tensor> results) {
       throw InvalidArgument("'", node->name, "' has no value, since it is in a branch that wasn't taken");
     Tensor value = std::move(slots_[slot]);
     // Anything else is shared with a constant, a variable, a feed or another result.
-    results[i] = TensorAccess::IsExclusive(value) ? std::move(value) : value.Clone();
+    results[i] = TensorAccess::IsExclusive(value) && !TensorAccess::device(value) ? std::move(value) : value.Clone();
   }
 }
 

@@ -17,15 +17,17 @@ class Executor {
   struct Setting {
     SessionState& session;
     ThreadPool& pool;
-    std::span<const Arena::Pointer> arenas;  // One a device.
+    std::span<const Arena::Pointer> arenas;  // One a CPU device.
     const RunOptions& options;
     std::chrono::milliseconds timeout;
+    size_t memory_limit;
   };
 
   explicit Executor(const Program& program);
 
   // The feeds have been checked. However the run ends, nothing that it made stays here.
-  void Run(const Setting& setting, std::span<const Tensor* const> feeds, std::span<Tensor> results);
+  // `gpus` is null if the program uses none.
+  void Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor* const> feeds, std::span<Tensor> results);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -70,6 +72,7 @@ class Executor {
   RunContext context_;
 
   const Setting* setting_ = nullptr;
+  GpuRuns* gpus_ = nullptr;
   const Node* running_ = nullptr;
   Clock::time_point deadline_;
   std::vector<std::pair<int64_t, Clock::duration>> times_;  // Count and total for each call, if profiling.

@@ -2,94 +2,35 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <numeric>
 
 #include "graph/run_context.h"
+#include "session/colocation.h"
+#include "session/gpu_placement.h"
 
 namespace sluice::internal {
-namespace {
 
-constexpr int kMaxCpuDevices = 1024;
+Placer::Placer(const SessionOptions& options, const Graph& graph)
+    : soft_(options.allow_soft_placement), log_(options.log_device_placement), devices_(options, graph) {}
 
-// Sets of nodes that must share a device.
-class Groups {
- public:
-  explicit Groups(int size) : parents_(size) { std::iota(parents_.begin(), parents_.end(), 0); }
-
-  int Of(int id) {
-    while (parents_[id] != id) id = parents_[id] = parents_[parents_[id]];
-    return id;
-  }
-  void Join(int a, int b) { parents_[Of(a)] = Of(b); }
-
- private:
-  std::vector<int> parents_;
-};
-
-std::vector<std::string_view> ColocatedNames(const Node& node) {
-  std::vector<std::string_view> names;
-  if (const AttrValue* groups = node.attrs.Find("_class"); groups && groups->is<std::vector<std::string>>()) {
-    for (const std::string_view group : groups->get<std::vector<std::string>>()) {
-      if (group.starts_with("loc:@")) names.push_back(group.substr(5));
-    }
-  }
-  return names;
+std::string Placer::Choose(const DeviceSpec& wanted, const Node& node) {
+  const bool is_gpu = wanted.type == "GPU";
+  const int count = is_gpu ? devices_.gpus() : devices_.cpus();
+  const int index = wanted.index.value_or(is_gpu ? devices_.default_gpu() : 0);
+  const DeviceSpec device = DeviceSpec::Local(is_gpu ? "GPU" : "CPU", index);
+  // A job or a task alone leaves the choice open.
+  if (index < count && (soft_ || wanted.Matches(device)))
+    return wanted.type == device.type || wanted.index ? ToString(device) : "";
+  if (soft_) return wanted.type == "CPU" ? Devices::CpuName(0) : "";
+  throw InvalidArgument(node.Describe(), " asks for the device '", wanted, "', but the session has only ",
+                        AttrValue(devices_.Names()), "; set allow_soft_placement to run it on one of those");
 }
 
-// A variable can't be written, nor a handle used, from another device.
-bool TiesDevices(const Node& node, int input) {
-  const TensorInfo& info = InfoOf(node.inputs[input]);
-  return info.dtype == DType::kResource || (info.is_ref && node.input_arg(input).is_ref) ||
-         IsBackEdge(node.inputs[input]);
-}
-
-Groups Colocate(const PlanGraph& graph) {
-  Groups groups(graph.size());
-  std::unordered_map<std::string_view, int> members;
-  const auto join = [&](std::string_view name, int id) { groups.Join(id, members.emplace(name, id).first->second); };
-  for (const auto& node : graph.nodes()) {
-    join(node->name, node->id);
-    for (const std::string_view name : ColocatedNames(*node)) join(name, node->id);
-    for (int i = 0; i < std::ssize(node->inputs); ++i) {
-      if (TiesDevices(*node, i)) groups.Join(node->id, node->inputs[i].op().id());
-    }
-  }
-  return groups;
-}
-
-}  // namespace
-
-Placer::Placer(const SessionOptions& options)
-    : soft_(options.allow_soft_placement), log_(options.log_device_placement) {
-  if (options.cpu_devices < 1 || options.cpu_devices > kMaxCpuDevices) {
-    throw InvalidArgument("a session has from 1 to ", kMaxCpuDevices, " CPU devices, not ", options.cpu_devices);
-  }
-  for (int i = 0; i < options.cpu_devices; ++i)
-    names_.push_back(ToString(specs_.emplace_back(DeviceSpec::Local("CPU", i))));
-}
-
-int Placer::IndexOf(const std::string& device) const {
-  return static_cast<int>(std::ranges::find(names_, device) - names_.begin());
-}
-
-int Placer::Choose(const DeviceSpec& wanted, const Node& node) const {
-  const DeviceSpec on_any_machine{.type = wanted.type, .index = wanted.index};
-  for (const DeviceSpec* pattern : {&wanted, &on_any_machine}) {
-    const auto found = std::ranges::find_if(specs_, [&](const DeviceSpec& device) { return pattern->Matches(device); });
-    if (found != specs_.end()) return static_cast<int>(found - specs_.begin());
-    if (soft_) continue;
-    throw InvalidArgument(node.Describe(), " asks for the device '", wanted, "', but the session has only ",
-                          AttrValue(names_), "; set allow_soft_placement to run it on one of those");
-  }
-  return 0;
-}
-
-void Placer::Place(PlanGraph& graph, const Graph& original) {
-  Groups groups = Colocate(graph);
+std::vector<std::string> Placer::Requests(const PlanGraph& graph, const Graph& original) {
+  Groups groups = Colocate(graph, FindTies(graph));
   std::vector<std::optional<DeviceSpec>> wanted(graph.size());
   const auto ask = [&](const Node& node, const std::string& device) {
     if (device.empty()) return;
-    std::optional<DeviceSpec>& spec = wanted[groups.Of(node.id)];
+    std::optional<DeviceSpec>& spec = wanted[groups.Of(node)];
     if (!spec) spec.emplace();
     try {
       if (spec->Narrow(DeviceSpec::Parse(device)) || soft_) return;
@@ -99,13 +40,12 @@ void Placer::Place(PlanGraph& graph, const Graph& original) {
       throw error.WithContext(node.Describe());
     }
   };
-
-  const std::lock_guard guard(mutex_);
   for (const auto& node : graph.nodes()) {
-    if (!IsVariable(*node)) continue;
-    if (const auto placed = variables_.find(ResourceName(*node)); placed != variables_.end()) {
-      ask(*node, names_[placed->second]);
-    }
+    const auto placed = IsVariable(*node) ? variables_.find(ResourceName(*node)) : variables_.end();
+    // A counter is kept on the host even in a GPU's group, so its place says nothing of the group's.
+    const bool is_counter = placed != variables_.end() && !IsGpuFloat(node->attrs.Get<DType>("dtype"));
+    if (placed != variables_.end() && !(is_counter && placed->second == Devices::CpuName(0)))
+      ask(*node, placed->second);
   }
   for (const auto& node : graph.nodes()) {
     if (node->op != "_Fetch") ask(*node, node->device);
@@ -113,27 +53,43 @@ void Placer::Place(PlanGraph& graph, const Graph& original) {
       if (const Operation leader = original.FindOperation(name)) ask(*node, leader.device());
     }
   }
+  std::vector<std::string> requests(graph.size());
+  for (const auto& node : graph.nodes()) {
+    if (const std::optional<DeviceSpec>& spec = wanted[groups.Of(*node)]) requests[node->id] = Choose(*spec, *node);
+  }
+  return requests;
+}
 
-  std::vector<int> chosen(graph.size(), -1);
+void Placer::Place(PlanGraph& graph, const Graph& original) {
+  const std::lock_guard guard(mutex_);
+  const std::vector<std::string> requests = Requests(graph, original);
+  bool wants_gpu = false;
   for (const auto& node : graph.nodes()) {
-    const int group = groups.Of(node->id);
-    if (chosen[group] < 0 && wanted[group]) chosen[group] = Choose(*wanted[group], *node);
+    node->device = requests[node->id];
+    wants_gpu = wants_gpu || MayWantGpu(*node);
+    if (!IsVariable(*node)) continue;
+    if (const auto placed = variables_.find(ResourceName(*node)); placed != variables_.end())
+      node->device = placed->second;
   }
-  const auto device_of = [&](const Node& node) -> int& { return chosen[groups.Of(node.id)]; };
-  // To save copies, a constant that asks for nothing goes with its first consumer, and a shape or a fetch with its
-  // input.
+  if (wants_gpu && devices_.gpus() > 0) PlaceOnGpus(graph, devices_);
+
+  // What is left is for a CPU. To save copies, a shape or a fetch goes with its input, and a constant with its first
+  // consumer.
+  const std::string first_cpu = Devices::CpuName(0);
   for (const auto& node : graph.nodes()) {
-    const bool follows = !node->inputs.empty() && (node->def->reads_only_shapes || node->op == "_Fetch");
-    int& device = device_of(*node);
-    if (device < 0 && node->op != "Const") device = follows ? std::max(0, device_of(NodeOf(node->inputs[0]))) : 0;
-    ForEachInput(*node, [&](const Node& input) {
-      if (device_of(input) < 0 && input.op == "Const") device_of(input) = device;
-    });
+    if (node->op == "Const") continue;
+    if (node->device.empty() && !node->inputs.empty() && (node->def->reads_only_shapes || node->op == "_Fetch")) {
+      if (const Node& source = NodeOf(node->inputs[0]); IsOnCpu(source)) node->device = source.device;
+    }
+    if (node->device.empty()) node->device = first_cpu;
+    for (const Output input : node->inputs) {
+      if (Node& source = PlanGraph::Mutable(input); source.op == "Const" && source.device.empty())
+        source.device = node->device;
+    }
   }
   for (const auto& node : graph.nodes()) {
-    const int device = std::max(0, device_of(*node));
-    node->device = names_[device];
-    if (IsVariable(*node)) variables_.emplace(ResourceName(*node), device);
+    if (node->device.empty()) node->device = first_cpu;
+    if (IsVariable(*node)) variables_.emplace(ResourceName(*node), node->device);
     if (log_) std::fputs(StrCat(node->name, ": (", node->op, "): ", node->device, '\n').c_str(), stderr);
   }
 }

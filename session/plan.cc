@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "core/variable.h"
+#include "ops/state/state.h"
 #include "session/compile.h"
+#include "session/gpu_placement.h"
 #include "session/partition.h"
 #include "session/passes/passes.h"
 
@@ -32,8 +35,23 @@ Plan::Plan(const Graph& graph, const Request& request, Placer& placer, SessionSt
   } else {
     LowerAccumulateN(graph_);
   }
-  if (placer.devices().size() > 1) Partition(graph_);
-  program_ = Compile(graph_, placer, session, optimize);
+  Devices& devices = placer.devices();
+  MoveUnsupportedToCpu(graph_, devices);
+  const auto is_elsewhere = [first = Devices::CpuName(0)](const auto& node) { return node->device != first; };
+  if (std::ranges::any_of(graph_.nodes(), is_elsewhere)) Partition(graph_, devices);
+  TakeGpus(devices, session);
+  program_ = Compile(graph_, gpus_.empty() ? nullptr : &devices, session, optimize);
+}
+
+void Plan::TakeGpus(Devices& devices, SessionState& session) {
+  for (const auto& node : graph_.nodes()) {
+    if (IsOnCpu(*node)) continue;
+    Device* gpu = &devices.Gpu(Devices::IndexOf(node->device));
+    if (std::ranges::count(gpus_, gpu) == 0) gpus_.push_back(gpu), gpu_names_.push_back(node->device);
+    if (IsVariable(*node))
+      static_cast<VariableState&>(*VariableHandle(session, *node).scalar<Handle>().get()).MoveTo(gpu);
+  }
+  if (!gpus_.empty()) devices.DropUnusedConstants();
 }
 
 void Plan::Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds,
@@ -42,7 +60,19 @@ void Plan::Run(const Executor::Setting& setting, std::span<const Tensor* const> 
     throw InvalidArgument("the run was prepared for ", program_.feeds.size(), " feeds, but was given ", feeds.size());
   }
   for (size_t i = 0; i < feeds.size(); ++i) CheckFeed(*program_.feeds[i].node, *feeds[i]);
-  executors_.Borrow([&] { return std::make_unique<Executor>(program_); })->Run(setting, feeds, results);
+  const auto executor = executors_.Borrow([&] { return std::make_unique<Executor>(program_); });
+  if (gpus_.empty()) return executor->Run(setting, nullptr, feeds, results);
+
+  GpuRuns runs(gpus_, setting.memory_limit);
+  try {
+    executor->Run(setting, &runs, feeds, results);
+  } catch (const Error&) {
+    runs.Finish();  // A kernel that was still queued may have failed first.
+    throw;
+  }
+  runs.Finish();
+  RunMetadata* metadata = setting.options.metadata;
+  for (size_t i = 0; metadata && i < gpus_.size(); ++i) metadata->peak_bytes[gpu_names_[i]] = runs.peak_bytes(i);
 }
 
 }  // namespace sluice::internal

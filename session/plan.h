@@ -19,7 +19,12 @@ class Plan {
   void Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds, std::span<Tensor> results) const;
 
  private:
+  // Opens those that nodes are placed on, and moves their variables there.
+  void TakeGpus(Devices& devices, SessionState& session);
+
   PlanGraph graph_;
+  std::vector<Device*> gpus_;
+  std::vector<std::string> gpu_names_;
   Program program_;
   mutable SparePool<Executor> executors_;
 };

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/call.h"
+#include "session/gpu_runs.h"
 #include "session/scalar_ops.h"
 
 namespace sluice::internal {
@@ -29,7 +30,7 @@ struct Instruction {
   // tape too.
   bool lasts = false;
   bool in_loop = false;
-  int device = 0;
+  int device = 0;  // The CPU whose arena it uses.
   // kCall and kKeptCall: the index of its CallState. kLoop: the frame. kBatchedCall: the batch. kSave, kLoad: the tape.
   int index = 0;
   // Filled if the instruction runs, for control edges that carry deadness. -1 if there are none.
@@ -43,6 +44,7 @@ struct Instruction {
   // Emptied afterwards, whether or not it ran.
   std::vector<int> releases;
   Call call;
+  std::unique_ptr<Site> site;  // For the calls of a program that uses GPUs.
 };
 
 // See session/loop_stages.h.

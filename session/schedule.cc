@@ -5,6 +5,8 @@
 #include <queue>
 #include <set>
 
+#include "session/memory_spaces.h"
+
 namespace sluice::internal {
 namespace {
 
@@ -13,6 +15,12 @@ bool RunsEarly(const Node& node) {
   static constexpr std::string_view kEarly[] = {"_Accumulate", "AddN", "_ElementwiseProgram", "Identity", "Const"};
   return node.def->writes_variables || node.def->reads_only_shapes || !node.def->cpu ||
          std::ranges::count(kEarly, node.op) > 0;
+}
+
+// These come after all other work that is ready: the end of a copy to the host, and a dequeue, which may be waiting for
+// what this very run puts in.
+bool Waits(const Node& node) {
+  return node.op.starts_with("QueueDequeue") || (node.op == "_Recv" && NodeOf(node.inputs[0]).attrs.Find(kCopies));
 }
 
 bool IsHandle(const TensorInfo& info) { return info.is_ref || info.dtype == DType::kResource; }
@@ -41,8 +49,8 @@ class Scheduler {
       : graph_(graph), frames_(frames), units_(graph.size() + frames.size()), members_(frames.size()) {
     for (const auto& node : graph.nodes()) {
       if (IsPreloaded(*node)) continue;
-      const bool waits = node->op.starts_with("QueueDequeue");  // Perhaps for what this very run puts in.
-      AddUnit(node->id, frames.RunsIn(*node), {!RunsEarly(*node), node->id + (waits ? graph.size() : 0)});
+      AddUnit(node->id, frames.RunsIn(*node),
+              Waits(*node) ? Rank(true, graph.size() + node->id) : Rank(!RunsEarly(*node), node->id));
       ForEachInput(*node, [&](const Node& input) { AddEdge(input, *node); });
       if (node->flow == Flow::kEnter) units_[FrameUnit(frames.ReadIn(*node))].rank = {true, node->id};
     }

@@ -8,8 +8,10 @@
 namespace sluice::internal {
 
 SessionImpl::SessionImpl(std::shared_ptr<const Graph> graph, const SessionOptions& options)
-    : graph_(std::move(graph)), options_(options), state_(options.seed), placer_(options) {
-  if (!graph_) throw InvalidArgument("a Session needs a graph");
+    : graph_(graph ? std::move(graph) : throw InvalidArgument("a Session needs a graph")),
+      options_(options),
+      state_(options.seed),
+      placer_(options, *graph_) {
   if (!options_.pool) options_.pool = std::make_shared<ThreadPool>(options.threads);
   if (const char* setting = std::getenv("SLUICE_OPTIMIZE"); setting && std::string_view(setting) == "0") {
     options_.optimize = false;
@@ -40,7 +42,7 @@ void SessionImpl::RunOnce(std::span<const Operation> targets) {
 void SessionImpl::Run(const Plan& plan, std::span<const Tensor* const> feeds, std::span<Tensor> results,
                       const RunOptions& options) {
   const auto arenas = arenas_.Borrow([&] {
-    auto fresh = std::make_unique<Arenas>(devices().size());
+    auto fresh = std::make_unique<Arenas>(options_.cpu_devices);
     for (Arena::Pointer& arena : *fresh) arena = Arena::Create();
     return fresh;
   });
@@ -48,10 +50,11 @@ void SessionImpl::Run(const Plan& plan, std::span<const Tensor* const> feeds, st
   if (options.metadata) *options.metadata = {};
 
   const auto timeout = options.timeout.count() > 0 ? options.timeout : options_.timeout;
-  plan.Run({state_, *options_.pool, *arenas, options, timeout}, feeds, results);
+  plan.Run({state_, *options_.pool, *arenas, options, timeout, options_.memory_limit}, feeds, results);
 
   if (!options.metadata) return;
-  for (size_t i = 0; i < devices().size(); ++i) options.metadata->peak_bytes[devices()[i]] = (*arenas)[i]->peak_bytes();
+  for (int i = 0; i < options_.cpu_devices; ++i)
+    options.metadata->peak_bytes[Devices::CpuName(i)] = (*arenas)[i]->peak_bytes();
   if (options.partition_graphs) options.metadata->partition_graphs = PartitionGraphs(plan.graph());
 }
 

@@ -5,9 +5,11 @@ if(NOT TARGET GTest::gmock_main)
 endif()
 include(GoogleTest)
 
+sluice_headers(tests ABOVE c_api)
+add_subdirectory(simulated_gpu)
+
 # The work is done in the library, so optimising the tests would only slow their build.
 add_compile_options(-O0)
-sluice_headers(tests ABOVE c_api)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cc)
 add_library(sluice_test_support STATIC EXCLUDE_FROM_ALL ${support})
@@ -27,8 +29,21 @@ foreach(folder ${folders})
   target_link_libraries(${folder}_test PRIVATE sluice_test_support)
   target_precompile_headers(${folder}_test REUSE_FROM sluice_test_support)
   add_dependencies(tests ${folder}_test)
-  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endforeach()
+
+# These run once more, with the simulated GPU as every session's default device.
+foreach(folder gradients linalg model nn ops optimizers session train)
+  add_test(NAME SimulatedGpu.${folder} COMMAND ${folder}_test --gtest_brief=1)
+  set_tests_properties(SimulatedGpu.${folder} PROPERTIES TIMEOUT 900
+                       ENVIRONMENT "SLUICE_GPU_MODULE=$<TARGET_FILE:sluice_simulated_gpu>;CUDA_VISIBLE_DEVICES=0")
+endforeach()
+
+add_dependencies(gpu_test sluice_cli sluice_simulated_gpu sluice_module_without_cudnn)
+target_compile_definitions(gpu_test PRIVATE
+  SLUICE_COMMAND="$<TARGET_FILE:sluice_cli>" SLUICE_SIMULATED_GPU="$<TARGET_FILE:sluice_simulated_gpu>"
+  SLUICE_MODULE_WITHOUT_CUDNN="$<TARGET_FILE:sluice_module_without_cudnn>"
+  SLUICE_ABSENT_CUDNN="$<TARGET_FILE:sluice_absent_cudnn>")
 
 if(TARGET cli_test)
   add_dependencies(cli_test sluice_cli)

@@ -69,7 +69,7 @@ void FoldDilation(PlanGraph& graph) {
 }
 
 void FoldTransposes(PlanGraph& graph) {
-  const Fusibility fusibility(graph);
+  const Fusibility fusibility(graph, /*on_gpus=*/true);
   graph.ForEach([&](Node& node) {
     const bool batched = node.op.starts_with("BatchMatMul");
     if (node.op != "MatMul" && !batched) return;
@@ -87,7 +87,7 @@ void FoldTransposes(PlanGraph& graph) {
 }
 
 void FoldPadding(PlanGraph& graph) {
-  const Fusibility fusibility(graph);
+  const Fusibility fusibility(graph, /*on_gpus=*/true);
   graph.ForEach([&](Node& node) {
     if ((node.op != "Conv2D" && node.op != "DepthwiseConv2dNative") ||
         node.attrs.Get<std::string>("padding") != "VALID")

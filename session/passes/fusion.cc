@@ -4,8 +4,8 @@
 
 namespace sluice::internal {
 
-Fusibility::Fusibility(const PlanGraph& graph)
-    : consumers_(graph), follows_a_write_(graph.size()), views_a_variable_(graph.size()) {
+Fusibility::Fusibility(const PlanGraph& graph, bool on_gpus)
+    : consumers_(graph), on_gpus_(on_gpus), follows_a_write_(graph.size()), views_a_variable_(graph.size()) {
   // Marks the nodes that are `source`, and those downstream of one along the uses that `carries` accepts.
   const auto spread = [&](std::vector<bool>& marks, const auto& source, const auto& carries) {
     std::vector<const Node*> pending;
@@ -35,7 +35,7 @@ Fusibility::Fusibility(const PlanGraph& graph)
 bool Fusibility::CanDelay(const Node& producer, const Node& consumer) const {
   // A reference variable changes under its readers, so a read must not move past a write.
   const auto may_change = [&](Output input) -> bool { return views_a_variable_[input.op().id()]; };
-  return producer.device == consumer.device &&
+  return producer.device == consumer.device && (on_gpus_ || IsOnCpu(consumer)) &&
          !(follows_a_write_[consumer.id] && std::ranges::any_of(producer.inputs, may_change));
 }
 

@@ -11,7 +11,8 @@ namespace sluice::internal {
 // asking while it rewrites, so long as the nodes that it asks about keep their number of uses.
 class Fusibility {
  public:
-  explicit Fusibility(const PlanGraph& graph);
+  // Only a CPU has fused kernels, so only a pass that makes ordinary ops may work `on_gpus` too.
+  explicit Fusibility(const PlanGraph& graph, bool on_gpus = false);
 
   const Consumers& consumers() const { return consumers_; }
 
@@ -25,6 +26,7 @@ class Fusibility {
 
  private:
   Consumers consumers_;
+  bool on_gpus_;
   std::vector<bool> follows_a_write_, views_a_variable_;
 };
 

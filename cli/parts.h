@@ -1,0 +1,17 @@
+// How a run is divided among devices.
+#pragma once
+
+#include "cli/json.h"
+#include "cli/open_model.h"
+
+namespace sluice::cli {
+
+struct Parts {
+  std::vector<Strings> devices, copies;  // Rows.
+  Json devices_json = Json::Object(), copies_json = Json::Array();
+};
+
+// Plans the run, and throws what that does.
+Parts FindParts(OpenModel& model, const std::vector<Output>& feeds, const std::vector<Named>& results);
+
+}  // namespace sluice::cli

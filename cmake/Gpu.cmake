@@ -1,0 +1,64 @@
+# libsluice_cuda.so, which is built where there is a CUDA toolkit with cuDNN 9.
+
+# What the real module and the tests' simulated one have in common.
+function(sluice_gpu_module name architectures)
+  set(exports ${PROJECT_SOURCE_DIR}/ops/cuda/exports.map)
+  target_link_libraries(${name} PRIVATE sluice sluice_ops_headers ${CMAKE_DL_LIBS})
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/ops/cuda/diagnosis.cc ${PROJECT_SOURCE_DIR}/ops/cuda/module.cc
+    PROPERTIES COMPILE_DEFINITIONS "SLUICE_VERSION=\"${PROJECT_VERSION}\";SLUICE_CUDA_ARCHITECTURES=\"${architectures}\"")
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()
+
+if(NOT SLUICE_CUDA)
+  return()
+endif()
+find_package(CUDAToolkit 12 QUIET)
+if(CUDAToolkit_FOUND)
+  find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+  find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+endif()
+if(NOT CUDAToolkit_FOUND OR NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
+  message(STATUS "No CUDA toolkit (12 or newer) with cuDNN 9, so no GPU module")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(architectures 75-real 80-real 90 120)
+  if(CUDAToolkit_VERSION VERSION_LESS 12.8)
+    list(POP_BACK architectures)
+  else()
+    list(TRANSFORM architectures REPLACE "^90$" 90-real)
+  endif()
+  if(CUDAToolkit_VERSION VERSION_LESS 13)
+    list(PREPEND architectures 50-real 60-real 70-real)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architectures})
+endif()
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+enable_language(CUDA)
+# CMake learnt these in 3.25.2, and Debian 12 has 3.25.1.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ops/cuda/*.cc ${PROJECT_SOURCE_DIR}/ops/cuda/*.cu)
+add_library(sluice_cuda MODULE ${sources})
+list(JOIN CMAKE_CUDA_ARCHITECTURES ", " architectures)
+string(REPLACE "-real" "" architectures "${architectures}")
+sluice_gpu_module(sluice_cuda "${architectures}")
+target_include_directories(sluice_cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
+# nvcc's warnings about host code that is called from a kernel mark silently wrong programs.
+target_compile_options(sluice_cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda;--expt-relaxed-constexpr;-Werror=all-warnings;-Xfatbin=-compress-all>")
+# clang-tidy reads these sources as the simulated GPU compiles them.
+set_target_properties(sluice_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static EXPORT_COMPILE_COMMANDS OFF)
+
+# cuDNN would load its parts on first use, and end the process if one were missing. Linked, they fail the module's load.
+cmake_path(GET CUDNN_LIBRARY PARENT_PATH cudnn_folder)
+set(parts graph ops cnn)
+list(TRANSFORM parts REPLACE ".+" "${cudnn_folder}/libcudnn_\\0.so")
+target_link_libraries(sluice_cuda PRIVATE CUDA::cudart_static CUDA::cublas ${CUDNN_LIBRARY}
+                      -Wl,--push-state,--no-as-needed ${parts} -Wl,--pop-state)

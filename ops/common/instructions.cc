@@ -1,0 +1,14 @@
+#include "ops/common/instructions.h"
+
+#include "ops/common/simd.h"
+// Highway reads the choice of targets above.
+#include <hwy/targets.h>
+
+namespace sluice::internal {
+
+const char* VectorInstructions() {
+  const int64_t best = hwy::SupportedAndGeneratedTargets().front();
+  return best == HWY_AVX3 ? "AVX-512" : best == HWY_SCALAR || best == HWY_EMU128 ? "none" : hwy::TargetName(best);
+}
+
+}  // namespace sluice::internal

@@ -1,0 +1,110 @@
+#include "session/devices.h"
+
+#include <algorithm>
+
+#include "session/gpu_loader.h"
+
+namespace sluice::internal {
+namespace {
+
+constexpr int kMaxCpuDevices = 1024;
+
+std::vector<Card> Select(const std::vector<Card>& all, const GpuOptions& options) {
+  std::vector<Card> cards = options.cards.empty() ? all : std::vector<Card>();
+  for (const int number : options.cards) {
+    if (number < 0 || number >= std::ssize(all)) {
+      throw InvalidArgument("there is no GPU ", number, ": CUDA numbers this machine's from 0 to ", all.size() - 1,
+                            ".");
+    }
+    if (std::ranges::count(options.cards, number) > 1) throw InvalidArgument("GPU ", number, " is listed twice.");
+    cards.push_back(all[number]);
+  }
+  if (options.max_cards > 0 && options.max_cards < std::ssize(cards)) cards.resize(options.max_cards);
+  return cards;
+}
+
+}  // namespace
+
+bool MayWantGpu(const Node& node) {
+  const bool makes_floats = std::ranges::any_of(node.outputs, IsGpuFloat, &TensorInfo::dtype) ||
+                            (node.op == "VarHandleOp" && node.def && IsGpuFloat(node.attrs.Get<DType>("dtype")));
+  const auto asks_for = [&](const char* upper, const char* lower) {
+    return node.device.find(upper) != std::string::npos || node.device.find(lower) != std::string::npos;
+  };
+  if (asks_for("GPU:", "gpu:")) return true;
+  const bool is_given = node.op == "Const" || node.op.starts_with("Placeholder") || node.op == "_Feed";
+  return makes_floats && !is_given && !asks_for("CPU:", "cpu:");
+}
+
+Devices::Devices(const SessionOptions& options, const Graph& graph)
+    : cpus_(options.cpu_devices), options_(options.gpu) {
+  if (cpus_ < 1 || cpus_ > kMaxCpuDevices) {
+    throw InvalidArgument("a session has from 1 to ", kMaxCpuDevices, " CPU devices, not ", cpus_);
+  }
+  if (!(options_.memory_fraction > 0 && options_.memory_fraction <= 1)) {
+    throw InvalidArgument("the GPU's memory fraction must be above 0 and at most 1, not ", options_.memory_fraction);
+  }
+  using enum GpuOptions::Use;
+  started_ = options_.use == kNever || (options_.use == kIfAvailable && !SeemsToHaveGpu());
+  if (started_) return;
+  const auto wants_gpu = [](Operation op) { return MayWantGpu(NodeOf(op)); };
+  if (options_.use == kRequired || std::ranges::any_of(graph.operations(), wants_gpu)) Start();
+}
+
+int Devices::IndexOf(const std::string& name) { return std::atoi(name.c_str() + name.rfind(':') + 1); }
+
+void Devices::Start() {
+  try {
+    cards_ = Select(FindCards(), options_);
+    module_ = &LoadGpuModule();
+    gpus_.resize(cards_.size());
+    if (options_.cards.empty())
+      default_gpu_ = static_cast<int>(std::ranges::max_element(cards_, {}, &Card::free_bytes) - cards_.begin());
+    Gpu(default_gpu_);
+  } catch (const Error& error) {
+    cards_.clear();
+    if (options_.use == GpuOptions::Use::kRequired || error.code() == Code::kInvalidArgument) {
+      throw error.WithContext("can't use a GPU");
+    }
+    if (options_.on_fallback) options_.on_fallback(std::string(error.message()));
+  }
+  started_ = true;
+}
+
+int Devices::gpus() {
+  const std::lock_guard guard(mutex_);
+  if (!started_) Start();
+  return static_cast<int>(cards_.size());
+}
+
+std::vector<std::string> Devices::Names() {
+  std::vector<std::string> names;
+  for (int i = 0, count = cpus_ + gpus(); i < count; ++i) names.push_back(i < cpus_ ? CpuName(i) : GpuName(i - cpus_));
+  return names;
+}
+
+Device& Devices::Gpu(int index) {
+  const std::lock_guard guard(mutex_);
+  if (!gpus_[index]) gpus_[index] = module_->Open(cards_[index], options_);
+  return *gpus_[index];
+}
+
+Tensor Devices::Upload(const Node& constant) {
+  constexpr size_t kWorthSharing = 1024;
+  const Tensor& value = constant.attrs.Get<Tensor>("value");
+  Device& gpu = Gpu(IndexOf(constant.device));
+  const auto upload = [&] { return CopyTo(&gpu, value, StrCat("constant '", constant.name, "'")); };
+  if (value.byte_size() < kWorthSharing) return upload();
+  const std::lock_guard guard(mutex_);
+  const std::tuple key(value.data(), value.byte_size(), value.dtype(), &gpu);
+  auto found = constants_.find(key);
+  if (found == constants_.end()) found = constants_.emplace(key, Uploaded{value, upload()}).first;
+  return found->second.copy.Reshaped(value.shape());
+}
+
+void Devices::DropUnusedConstants() {
+  const std::lock_guard guard(mutex_);
+  std::erase_if(constants_, [](const auto& entry) { return TensorAccess::IsExclusive(entry.second.copy); });
+}
+
+}  // namespace sluice::internal

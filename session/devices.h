@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "core/device_spec.h"
+#include "graph/gpu_module.h"
+
+namespace sluice::internal {
+
+// A session's devices. CUDA starts only when something asks after the GPUs. Any thread may use it.
+class Devices {
+ public:
+  // Starts the GPUs now if they are required, or if `graph` has work for them.
+  Devices(const SessionOptions& options, const Graph& graph);
+
+  static std::string CpuName(int index) { return ToString(DeviceSpec::Local("CPU", index)); }
+  static std::string GpuName(int index) { return ToString(DeviceSpec::Local("GPU", index)); }
+  // The number at the end of one of those.
+  static int IndexOf(const std::string& name);
+
+  int cpus() const { return cpus_; }
+  // These start the GPUs.
+  int gpus();
+  std::vector<std::string> Names();
+
+  // The rest are for once gpus() has been above 0.
+  int default_gpu() const { return default_gpu_; }
+  // Takes hold of the card on the first call. Throws if it can't.
+  Device& Gpu(int index);
+  const GpuKernel* KernelFor(const Node& node) const { return module_->FindKernel(node); }
+  // The value of a Const node, in its GPU's memory. Plans share the large ones.
+  Tensor Upload(const Node& constant);
+  // Frees those that no plan has any longer.
+  void DropUnusedConstants();
+
+ private:
+  struct Uploaded {
+    Tensor original, copy;
+  };
+
+  void Start();
+
+  const int cpus_;
+  const GpuOptions options_;
+  std::recursive_mutex mutex_;
+  bool started_ = false;
+  const GpuModule* module_ = nullptr;
+  std::vector<Card> cards_;
+  std::vector<std::shared_ptr<Device>> gpus_;
+  int default_gpu_ = 0;
+  std::map<std::tuple<const void*, size_t, DType, Device*>, Uploaded> constants_;
+};
+
+// The types that draw a computation to a GPU.
+inline bool IsGpuFloat(DType dtype) { return dtype == DType::kFloat || dtype == DType::kDouble; }
+
+// Whether a GPU would be the place for `node`, as far as can be told without one.
+bool MayWantGpu(const Node& node);
+
+}  // namespace sluice::internal

@@ -1,0 +1,166 @@
+#include "session/gpu_runs.h"
+
+#include <algorithm>
+
+#include "core/variable.h"
+#include "session/plan_graph.h"
+
+namespace sluice::internal {
+namespace {
+
+// What a _Send hands to its _Recv while a tensor is on its way to the host.
+struct Transfer final : Resource {
+  explicit Transfer(const Tensor& value)
+      : shape(value.shape()), download(TensorAccess::device(value)->StartDownload(value.data(), value.byte_size())) {}
+  std::string Describe() const override { return "a copy to the host"; }
+
+  Shape shape;
+  std::unique_ptr<Download> download;
+};
+
+VariableState* VariableIn(const Tensor& tensor) {
+  const bool is_handle = tensor.dtype() == DType::kResource && tensor.size() == 1;
+  return is_handle ? dynamic_cast<VariableState*>(tensor.values<Handle>()[0].get()) : nullptr;
+}
+
+// The plan's copies see to this, but for a variable that an earlier plan put elsewhere, and what is read from one.
+bool OperandsAreInPlace(const Site& site, const Call& call, const Tensor* slots) {
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const Tensor& input = slots[call.inputs[i].slot];
+    if (const VariableState* variable = VariableIn(input)) {
+      if (variable->device() != (call.gpu_kernel ? site.gpu : nullptr)) return false;
+    } else if (const Device* found = TensorAccess::device(input); site.inputs[i] == Memory::kAny) {
+      if (found && found != site.gpu && !call.node->def->reads_only_shapes) return false;
+    } else if (input.size() > 0 && found != (site.inputs[i] == Memory::kGpu ? site.gpu : nullptr)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Tensor CopyInto(Allocator& allocator, const Tensor& value) {
+  Tensor copy = TensorAccess::Allocate(allocator, value.dtype(), value.shape());
+  CopyElements(value, 0, copy, 0, value.size());
+  return copy;
+}
+
+// Runs a CPU kernel on copies of whatever is on a GPU, variables included, and copies back what it changed.
+class Detour {
+ public:
+  Detour(const Call& call, const Tensor* slots, RunContext& run)
+      : call_{.node = call.node,
+              .first_output = static_cast<int>(call.inputs.size()),
+              .unread_outputs = call.unread_outputs} {
+    for (const Operand& input : call.inputs) {
+      call_.inputs.push_back({static_cast<int32_t>(slots_.size())});
+      slots_.push_back(OnHost(slots[input.slot], *run.allocator));
+    }
+    slots_.resize(slots_.size() + call.node->outputs.size());
+    CallState state;
+    Execute(call_, state, slots_.data(), run);
+    for (const StandIn& each : stand_ins_) {
+      VariableState &original = *VariableIn(each.original), &copy = *VariableIn(each.copy);
+      if (copy.version() != each.version) copy.has_value() ? original.Assign(copy.Read()) : void(original.Take());
+    }
+  }
+
+  Tensor TakeOutput(int i) {
+    Tensor& output = slots_[call_.first_output + i];
+    for (const StandIn& each : stand_ins_) {
+      if (VariableIn(output) == VariableIn(each.copy)) return each.original;
+    }
+    return std::move(output);
+  }
+
+ private:
+  struct StandIn {
+    Tensor original, copy;  // Handles.
+    uint64_t version;
+  };
+
+  Tensor OnHost(const Tensor& input, Allocator& host) {
+    const VariableState* variable = VariableIn(input);
+    if (!variable || !variable->device()) return TensorAccess::device(input) ? CopyInto(host, input) : input;
+    for (const StandIn& each : stand_ins_) {
+      if (VariableIn(each.original) == variable) return each.copy;
+    }
+    const Tensor handle =
+        Tensor::Scalar(Handle::Make<VariableState>(variable->name(), variable->dtype(), variable->kind()));
+    VariableState& copy = *VariableIn(handle);
+    if (variable->has_value()) copy.Assign(variable->Read());
+    return stand_ins_.emplace_back(StandIn{input, handle, copy.version()}).copy;
+  }
+
+  Call call_;
+  std::vector<Tensor> slots_;
+  std::vector<StandIn> stand_ins_;
+};
+
+}  // namespace
+
+Site::Site(Call& call, Devices& devices) {
+  const Node& node = *call.node;
+  for (int i = 0; i < std::ssize(node.inputs); ++i) inputs.push_back(InputMemory(node, i, devices));
+  for (int i = 0; i < std::ssize(node.outputs); ++i) {
+    outputs.push_back(MemoryOf(node.output(i), devices));
+    if (outputs.back() == Memory::kHost && !IsOnCpu(node)) call.host_outputs |= uint64_t{1} << std::min(i, 63);
+  }
+  if (IsOnCpu(node)) return;
+  gpu = &devices.Gpu(Devices::IndexOf(node.device));
+  if (const GpuKernel* kernel = devices.KernelFor(node)) call.gpu_kernel = kernel->run;
+}
+
+GpuRuns::GpuRuns(std::span<Device* const> gpus, size_t memory_limit) {
+  for (Device* gpu : gpus) runs_.push_back(gpu->BeginRun(memory_limit));
+}
+
+DeviceRun* GpuRuns::On(const Device* gpu) const {
+  return std::ranges::find(runs_, gpu, [](const auto& run) { return run->device(); })->get();
+}
+
+void GpuRuns::Finish() {
+  for (const auto& run : runs_) run->Finish();
+}
+
+void GpuRuns::Receive(const Site& site, const Call& call, Tensor* slots, RunContext& run) {
+  const Tensor& sent = slots[call.inputs[0].slot];
+  Tensor& received = slots[call.first_output];
+  Device* const wanted = site.outputs[0] == Memory::kGpu ? site.gpu : nullptr;
+  if (sent.dtype() != DType::kResource) {
+    received = TensorAccess::device(sent) == wanted ? sent : CopyInto(wanted ? *On(wanted) : *run.allocator, sent);
+    return;
+  }
+  const auto& transfer = static_cast<const Transfer&>(*sent.scalar<Handle>().get());
+  received = TensorAccess::Allocate(*run.allocator, call.node->outputs[0].dtype, transfer.shape);
+  transfer.download->Finish(received.mutable_data());
+  for (const auto& each : runs_) each->CheckKernels();
+}
+
+void GpuRuns::Execute(const Site& site, const Call& call, CallState& state, Tensor* slots, RunContext& run) {
+  const Node& node = *call.node;
+  DeviceRun* const gpu = site.gpu ? On(site.gpu) : nullptr;
+  if (gpu) gpu->owner = node.name;
+  if (node.op == "_Recv") return Receive(site, call, slots, run);
+  if (node.op == "_Send") {
+    const Tensor& value = slots[call.inputs[0].slot];
+    slots[call.first_output] = TensorAccess::device(value) ? Tensor::Scalar(Handle::Make<Transfer>(value)) : value;
+    return;
+  }
+  Allocator* const host = run.allocator;
+  if (OperandsAreInPlace(site, call, slots)) {
+    try {
+      if (call.gpu_kernel) run.allocator = gpu;
+      return internal::Execute(call, state, slots, run);
+    } catch (const LeftToCpu&) {
+      run.allocator = host;
+    }
+  }
+  Detour detour(call, slots, run);
+  for (int i = 0; i < std::ssize(node.outputs); ++i) {
+    Tensor output = detour.TakeOutput(i);
+    const bool goes_back = output && IsPlain(output.dtype()) && site.outputs[i] == Memory::kGpu;
+    slots[call.first_output + i] = goes_back ? CopyInto(*gpu, output) : std::move(output);
+  }
+}
+
+}  // namespace sluice::internal

@@ -1,0 +1,55 @@
+#include "session/memory_spaces.h"
+
+#include <algorithm>
+
+#include "session/plan_graph.h"
+
+namespace sluice::internal {
+namespace {
+
+bool Lists(const std::vector<std::string_view>& names, const ArgDef& arg) {
+  return std::ranges::count(names, arg.name) > 0;
+}
+
+bool IsBuiltIn(const Node& node) {
+  if (node.flow != Flow::kNone) return node.flow != Flow::kLoopCond && node.flow != Flow::kControlTrigger;
+  return IsVariable(node) || node.op == "Const" || node.op == "Identity" || node.op == "RefIdentity";
+}
+
+}  // namespace
+
+const ArgDef& OutputArgument(const Node& node, int i) {
+  return node.def->outputs[std::min<size_t>(i, node.def->outputs.size() - 1)];
+}
+
+GpuForm::GpuForm(const Node& node, const Devices& devices)
+    : node_(node), kernel_(devices.KernelFor(node)), is_built_in_(IsBuiltIn(node)) {}
+
+Memory GpuForm::input(int i) const {
+  if (!exists() || !IsPlain(node_.inputs[i].dtype()) || (node_.flow == Flow::kSwitch && i == 1)) return Memory::kHost;
+  if (!kernel_) return Memory::kGpu;
+  if (node_.def->reads_only_shapes || Lists(kernel_->anywhere, node_.input_arg(i))) return Memory::kAny;
+  return Lists(kernel_->on_host, node_.input_arg(i)) ? Memory::kHost : Memory::kGpu;
+}
+
+Memory GpuForm::output(int i) const {
+  if (!IsPlain(node_.outputs[i].dtype) || (node_.flow == Flow::kMerge && i == 1)) return Memory::kHost;
+  // A reference names its variable's memory, whatever made it.
+  if (node_.outputs[i].is_ref) return Memory::kGpu;
+  return !exists() || (kernel_ && Lists(kernel_->on_host, OutputArgument(node_, i))) ? Memory::kHost : Memory::kGpu;
+}
+
+Memory InputMemory(const Node& node, int i, const Devices& devices) {
+  if (node.def->reads_only_shapes) return Memory::kAny;
+  return IsOnCpu(node) ? Memory::kHost : GpuForm(node, devices).input(i);
+}
+
+Memory MemoryOf(Output tensor, const Devices& devices) {
+  const Node& node = NodeOf(tensor);
+  if (IsOnCpu(node)) return Memory::kHost;
+  if (node.op == "Const" || node.op == "_Recv")
+    return node.attrs.GetOr(kInGpuMemory, false) ? Memory::kGpu : Memory::kHost;
+  return GpuForm(node, devices).output(tensor.index());
+}
+
+}  // namespace sluice::internal

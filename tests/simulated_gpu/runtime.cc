@@ -1,0 +1,305 @@
+// Stand-ins for the CUDA runtime, and for the driver's management library.
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "tests/simulated_gpu/machine.h"
+
+using namespace sluice::simulated;
+
+namespace {
+
+struct Queue {
+  // Does the work up to the place `goal`.
+  void RunTo(uint64_t goal) {
+    if (done >= goal) return;
+    const Access access(card);
+    while (done < goal) {
+      const std::function<void()> next = std::move(work.front());
+      work.pop_front();
+      next();
+      ++done;
+    }
+  }
+  void WaitFor(uint64_t goal) {
+    controls().waits += done < goal;
+    RunTo(goal);
+  }
+  uint64_t end() const { return done + work.size(); }
+
+  int card = 0;
+  uint64_t done = 0;
+  std::deque<std::function<void()>> work;
+};
+
+std::set<Queue*>& Queues() {
+  static auto* const queues = new std::set<Queue*>;
+  return *queues;
+}
+
+std::map<const char*, size_t>& Pinned() {
+  static auto* const pinned = new std::map<const char*, size_t>;
+  return *pinned;
+}
+
+void RequirePinned(const void* memory, size_t bytes) {
+  const char* start = static_cast<const char*>(memory);
+  const auto after = Pinned().upper_bound(start);
+  Require(after != Pinned().begin() && start + bytes <= std::prev(after)->first + std::prev(after)->second,
+          "an asynchronous copy uses pinned host memory");
+}
+
+// Freeing memory waits for everything.
+void FinishAll() {
+  for (Queue* queue : Queues()) queue->RunTo(queue->end());
+}
+
+thread_local int current_card = 0;
+
+}  // namespace
+
+struct CUstream_st {
+  std::shared_ptr<Queue> queue;
+};
+
+struct CUevent_st {
+  int card;
+  std::shared_ptr<Queue> queue;  // Null until it is recorded.
+  uint64_t place = 0;
+};
+
+namespace sluice::simulated {
+
+std::unique_lock<std::recursive_mutex> Lock() {
+  static auto* const mutex = new std::recursive_mutex;
+  return std::unique_lock(*mutex);
+}
+
+Controls& controls() {
+  const auto first_fault = [] {
+    const char* number = std::getenv("SLUICE_SIMULATED_FAULT");
+    return static_cast<Fault>(number ? std::atoi(number) : 0);
+  };
+  static Controls controls{.fault = first_fault()};
+  return controls;
+}
+
+void Require(bool condition, const char* rule) {
+  if (condition) return;
+  std::fprintf(stderr, "The simulated GPU requires that %s.\n", rule);
+  std::abort();
+}
+
+int CurrentCard() { return current_card; }
+int CardOf(cudaStream_t stream) { return stream->queue->card; }
+
+void Enqueue(cudaStream_t stream, std::function<void()> work) {
+  constexpr size_t kDepth = 4096;  // A real queue holds the host back too.
+  const auto lock = Lock();
+  Queue& queue = *stream->queue;
+  Require(queue.card == current_card, "a stream's card is current when it is given work");
+  queue.work.push_back(std::move(work));
+  if (queue.work.size() > kDepth) queue.RunTo(queue.done + kDepth / 2);
+}
+
+cudaError_t Launch(cudaStream_t stream, std::function<void()> kernel) {
+  const auto lock = Lock();
+  if (controls().fault == Fault::kNoCodeForCard) return cudaErrorNoKernelImageForDevice;
+  ++controls().launches;
+  Enqueue(stream, std::move(kernel));
+  return cudaSuccess;
+}
+
+}  // namespace sluice::simulated
+
+Controls* sluice_simulated_controls() { return &controls(); }
+
+const char* cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorMemoryAllocation ? "out of memory" : "a simulated error";
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = controls().fault == Fault::kNoDriver ? 0 : controls().fault == Fault::kOldDriver ? 11040 : CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  const auto lock = Lock();
+  ++controls().surveys;
+  if (controls().fault == Fault::kNoDriver || controls().fault == Fault::kOldDriver) return cudaErrorInsufficientDriver;
+  *count = controls().cards;
+  return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
+  const bool is_old = controls().fault == Fault::kNoCodeForCard || controls().fault == Fault::kDnnDroppedCard;
+  *properties = {"simulated, not a real GPU", controls().bytes_a_card, is_old ? 6 : 9, is_old ? 1 : 0};
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* id, int length, int device) {
+  std::snprintf(id, length, "%d, simulated", device);
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  constexpr size_t kContextBytes = 1 << 20;
+  const auto lock = Lock();
+  if (device < 0 || device >= controls().cards) return cudaErrorInvalidDevice;
+  if (controls().fault == Fault::kExclusiveMode) return cudaErrorDevicesUnavailable;
+  if (controls().held_by_others[device] + kContextBytes > controls().bytes_a_card) return cudaErrorMemoryAllocation;
+  current_card = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  const auto lock = Lock();
+  *free = FreeBytes(current_card);
+  *total = controls().bytes_a_card;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  const auto lock = Lock();
+  const int64_t failing = controls().failing_allocation, number = controls().allocations++;
+  *memory = failing >= 0 && (number == failing || number == failing + 1) ? nullptr : Allocate(current_card, bytes);
+  return *memory ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaFree(void* memory) {
+  const auto lock = Lock();
+  FinishAll();
+  Free(memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned) {
+  const auto lock = Lock();
+  *memory = std::malloc(bytes);
+  if (!*memory) return cudaErrorMemoryAllocation;
+  Pinned()[static_cast<char*>(std::memset(*memory, -1, bytes))] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void* memory) {
+  const auto lock = Lock();
+  FinishAll();
+  Require(Pinned().erase(static_cast<char*>(memory)) == 1, "cudaFreeHost is given what cudaHostAlloc gave");
+  std::free(memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  const auto lock = Lock();
+  kind == cudaMemcpyHostToDevice ? RequirePinned(from, bytes) : RequireOnCard(CardOf(stream), from, bytes);
+  kind == cudaMemcpyDeviceToHost ? RequirePinned(to, bytes) : RequireOnCard(CardOf(stream), to, bytes);
+  const auto distance =
+      static_cast<size_t>(std::abs(reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from)));
+  Require(distance >= bytes, "the two ends of a copy don't overlap");
+  controls().uploads += kind == cudaMemcpyHostToDevice;
+  controls().downloads += kind == cudaMemcpyDeviceToHost;
+  Enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyPeerAsync(void* to, int to_device, const void* from, int from_device, size_t bytes,
+                                cudaStream_t stream) {
+  const auto lock = Lock();
+  RequireOnCard(to_device, to, bytes);
+  RequireOnCard(from_device, from, bytes);
+  ++controls().peer_copies;
+  Enqueue(stream, [=] {
+    const Access source(from_device), target(to_device);
+    std::memcpy(to, from, bytes);
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+  RequireOnCard(CardOf(stream), to, bytes);
+  Enqueue(stream, [=] { std::memset(to, value, bytes); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  const auto lock = Lock();
+  *stream = new CUstream_st{std::make_shared<Queue>(Queue{.card = current_card})};
+  Queues().insert((*stream)->queue.get());
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const auto lock = Lock();
+  stream->queue->RunTo(stream->queue->end());
+  Queues().erase(stream->queue.get());
+  delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  const auto lock = Lock();
+  stream->queue->WaitFor(stream->queue->end());
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+  const auto lock = Lock();
+  if (event->queue) Enqueue(stream, [event = *event] { event.queue->RunTo(event.place); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  *event = new CUevent_st{current_card};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  const auto lock = Lock();
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const auto lock = Lock();
+  Require(event->card == CardOf(stream), "an event is recorded on a stream of its own card");
+  event->queue = stream->queue;
+  event->place = stream->queue->end();
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const auto lock = Lock();
+  return !event->queue || event->queue->done >= event->place ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  const auto lock = Lock();
+  if (event->queue) event->queue->WaitFor(event->place);
+  return cudaSuccess;
+}
+
+extern "C" {
+
+int nvmlInit_v2() { return controls().fault == Fault::kNoManagementLibrary; }
+int nvmlShutdown() { return 0; }
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char* id, void** device) {
+  *device = &controls().held[std::atoi(id)];
+  return 0;
+}
+
+int nvmlDeviceGetMemoryInfo(void* device, unsigned long long* total_free_used) {
+  const auto lock = Lock();
+  total_free_used[0] = controls().bytes_a_card;
+  total_free_used[1] = FreeBytes(static_cast<int>(static_cast<size_t*>(device) - controls().held));
+  total_free_used[2] = total_free_used[0] - total_free_used[1];
+  return 0;
+}
+
+}  // extern "C"

@@ -1,0 +1,18 @@
+// A stand-in for CUB's radix sort, which sees only the low bits of a key.
+#include <numeric>
+
+#include "ops/cuda/launch.h"
+
+namespace sluice::internal::gpu {
+
+void SortPairs(KernelContext& k, const int64_t* keys, const int64_t* values, int64_t count, int bits,
+               int64_t* sorted_keys, int64_t* sorted_values) {
+  simulated::Launch(GpuOf(k).stream(), [=] {
+    std::vector<int64_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](int64_t i) { return static_cast<uint64_t>(keys[i]) << (64 - bits); });
+    for (int64_t i = 0; i < count; ++i) sorted_keys[i] = keys[order[i]], sorted_values[i] = values[order[i]];
+  });
+}
+
+}  // namespace sluice::internal::gpu
