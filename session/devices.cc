@@ -26,14 +26,16 @@ std::vector<Card> Select(const std::vector<Card>& all, const GpuOptions& options
 }  // namespace
 
 bool MayWantGpu(const Node& node) {
-  const bool makes_floats = std::ranges::any_of(node.outputs, IsGpuFloat, &TensorInfo::dtype) ||
-                            (node.op == "VarHandleOp" && node.def && IsGpuFloat(node.attrs.Get<DType>("dtype")));
+  const bool has_floats = std::ranges::any_of(node.outputs, IsGpuFloat, &TensorInfo::dtype) ||
+                          std::ranges::any_of(node.inputs, IsGpuFloat, &Output::dtype) ||
+                          (node.op == "VarHandleOp" && node.def && IsGpuFloat(node.attrs.Get<DType>("dtype")));
   const auto asks_for = [&](const char* upper, const char* lower) {
     return node.device.find(upper) != std::string::npos || node.device.find(lower) != std::string::npos;
   };
   if (asks_for("GPU:", "gpu:")) return true;
-  const bool is_given = node.op == "Const" || node.op.starts_with("Placeholder") || node.op == "_Feed";
-  return makes_floats && !is_given && !asks_for("CPU:", "cpu:");
+  const bool is_an_end =
+      node.op == "Const" || node.op.starts_with("Placeholder") || node.op == "_Feed" || node.op == "_Fetch";
+  return has_floats && !is_an_end && !asks_for("CPU:", "cpu:");
 }
 
 Devices::Devices(const SessionOptions& options, const Graph& graph)

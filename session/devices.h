@@ -26,6 +26,9 @@ class Devices {
 
   // The rest are for once gpus() has been above 0.
   int default_gpu() const { return default_gpu_; }
+  int64_t GpuBytes(int index) const {
+    return static_cast<int64_t>(options_.memory_fraction * static_cast<double>(cards_[index].total_bytes));
+  }
   // Takes hold of the card on the first call. Throws if it can't.
   Device& Gpu(int index);
   const GpuKernel* KernelFor(const Node& node) const { return module_->FindKernel(node); }

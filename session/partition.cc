@@ -70,6 +70,7 @@ class Cutter {
                          {"recv_device", consumer.device}};
     if (tensor.index() < 0) {
       tensor = graph_.AddConstant(source, Tensor::Scalar(true));
+      PlanGraph::Mutable(tensor).name += "/_done";
       PlanGraph::Mutable(tensor).control_inputs = {Operation(&source)};
     }
     Node& send = graph_.Add(source, "_Send", {tensor}, attrs);

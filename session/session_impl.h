@@ -12,7 +12,7 @@ class SessionImpl {
   SessionImpl(std::shared_ptr<const Graph> graph, const SessionOptions& options);
 
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
-  std::vector<std::string> devices() { return placer_.devices().Names(); }
+  Devices& devices() { return placer_.devices(); }
   SessionState& state() { return state_; }
   VariableState& StateOf(const Variable& variable);
 

@@ -5,6 +5,7 @@
 #include "ops/cuda/launch.h"
 #include "ops/cuda/operands.h"
 #include "ops/cuda/walk.h"
+#include "ops/lists/variants.h"
 #include "ops/math/formulas.h"
 #include "ops/nn/canonical.h"
 
@@ -156,6 +157,7 @@ void AddN(KernelContext& k) {
 
 void AddNGpu(KernelContext& k) {
   if (k.num_inputs() == 1) return k.set_output(0, k.input(0));
+  if (k.output_type(0) == DType::kVariant) return AddVariants(k);
   Dispatch<Numbers>(k.output_type(0), [&]<typename T>() { AddN<T>(k); });
 }
 
@@ -197,7 +199,7 @@ void AddElementwiseKernels(KernelTable& table) {
   for (const char* op : {"Select", "SelectV2"}) table.Add(op, SelectGpu);
   table.Add("ClipByValue", Numbers(), ClipGpu);
   table.Add("Cast", Castable(), CastGpu).If(RoundsToNearest);
-  table.Add("AddN", Numbers(), AddNGpu);
+  table.Add("AddN", Numbers(), AddNGpu).AndLists();
 }
 
 }  // namespace sluice::internal::gpu

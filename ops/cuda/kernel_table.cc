@@ -22,6 +22,11 @@ KernelTable::Entry& KernelTable::Entry::Anywhere(Names inputs) {
   return *this;
 }
 
+KernelTable::Entry& KernelTable::Entry::AndLists() {
+  takes_lists_ = true;
+  return *this;
+}
+
 KernelTable::Entry& KernelTable::Entry::If(Test test) {
   test_ = test;
   return *this;
@@ -44,6 +49,7 @@ const GpuKernel* KernelTable::Find(const Node& node) const {
     const AttrValue& attr = *node.attrs.Find(arg.type_attr);
     if (!attr.is<DType>()) return true;
     const DType dtype = attr.get<DType>();
+    if (dtype == DType::kVariant) return entry.takes_lists_;
     if (IsIndexArgument(arg)) return dtype == DType::kInt32 || dtype == DType::kInt64;
     return entry.types_.empty() ? IsPlain(dtype) : std::ranges::count(entry.types_, dtype) > 0;
   };

@@ -20,6 +20,8 @@ class KernelTable {
    public:
     Entry& OnHost(Names arguments);
     Entry& Anywhere(Names inputs);
+    // It takes tensor lists too, whose elements are in the GPU's memory.
+    Entry& AndLists();
     // Narrows the nodes that it takes.
     Entry& If(Test test);
 
@@ -28,6 +30,7 @@ class KernelTable {
 
     GpuKernel kernel_;
     std::vector<DType> types_;  // Empty for all plain types.
+    bool takes_lists_ = false;
     Test test_ = nullptr;
   };
 

@@ -14,7 +14,7 @@ void AddViews(KernelTable& table) {
 }
 
 void AddCopies(KernelTable& table) {
-  for (const char* op : {"Pack", "Unpack", "SpaceToDepth", "DepthToSpace", "ZerosLike", "OnesLike"}) {
+  for (const char* op : {"Pack", "Unpack", "SpaceToDepth", "DepthToSpace", "OnesLike"}) {
     table.ShareCpuKernel(op);
   }
   for (const char* op : {"Concat", "ConcatV2"}) table.ShareCpuKernel(op).OnHost({"concat_dim", "axis"});
@@ -31,6 +31,7 @@ void AddCopies(KernelTable& table) {
   table.ShareCpuKernel("Transpose").OnHost({"perm"});
   table.ShareCpuKernel("Tile").OnHost({"multiples"});
   table.ShareCpuKernel("BroadcastTo").OnHost({"shape"});
+  table.ShareCpuKernel("ZerosLike").AndLists();
   table.ShareCpuKernel("Fill").OnHost({"dims"});
 }
 
@@ -61,6 +62,16 @@ void AddContainers(KernelTable& table) {
   }
 }
 
+void AddLists(KernelTable& table) {
+  table.ShareCpuKernel("EmptyTensorList").OnHost({"element_shape", "max_num_elements"});
+  for (const char* op :
+       {"Reserve", "FromTensor", "Resize", "Length", "ElementShape", "PushBack", "PopBack", "GetItem", "SetItem",
+        "Stack", "Gather", "Scatter", "ScatterV2", "ScatterIntoExistingList", "Split", "Concat", "ConcatV2"}) {
+    table.ShareCpuKernel(StrCat("TensorList", op), Numbers())
+        .OnHost({"element_shape", "num_elements", "size", "length", "lengths", "leading_dims", "index", "indices"});
+  }
+}
+
 }  // namespace
 
 void AddMovementKernels(KernelTable& table) {
@@ -68,6 +79,7 @@ void AddMovementKernels(KernelTable& table) {
   AddCopies(table);
   AddVariables(table);
   AddContainers(table);
+  AddLists(table);
 }
 
 }  // namespace sluice::internal::gpu
