@@ -8,10 +8,6 @@ namespace {
 
 constexpr int kOperands = 2;
 
-Activation ActivationOf(const Attrs& attrs) {
-  return {attrs.Get<float>("floor"), attrs.Get<float>("ceiling"), attrs.Get<float>("negative_slope")};
-}
-
 }  // namespace
 
 Tensor BroadcastSum(KernelContext& k, const Tensor& a, const Tensor& b) {
@@ -55,17 +51,23 @@ void SetFusedShape(ShapeContext& c, const PartialShape& sums) {
   c.set_output(0, c.attr<bool>("broadcasts") ? ShapeContext::Broadcast(sums, addend) : c.Merge(sums, addend));
 }
 
-Epilogue EpilogueOf(const KernelContext& k) {
-  int next = kOperands;
-  const auto take = [&](AttrName count) {
-    return k.attr<int64_t>(count) ? k.input(next++).values<float>().data() : nullptr;
-  };
-  return {.scale = take("scales"), .bias = take("biases"), .activation = ActivationOf(k.attrs())};
+EpilogueForm::EpilogueForm(const Attrs& attrs)
+    : scales(attrs.Get<int64_t>("scales") > 0),
+      biases(attrs.Get<int64_t>("biases") > 0),
+      adds(attrs.Get<int64_t>("addends") > 0),
+      activation{attrs.Get<float>("floor"), attrs.Get<float>("ceiling"), attrs.Get<float>("negative_slope")} {}
+
+Epilogue EpilogueForm::Of(const KernelContext& k) const {
+  const auto floats = [&](int i) { return static_cast<const float*>(k.input(i).data()); };
+  return {.scale = scales ? floats(kOperands) : nullptr,
+          .bias = biases ? floats(kOperands + scales) : nullptr,
+          .activation = activation};
 }
 
-void ComputeFused(KernelContext& k, const Shape& sums, FunctionRef<void(float* output, const Epilogue&)> compute) {
-  Epilogue epilogue = EpilogueOf(k);
-  if (!k.attr<int64_t>("addends")) return compute(k.output(0).mutable_values<float>().data(), epilogue);
+void ComputeFused(KernelContext& k, const EpilogueForm& form, const Shape& sums,
+                  FunctionRef<void(float* output, const Epilogue&)> compute) {
+  Epilogue epilogue = form.Of(k);
+  if (!form.adds) return compute(k.output(0).mutable_values<float>().data(), epilogue);
   const int last = k.num_inputs() - 1;
   const Tensor& addend = k.input(last);
   if (addend.size() == sums.size() && k.output_shape(0).size() == sums.size()) {

@@ -17,11 +17,19 @@ void CheckEpilogue(const ShapeContext& c, const PartialShape& sums);
 // The same, and sets the output's shape.
 void SetFusedShape(ShapeContext& c, const PartialShape& sums);
 
-// The scale, the bias and the activation.
-Epilogue EpilogueOf(const KernelContext& k);
+// What such an op's attributes say, for a kernel to remember.
+struct EpilogueForm {
+  explicit EpilogueForm(const Attrs& attrs);
+  // The scale, the bias and the activation.
+  Epilogue Of(const KernelContext& k) const;
+
+  bool scales, biases, adds;
+  Activation activation;
+};
 
 // Makes the output by calling `compute`, which writes sums of shape `sums` through an epilogue.
-void ComputeFused(KernelContext& k, const Shape& sums, FunctionRef<void(float* output, const Epilogue&)> compute);
+void ComputeFused(KernelContext& k, const EpilogueForm& form, const Shape& sums,
+                  FunctionRef<void(float* output, const Epilogue&)> compute);
 
 // For when sizes that the graph left unknown turn out to broadcast, so that a float32 sum can't be made in place.
 Tensor BroadcastSum(KernelContext& k, const Tensor& a, const Tensor& b);

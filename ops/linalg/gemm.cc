@@ -220,7 +220,8 @@ void MultiplySwapped(const Product& p, Range rows, Range cols) {
 
 // Few rows by packed weights, as at each step of a recurrent net, where the time goes on fetching the weights.
 bool IsThin(const Product& p) {
-  return p.packed_b && p.rows() <= kThinRows && p.depth() > 0 && p.a.cols.contiguous() && p.cols() > PanelWidth();
+  return p.packed_b && p.rows() <= kThinRows && p.depth() > 0 && p.a.cols.contiguous() && p.a.rows.even() &&
+         p.c_rows.even();
 }
 
 // Reads each panel whole, in the order of memory. `cols` may start at any multiple of the vector's length.
@@ -233,16 +234,17 @@ void MultiplyThin(const Product& p, Range cols) {
   const GemmKernels& kernels = BestGemmKernels();
   const int64_t width = kernels.panel_width, depth = p.depth(), block_depth = BlockLength(depth, kernels.max_depth, 1);
   int64_t a_rows[kThinRows], c_rows[kThinRows];
-  p.a.rows.Offsets({0, p.rows()}, a_rows);
-  p.c_rows.Offsets({0, p.rows()}, c_rows);
-  PanelProduct panel{.rows = p.rows(), .a_rows = a_rows, .a_cols = kCounting.data(), .c_rows = c_rows};
-  const int64_t first = cols.begin / width * width, last = (cols.end - 1) / width * width;
+  PanelProduct panel;  // Zeroing it, or dividing, would be much of the time of a small product.
+  panel.rows = p.a.rows.run();
+  panel.a_rows = a_rows, panel.a_cols = kCounting.data(), panel.c_rows = c_rows, panel.ahead_stride = 0;
+  for (int64_t i = 0; i < panel.rows; ++i) a_rows[i] = i * p.a.rows.stride(), c_rows[i] = i * p.c_rows.stride();
+  const int64_t first = cols.begin & -width, last = (cols.end - 1) & -width, padded = p.cols() + kernels.lanes - 1;
   const int64_t step = p.backwards ? -width : width;
   const auto is_mine = [&](int64_t start) { return start >= first && start <= last; };
   for (int64_t start = p.backwards ? last : first; is_mine(start); start += step) {
     const int64_t j = std::max(start, cols.begin);
     panel.cols = std::min(start + width, cols.end) - j;
-    panel.b_stride = RoundUp(std::min(width, p.cols() - start), kernels.lanes);
+    panel.b_stride = std::min(width, (padded & -kernels.lanes) - start);
     panel.c = p.c + j;
     for (int64_t k = 0; k < depth; k += block_depth) {
       const bool ends = k + block_depth >= depth;
@@ -253,7 +255,7 @@ void MultiplyThin(const Product& p, Range cols) {
       panel.epilogue = k == 0 ? p.epilogue.At(j, j) : Epilogue{.scale = p.epilogue.At(j, j).scale, .addend = panel.c};
       panel.epilogue.activation = ends ? p.epilogue.activation : Activation{};
       panel.runs_ahead[0] = nullptr;
-      if (p.rows() >= kTileRows && (!ends || is_mine(start + step))) {
+      if (panel.rows >= kTileRows && (!ends || is_mine(start + step))) {
         panel.FetchPackedAhead(ends ? p.packed_b + (start + step) * depth : rows + block_depth * panel.b_stride, width);
       }
       kernels.multiply(panel);
@@ -314,10 +316,13 @@ void Gemm(const Product& p) { Gemm(p, {0, p.rows()}, {0, p.cols()}); }
 void Gemm(const Product& p, ThreadPool& pool) {
   if (p.rows() == 0 || p.cols() == 0) return;
   if (IsThin(p)) {
-    const int64_t lanes = BestGemmKernels().lanes;
     const double work = static_cast<double>(p.rows() + kFetch) * static_cast<double>(p.depth() * p.cols());
-    const auto tasks = static_cast<int>(std::min<int64_t>(UsefulThreads(work, pool.size()), p.cols() / (2 * lanes)));
-    return pool.Run(tasks, [&](int task) { MultiplyThin(p, Range{0, p.cols()}.Part(task, tasks, lanes)); });
+    if (work < 2 * kLeastShare) return MultiplyThin(p, {0, p.cols()});
+    const int64_t lanes = BestGemmKernels().lanes;
+    const int tasks = UsefulThreads(work, pool.size());
+    if (p.cols() >= 2 * lanes * tasks) {
+      return pool.Run(tasks, [&](int task) { MultiplyThin(p, Range{0, p.cols()}.Part(task, tasks, lanes)); });
+    }
   }
   const int64_t rows = p.rows(), unit = rows >= 48 ? kTileRows : 2;
   Grid(CeilDiv(rows, unit), unit, p.depth(), p.cols(), pool.size()).Run(pool, [&](Range units, Range cols) {

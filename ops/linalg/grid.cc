@@ -8,8 +8,8 @@
 namespace sluice::internal {
 namespace {
 
-// In multiply-adds: some microseconds, which is what a hand-off costs; and a share that is worth balancing.
-constexpr double kLeastShare = 200e3, kLongShare = 30e6;
+// In multiply-adds, a share that is worth balancing.
+constexpr double kLongShare = 30e6;
 
 }  // namespace
 

@@ -10,6 +10,8 @@ namespace sluice::internal {
 
 // Fetching a float from beyond the core's own cache takes about as long as this many multiply-adds.
 inline constexpr int64_t kFetch = 8;
+// In multiply-adds: some microseconds, which is what a hand-off costs.
+inline constexpr double kLeastShare = 200e3;
 
 // How many threads are worth waking for so many multiply-adds.
 int UsefulThreads(double multiply_adds, int threads);

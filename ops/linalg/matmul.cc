@@ -49,14 +49,25 @@ MatrixView MatrixOf(const Tensor& t, bool transposed, int64_t index = 0) {
   return transposed ? MatrixView{data, {cols, 1}, {rows, cols}} : MatrixView::RowMajor(data, rows, cols);
 }
 
-// Multiplies `a` by input 1, a single float32 matrix, which is packed once if it stays the same from run to run.
-void MultiplyByWeights(KernelContext& k, const MatrixView& a, bool transpose_b, float* c, const Epilogue& epilogue,
-                       bool& backwards) {
-  Product product{.a = a, .b = MatrixOf(k.input(1), transpose_b), .c = c, .epilogue = epilogue};
+// Input 0 by input 1, a single float32 matrix. The matrices of input 0 stack into one.
+Product ProductWithWeights(const KernelContext& k, Transposes t) {
+  const Tensor& a = k.input(0);
+  Product product{
+      .a = a.rank() == 2 ? MatrixOf(a, t.a) : MatrixView::RowMajor(nullptr, a.shape().size(0, a.rank() - 1), a.dim(-1)),
+      .b = MatrixOf(k.input(1), t.b)};
   product.c_rows = {product.rows(), product.cols()};
+  return product;
+}
+
+// Points such a product at this execution's tensors, and computes it. The weights are packed if they stay the same.
+void MultiplyByWeights(KernelContext& k, Product& product, float* c, const Epilogue& epilogue) {
+  product.a.data = static_cast<const float*>(k.input(0).data());
+  product.b.data = static_cast<const float*>(k.input(1).data());
+  product.c = c;
+  product.epilogue = epilogue;
   // A single column is best left as it is, for dot products.
   if (product.cols() > 1 && product.depth() > 0) product.packed_b = PackedMatrix(k, 1, product.b);
-  product.backwards = backwards = !backwards;
+  product.backwards = !product.backwards;
   Gemm(product, k.pool());
 }
 
@@ -107,25 +118,25 @@ void Multiply(KernelContext& k, Transposes t, bool conjugate) {
     return k.set_output(0, product.Cast(type));
   }
   Tensor& c = k.output(0);
-  if (type == DType::kFloat && b.rank() == 2 && (a.rank() == 2 || !t.a)) {  // The matrices of `a` stack into one.
-    const MatrixView rows = a.rank() == 2
-                                ? MatrixOf(a, t.a)
-                                : MatrixView::RowMajor(a.values<float>().data(), c.size() / c.dim(-1), a.dim(-1));
-    return MultiplyByWeights(k, rows, t.b, static_cast<float*>(c.mutable_data()), {}, k.Memo([] { return false; }));
+  if (type == DType::kFloat && b.rank() == 2 && (a.rank() == 2 || !t.a)) {
+    Product& product = k.Memo([&] { return ProductWithWeights(k, t); });
+    return MultiplyByWeights(k, product, static_cast<float*>(c.mutable_data()), {});
   }
   MultiplyBatch(a, b, t, conjugate, c, k.pool());
 }
 
 void FusedMatMulCpu(KernelContext& k) {
-  const Transposes t = OfMatMul(k.attrs());
-  const MatrixView a = MatrixOf(k.input(0), t.a);
   struct Memo {
+    Product product;
     Shape sums;
-    bool backwards = false;
+    EpilogueForm form;
   };
-  Memo& memo = k.Memo([&] { return Memo{{a.rows.size(), k.input(1).dim(t.b ? 0 : 1)}}; });
-  ComputeFused(k, memo.sums,
-               [&](float* c, const Epilogue& epilogue) { MultiplyByWeights(k, a, t.b, c, epilogue, memo.backwards); });
+  Memo& memo = k.Memo([&] {
+    const Product product = ProductWithWeights(k, OfMatMul(k.attrs()));
+    return Memo{product, {product.rows(), product.cols()}, EpilogueForm(k.attrs())};
+  });
+  ComputeFused(k, memo.form, memo.sums,
+               [&](float* c, const Epilogue& epilogue) { MultiplyByWeights(k, memo.product, c, epilogue); });
 }
 
 OpBuilder BatchProduct(OpBuilder op) {

@@ -136,7 +136,7 @@ void ForwardCpu(KernelContext& k) {
 template <Kind kKind>
 void FusedCpu(KernelContext& k) {
   const ConvPlan& plan = Plan(k, kKind, k.input(0).shape(), k.input(1).shape());
-  ComputeFused(k, plan.sums, [&](float* output, const Epilogue& epilogue) {
+  ComputeFused(k, EpilogueForm(k.attrs()), plan.sums, [&](float* output, const Epilogue& epilogue) {
     const ConvShape& s = plan.shape;
     if (plan.sums.size() == 0) return;
     if (k.input(0).size() > 0) return ConvolveFloats(k, s, k.input(0), k.input(1), ImageView::Of(s, output), epilogue);
@@ -156,10 +156,11 @@ void IntoChannelsShape(ShapeContext& c) {
 // The whole image comes in place of an addend.
 void IntoChannelsCpu(KernelContext& k) {
   const ConvShape& s = Plan(k, Kind::kGrouped, k.input(0).shape(), k.input(1).shape()).shape;
-  float* first = TakeOverWhole(k, k.attr<int64_t>("addends") > 0);
+  const EpilogueForm form(k.attrs());
+  float* first = TakeOverWhole(k, form.adds);
   if (k.input(0).size() == 0 || s.output_size() == 0) return;
   const int64_t pixel = k.output_shape(0).dim(3), row = s.x.output * pixel;
-  ConvolveFloats(k, s, k.input(0), k.input(1), {first, s.y.output * row, row, pixel}, EpilogueOf(k));
+  ConvolveFloats(k, s, k.input(0), k.input(1), {first, s.y.output * row, row, pixel}, form.Of(k));
 }
 
 // The gradient of `kPart`, from the convolution's other operand and the gradient of its output.

@@ -20,10 +20,15 @@ class Patches {
   Patches(const ConvShape& shape, const float* input) : s_(shape), input_(input) {
     if (!s_.y.padded() && !s_.x.padded()) return;
     // Enough pixels to repay a pass over the filter, and otherwise as many as fit in the cache.
-    const int64_t least_rows = std::min(CeilDiv(96, s_.x.output), s_.y.output);
-    const double padded = static_cast<double>(s_.y.Span(least_rows)) * static_cast<double>(s_.x.Span(s_.x.output));
-    const double gathered = static_cast<double>(least_rows * s_.x.output) * static_cast<double>(s_.y.taps * s_.x.taps);
-    method_ = padded <= gathered ? Method::kPadded : Method::kGathered;
+    int64_t least_rows = std::min(CeilDiv(96, s_.x.output), s_.y.output);
+    const auto padding_pays = [&](int64_t rows) {
+      return static_cast<double>(s_.y.Span(rows)) * static_cast<double>(s_.x.Span(s_.x.output)) <=
+             static_cast<double>(rows * s_.x.output) * static_cast<double>(s_.y.taps * s_.x.taps);
+    };
+    // A band as tall as a dilated window uses the rows in its holes.
+    const int64_t window_rows = std::clamp(s_.y.Span(1), least_rows, s_.y.output);
+    if (!padding_pays(least_rows) && padding_pays(window_rows)) least_rows = window_rows;
+    method_ = padding_pays(least_rows) ? Method::kPadded : Method::kGathered;
     const int64_t budget = CacheFloats() / 2;
     band_rows_ = s_.y.output;
     while (band_rows_ >= 2 * least_rows && ImageFloats(band_rows_) > budget) band_rows_ = CeilDiv(band_rows_, 2);

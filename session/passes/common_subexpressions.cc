@@ -14,6 +14,7 @@ struct SameComputation {
     size_t hash = std::hash<const void*>()(node->def);
     for (const Output input : node->inputs) hash = hash * 31 + HandleHash()(input);
     for (const Operation input : node->control_inputs) hash = hash * 31 + HandleHash()(input);
+    if (node->flow == Flow::kEnter) hash += std::hash<std::string>()(node->attrs.Get<std::string>("frame_name"));
     if (const Tensor* value = node->op == "Const" ? ConstantValue(node->output()) : nullptr) {
       const std::string_view bytes(static_cast<const char*>(value->data()), std::min(value->byte_size(), kHashedBytes));
       hash = (hash * 31 + value->size()) * 31 + std::hash<std::string_view>()(bytes);

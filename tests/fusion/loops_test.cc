@@ -187,6 +187,30 @@ TEST_F(LoopTest, WeightsFromVariablesAreKeptUntilOneIsWritten) {
   }
 }
 
+TEST_F(LoopTest, AChainOfConvolutionsFollowsItsVariables) {
+  const Variable pointwise = ops::Variable(s_, Weights({1, 1, 8, 48})), gain = ops::Variable(s_, Weights({48}));
+  const Output wide = ops::Relu(s_, ops::Conv2D(s_, Fed({1, 60, 60, 8}), pointwise) * ops::Exp(s_, gain));
+  const Output y = ops::Relu(s_, ops::DepthwiseConv2dNative(s_, wide, Weights({3, 3, 48, 1})));
+  EXPECT_THAT(Kernels({y}), Contains("_DepthwiseChain"));
+  Session fast(s_.graph()), plain(s_.graph(), {.optimize = false});
+  for (uint32_t seed = 0; seed < 3; ++seed) {
+    for (Session* session : {&fast, &plain}) {
+      session->SetVariable(pointwise, RandomTensor(DType::kFloat, {1, 1, 8, 48}, seed + 1));
+      session->SetVariable(gain, RandomTensor(DType::kFloat, {48}, seed + 1));
+    }
+    EXPECT_THAT(fast.Run(feeds_, {y})[0], IsTensor(plain.Run(feeds_, {y})[0], 1e-4));
+  }
+}
+
+TEST_F(LoopTest, StagesALoopThatSpansDevices) {
+  const Output w = Learned({2 * kUnits, kUnits}), zeros = ops::Zeros(s_, {2, kUnits});
+  Kernels(
+      {Scan(Fed({6, 2, kUnits}), {zeros, zeros}, [&](const Scope& s, Output, Output x, const Outputs& h) -> Outputs {
+        const Output middle = Layer(s, x, h[0], w);
+        return {middle, Layer(s.WithDevice("/cpu:1"), middle, h[1], w)};
+      })});
+}
+
 TEST_F(LoopTest, AVariableThatThePlanWritesIsReadAfresh) {
   for (const bool resource : {true, false}) {
     const Variable w = ops::Variable(s_, Weights({40, 40}), {.resource = resource});

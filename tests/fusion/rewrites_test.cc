@@ -140,6 +140,28 @@ TEST_F(RewriteTest, AttentionKeepsInfiniteMasksAndBroadcasting) {
   attend({2, 0, 4}, {2, 0, 6}, Fed({6}), {2, 3, 6});
 }
 
+TEST_F(RewriteTest, NothingIsJoinedAcrossDevicesOrPastAControlEdge) {
+  const Scope other = s_.WithDevice("/cpu:1");
+  const Output x = Fed({1, 6, 6, 4}), scores = ops::BatchMatMul(s_, x, x, {.adj_y = true});
+  EXPECT_THAT(Kernels({ops::BatchMatMul(other, ops::Softmax(other, scores), x)}), Contains("Softmax"));
+  EXPECT_THAT(Kernels({ops::Concat(other, {Branch(x, 1, 5), Branch(x, 3, 5)}, 3)}), Contains("ConcatV2"));
+
+  const Scope checked = s_.After({ops::Assert(s_, ops::All(s_, x > 2), {"large"})});
+  const Output tall = ops::Concat(checked, {Fed({300, 4}), Fed({300, 4})}, 1);
+  for (const Output y :
+       {ops::BatchMatMul(s_, ops::Softmax(checked, scores), x), ops::Mul(s_, x, ops::Const(checked, 1.0)),
+        ops::Concat(checked, {Branch(x, 1, 5), Branch(x, 3, 5)}, 3), ops::MatMul(s_, tall, Weights({8, 2})),
+        ops::Transpose(s_, ops::Transpose(checked, x, {0, 3, 1, 2}), {0, 2, 3, 1})}) {
+    EXPECT_THAT([&] { Evaluate(y, feeds_); }, ThrowsError(Code::kInvalidArgument, HasSubstr("large")));
+  }
+}
+
+TEST_F(RewriteTest, AShapeIsFollowedThroughAnArrayOnlyIfAllItsElementsHaveIt) {
+  const ops::TensorArray array = ops::TensorArray(s_, DType::kFloat, 2).Write(s_, 0, Fed({2, 3}));
+  EXPECT_THAT(Kernels({ops::Shape(s_, array.Read(s_, 0))}), Not(Contains("Shape")));
+  EXPECT_THAT(Kernels({ops::Shape(s_, array.Write(s_, 1, Fed({4, 3})).Read(s_, 1))}), Contains("Shape"));
+}
+
 TEST_F(RewriteTest, MultipliesTallPiecesWithoutJoiningThem) {
   const auto joined = [&](int64_t rows) {
     return ops::Concat(s_, {ops::Concat(s_, {Fed({rows, 9}), Fed({rows, 12})}, 1), Fed({rows, 10})}, -1);
