@@ -11,7 +11,7 @@ namespace {
 using Names = std::initializer_list<std::string_view>;
 
 // z = f(x) or z = f(x, y), where `dz` is the gradient of z. The gradient of a complex function is the conjugate of its
-// derivative, which the same formula gives from conjugated values. The *Grad ops conjugate the `output` themselves.
+// derivative, which the same formula gives from conjugated values. Some *Grad ops conjugate the `output` themselves.
 struct Site {
   explicit Site(GradientContext& g)
       : output(g, g.output(0)),
@@ -200,8 +200,8 @@ void AddActivations(GradientRegistry& r) {
   Add(r, {"Selu"}, [](At a) { return a.dz.Op("SeluGrad", {a.z}); });
   Add(r, {"Softplus"}, [](At a) { return a.dz.Op("SoftplusGrad", {a.x}); });
   Add(r, {"Softsign"}, [](At a) { return a.dz.Op("SoftsignGrad", {a.x}); });
-  Add(r, {"Sigmoid"}, [](At a) { return a.output.Op("SigmoidGrad", {a.dz}); });
-  Add(r, {"Tanh"}, [](At a) { return a.output.Op("TanhGrad", {a.dz}); });
+  Add(r, {"Sigmoid"}, [](At a) { return a.z.Op("SigmoidGrad", {a.dz}); });
+  Add(r, {"Tanh"}, [](At a) { return a.z.Op("TanhGrad", {a.dz}); });
 }
 
 // Each *Grad op is linear in the gradient that it is given.

@@ -112,18 +112,6 @@ void SelfAdjointEigGrad(G& g) {
   g.set(0, WithHalfDiagonal(Lower(PlusAdjoint(MulAdj(Mul(v, middle), v)))));
 }
 
-void EigGrad(G& g) {
-  const bool with_vectors = g.attr<bool>("compute_v");
-  const Term v(g, with_vectors ? g.output(1) : g.scope().Add("Eig", {g.input(0)}, CopyAttrs(g, {"Tout"})).output(1));
-  Term middle = Up(g, 0).Op("MatrixDiag");
-  if (with_vectors && g.has_upstream(1)) {
-    // The second term is there because each vector is scaled to length 1.
-    const Term turn = AdjMul(v, Up(g, 1)), stretch = (Diagonal(turn) + Diagonal(turn).Conj()) * 0.5;
-    middle = middle + InverseGaps(Out(g, 0)).Conj() * (turn - AdjMul(v, v) * AsRow(stretch));
-  }
-  g.set(0, v.Op("MatrixSolve", {MulAdj(middle, v)}, {{"adjoint", true}}).As(g.input(0).dtype()));
-}
-
 void SvdGrad(G& g) {
   const Term s = Out(g, 0), ds = Up(g, 0);
   if (!g.attr<bool>("compute_uv")) {
@@ -207,7 +195,6 @@ void RegisterMatrixGradients(GradientRegistry& registry) {
   registry.Add("MatrixSolveLs", LeastSquaresGrad);
   registry.Add("Qr", QrGrad);
   registry.Add("SelfAdjointEigV2", SelfAdjointEigGrad);
-  registry.Add("Eig", EigGrad);
   registry.Add("Svd", SvdGrad);
   registry.Add("MatrixSquareRoot", SquareRootGrad);
   registry.Add("TridiagonalMatMul", TridiagonalMatMulGrad);

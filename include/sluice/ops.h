@@ -11,6 +11,7 @@
 #include "sluice/ops/nn.h"
 #include "sluice/ops/parsing.h"
 #include "sluice/ops/random.h"
+#include "sluice/ops/sequence.h"
 #include "sluice/ops/signal.h"
 #include "sluice/ops/sparse.h"
 #include "sluice/ops/state.h"

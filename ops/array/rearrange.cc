@@ -166,7 +166,7 @@ void RegisterRearrangeOps(OpRegistry& registry) {
     return registry.Define(op)
         .Input(first)
         .Input(second)
-        .Output("output: T")
+        .Output(op == "Transpose" ? "y: T" : "output: T")
         .Attr("T: type")
         .Shape(shape)
         .Cpu(kernel)

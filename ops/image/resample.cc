@@ -131,11 +131,20 @@ Taps FilterTaps(const KernelContext& k, int axis, int64_t original, int64_t resi
   return taps;
 }
 
-void AddScaled(const float* from, float weight, int64_t count, float* __restrict to) {
-  ForEachInGroups(count, [=](int64_t i) { to[i] += weight * from[i]; });
+// A tap moves `width` floats, or `kWidth` if that isn't 0. The gradient runs it backwards.
+template <int64_t kWidth>
+void RunTaps(const Taps& taps, bool backwards, int64_t width, const float* line, float* __restrict result) {
+  if (kWidth > 0) width = kWidth;
+  for (const Tap& tap : taps) {
+    const float *from = line + (backwards ? tap.resized : tap.original) * width, weight = tap.weight;
+    float* to = result + (backwards ? tap.original : tap.resized) * width;
+    if constexpr (kWidth == 0) ForEachInGroups(width, [=](int64_t i) { to[i] += weight * from[i]; });
+#pragma GCC unroll 3
+    for (int64_t i = 0; i < kWidth; ++i) to[i] += weight * from[i];
+  }
 }
 
-// Gives `axis` the new `size`. The gradient runs the taps backwards.
+// Gives `axis` the new `size`.
 Tensor Resampled(KernelContext& k, const Tensor& x, int axis, int64_t size, const Taps& taps, bool backwards) {
   Tensor y = k.Allocate(DType::kFloat, PartialShape(x.shape()).WithDim(axis, size).ToShape());
   FillWithZeros(y, k.pool());
@@ -144,10 +153,7 @@ Tensor Resampled(KernelContext& k, const Tensor& x, int axis, int64_t size, cons
     for (int64_t line = begin; line < end; ++line) {
       const float* from = x.values<float>().data() + line * x.dim(axis) * inner;
       float* to = y.mutable_values<float>().data() + line * size * inner;
-      for (const auto& [resized, original, weight] : taps) {
-        AddScaled(from + (backwards ? resized : original) * inner, weight, inner,
-                  to + (backwards ? original : resized) * inner);
-      }
+      (inner == 3 ? RunTaps<3> : inner == 1 ? RunTaps<1> : RunTaps<0>)(taps, backwards, inner, from, to);
     }
   });
   return y;

@@ -55,8 +55,8 @@ float Magnitude(std::complex<float> z) {
 double Magnitude(std::complex<double> z) { return std::abs(z); }
 
 template <int64_t kCycles, typename F>
-void DefinePart(OpRegistry& registry, std::string_view op, F) {
-  Define(registry, op, {"input: T"}, {"output: Tout"}, {"T: complextype = complex64", "Tout: {float, double} = float"})
+void DefinePart(OpRegistry& registry, std::string_view op, F, std::string_view output = "output: Tout") {
+  Define(registry, op, {"input: T"}, {output}, {"T: complextype = complex64", "Tout: {float, double} = float"})
       .Shape(PartShape)
       .Cpu([](KernelContext& k) { Map(k.input(0), k.output(0), kCycles, k.pool(), F()); });
 }
@@ -78,7 +78,7 @@ void RegisterComplexOps(OpRegistry& registry) {
   DefinePart<1>(registry, "Real", [](auto z) { return z.real(); });
   DefinePart<1>(registry, "Imag", [](auto z) { return z.imag(); });
   DefinePart<40>(registry, "Angle", [](auto z) { return std::arg(z); });
-  DefinePart<8>(registry, "ComplexAbs", [](auto z) { return Magnitude(z); });
+  DefinePart<8>(registry, "ComplexAbs", [](auto z) { return Magnitude(z); }, "y: Tout");
 }
 
 }  // namespace sluice::internal

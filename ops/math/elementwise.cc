@@ -185,7 +185,7 @@ void DefineActivations(OpRegistry& registry) {
   for (const char* op : {"SoftplusGrad", "SoftsignGrad"}) gradient(op, "gradients: T", "features: T", "T: floattype");
   for (const char* op : {"EluGrad", "SeluGrad"}) gradient(op, "gradients: T", "outputs: T", "T: floattype");
   for (const char* op : {"SigmoidGrad", "TanhGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad"}) {
-    gradient(op, "y: T", "dy: T", "T: {floattype, complextype}");
+    Define(registry, op, {"y: T", "dy: T"}, {"z: T"}, {"T: {floattype, complextype}"}).Shape(SameShape).Cpu(kBinary);
   }
 }
 

@@ -121,11 +121,11 @@ void AddActivations(Lister& list) {
   list.Binary<f::SoftsignGrad, f::SqrtGrad, f::RsqrtGrad, f::ReciprocalGrad>(Double(), kDivision);
   list.Binary<f::SoftplusGrad>(Double(), kLibrary);
 
-  // For complex numbers, these multiply by the conjugate of the derivative.
+  // For complex numbers, the last three multiply by the conjugate of the derivative.
   using C = Complex;
   const auto add = [&](std::string_view op, auto formula) { list.Binary(op, TypeList<C>(), kDivision, formula); };
-  add("SigmoidGrad", [](C y, C dy) { return dy * std::conj(y * (1.0 - y)); });
-  add("TanhGrad", [](C y, C dy) { return dy * std::conj(1.0 - y * y); });
+  add("SigmoidGrad", [](C y, C dy) { return dy * y * (1.0 - y); });
+  add("TanhGrad", [](C y, C dy) { return dy * (1.0 - y * y); });
   add("SqrtGrad", [](C y, C dy) { return dy == 0.0 ? dy : 0.5 * dy / std::conj(y); });
   add("RsqrtGrad", [](C y, C dy) { return dy == 0.0 ? dy : -0.5 * dy * std::conj(y * y * y); });
   add("ReciprocalGrad", [](C y, C dy) { return dy == 0.0 ? dy : -dy * std::conj(y * y); });

@@ -34,9 +34,5 @@ SvdResult Svd(const Scope& s, const Input& a, bool full) {
   return Results<SvdResult>(s.Add("Svd", {a}, {{"full_matrices", full}}));
 }
 EigResult SelfAdjointEig(const Scope& s, const Input& a) { return Results<EigResult>(s.Add("SelfAdjointEigV2", {a})); }
-EigResult Eig(const Scope& s, const Input& a) {
-  const bool wide = a.dtype() == DType::kDouble || a.dtype() == DType::kComplex128;
-  return Results<EigResult>(s.Add("Eig", {a}, {{"Tout", wide ? DType::kComplex128 : DType::kComplex64}}));
-}
 
 }  // namespace sluice::ops

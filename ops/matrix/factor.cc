@@ -1,27 +1,60 @@
 // Decompositions into orthogonal factors. Their signs are arbitrary, so these follow the algorithms that TensorFlow
 // uses, which for the singular values holds up to 15 columns.
 #include <Eigen/Eigenvalues>
-#include <Eigen/QR>
 #include <Eigen/SVD>
 
 #include "ops/common/schema.h"
-#include "ops/matrix/least_squares.h"
+#include "ops/matrix/householder.h"
 
 namespace sluice::internal {
 namespace {
 
-using Complex = std::complex<double>;
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
 template <typename T>
 void Qr(const Problem& p) {
-  const Eigen::HouseholderQR<Matrix<T>> factors(p.input<T>(0));
-  Matrix<T> q = Matrix<T>::Identity(factors.rows(), p.output<T>(0).cols()), r = factors.matrixQR().topRows(q.cols());
-  factors.householderQ().applyThisOnTheLeft(q);
-  r.template triangularView<Eigen::StrictlyLower>().setZero();
-  p.output<T>(0) = q;
-  p.output<T>(1) = r;
+  Matrix<T> r = p.input<T>(0);
+  p.output<T>(0) = ReduceToTriangle(r, p.output<T>(0).cols());
+  p.output<T>(1) = r.topRows(p.output<T>(0).cols());
 }
+
+// Divides `a` by its largest magnitude, which it returns, so that sums of squares can't overflow.
+template <typename T>
+double Normalize(Matrix<T>& a) {
+  const double largest = a.cwiseAbs().maxCoeff();
+  if (largest > 0) a /= largest;
+  return largest;
+}
+
+// a = u diag(s) v', for a finite `a`. Jacobi's method needs a square, to which any other shape is first reduced.
+template <typename T>
+struct SingularValues {
+  SingularValues(const Problem& p, const Matrix<T>& a, bool with_vectors, bool full) {
+    const bool wide = a.cols() > a.rows();
+    const int64_t side = std::min(a.rows(), a.cols());
+    Matrix<T> square = wide ? Adjoint(a) : a, q;
+    const double scale = Normalize(square);
+    std::vector<int64_t> order;
+    if (a.rows() != a.cols()) {
+      q = ReduceToTriangle(square, !with_vectors ? 0 : full ? square.rows() : side, &order);
+      square.conservativeResize(side, side);
+      if (wide) square = Adjoint(square);
+    }
+    const Eigen::JacobiSVD<Matrix<T>, Eigen::NoQRPreconditioner> svd(
+        square, with_vectors ? Eigen::ComputeFullU | Eigen::ComputeFullV : 0);
+    s = scale * svd.singularValues();
+    if (!with_vectors) return;
+    u = svd.matrixU();
+    v = svd.matrixV();
+    if (a.rows() == a.cols()) return;
+    Matrix<T>&longer = wide ? v : u, &shorter = wide ? u : v;
+    q.leftCols(side) = p.Times<T>(q.leftCols(side), longer);
+    longer = q;
+    const Matrix<T> pivoted = shorter;
+    for (int64_t i = 0; i < side; ++i) shorter.row(order[i]) = pivoted.row(i);
+  }
+
+  Eigen::VectorXd s;
+  Matrix<T> u, v;
+};
 
 template <typename T>
 void Svd(const Problem& p) {
@@ -30,25 +63,37 @@ void Svd(const Problem& p) {
     for (int i = 0; i < 3; ++i) a.size() == 0 ? void(p.output<T>(i).setIdentity()) : p.output<T>(i).fill(kNan);
     return;
   }
-  const int full = Eigen::ComputeFullU | Eigen::ComputeFullV, thin = Eigen::ComputeThinU | Eigen::ComputeThinV;
-  const Eigen::JacobiSVD<Matrix<T>> svd(a, !p.k.attr<bool>("compute_uv")     ? 0
-                                           : p.k.attr<bool>("full_matrices") ? full
-                                                                             : thin);
-  p.output<T>(0) = svd.singularValues().transpose().template cast<T>();
-  if (!svd.computeU()) return;
-  p.output<T>(1) = svd.matrixU();
-  p.output<T>(2) = svd.matrixV();
+  const SingularValues<T> svd(p, a, p.k.attr<bool>("compute_uv"), p.k.attr<bool>("full_matrices"));
+  std::ranges::copy(svd.s, p.output<T>(0).data());
+  if (svd.u.size() == 0) return;
+  p.output<T>(1) = svd.u;
+  p.output<T>(2) = svd.v;
 }
 
-// Reads the lower triangle.
+// Reads the lower triangle. The Hessenberg form of a self-adjoint matrix is real and tridiagonal.
 template <typename T>
 void SelfAdjointEig(const Problem& p) {
   const bool with_vectors = p.k.attr<bool>("compute_v");
-  const Eigen::SelfAdjointEigenSolver<Matrix<T>> solver(
-      p.input<T>(0), with_vectors ? Eigen::ComputeEigenvectors : Eigen::EigenvaluesOnly);
+  Matrix<T> a = p.input<T>(0);
+  for (int64_t j = 0; j < a.cols(); ++j) {
+    a(j, j) = std::real(a(j, j));
+    for (int64_t i = 0; i < j; ++i) a(i, j) = Eigen::numext::conj(a(j, i));
+  }
+  const double scale = Normalize(a);
+  const Matrix<T> q = ReduceToHessenberg(a);
+  Eigen::VectorXd main(a.rows()), beside(a.rows() - 1);
+  for (int64_t i = 0; i < a.rows(); ++i) main[i] = std::real(a(i, i));
+  for (int64_t i = 1; i < a.rows(); ++i) beside[i - 1] = std::real(a(i, i - 1));
+  Eigen::SelfAdjointEigenSolver<Matrix<double>> solver;
+  solver.computeFromTridiagonal(main, beside, with_vectors ? Eigen::ComputeEigenvectors : Eigen::EigenvaluesOnly);
   if (solver.info() != Eigen::Success) throw InvalidArgument("the eigenvalues didn't converge; is the matrix finite?");
-  p.output<T>(0) = solver.eigenvalues().transpose().template cast<T>();
-  if (with_vectors) p.output<T>(1) = solver.eigenvectors();
+  for (int64_t i = 0; i < a.rows(); ++i) p.output<T>(0)(i) = scale * solver.eigenvalues()[i];
+  if (with_vectors) p.output<T>(1) = p.Times<T>(q, solver.eigenvectors().cast<T>());
+}
+
+void EigShape(ShapeContext& c) {
+  c.set_output(0, SquareInput(c, 0).WithoutDim(-1));
+  c.set_output(1, c.attr<bool>("compute_v") ? SquareInput(c, 0) : PartialShape{0});
 }
 
 // The sizes of a batch of matrices and of their factors.
@@ -80,14 +125,16 @@ void SvdShape(ShapeContext& c) {
 }  // namespace
 
 template <typename T>
-Matrix<T> ShortestSolution(const Matrix<T>& a, const Matrix<T>& b, double epsilon) {
+Matrix<T> ShortestSolution(const Problem& p, const Matrix<T>& a, const Matrix<T>& b) {
   if (!a.allFinite()) return Matrix<T>::Constant(a.cols(), b.cols(), kNan);
-  Eigen::JacobiSVD<Matrix<T>> svd(a, Eigen::ComputeThinU | Eigen::ComputeThinV);
-  svd.setThreshold(epsilon * static_cast<double>(std::min(a.rows(), a.cols())));
-  return svd.solve(b);
+  SingularValues<T> svd(p, a, true, false);
+  const double epsilon = p.k.output_type(0) == kDTypeOf<T> ? 0x1p-52 : 0x1p-23;
+  const double least = svd.s[0] * epsilon * static_cast<double>(svd.s.size());
+  for (int64_t i = 0; i < svd.s.size(); ++i) svd.v.col(i) *= svd.s[i] > least ? 1 / svd.s[i] : 0;
+  return p.Times(svd.v, p.Times(Adjoint(svd.u), b));
 }
-template Matrix<double> ShortestSolution(const Matrix<double>&, const Matrix<double>&, double);
-template Matrix<Complex> ShortestSolution(const Matrix<Complex>&, const Matrix<Complex>&, double);
+template Matrix<double> ShortestSolution(const Problem&, const Matrix<double>&, const Matrix<double>&);
+template Matrix<Complex> ShortestSolution(const Problem&, const Matrix<Complex>&, const Matrix<Complex>&);
 
 void RegisterFactorOps(OpRegistry& registry) {
   constexpr std::string_view kFull = "full_matrices: bool = false";

@@ -57,11 +57,6 @@ PartialShape SquareInput(ShapeContext& c, int i) {
 
 void SquareShape(ShapeContext& c) { c.set_output(0, SquareInput(c, 0)); }
 
-void EigShape(ShapeContext& c) {
-  c.set_output(0, SquareInput(c, 0).WithoutDim(-1));
-  c.set_output(1, c.attr<bool>("compute_v") ? SquareInput(c, 0) : PartialShape{0});
-}
-
 void RegisterMatrixOps(OpRegistry& registry) {
   RegisterFactorOps(registry);
   RegisterSchurOps(registry);

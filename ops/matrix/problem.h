@@ -5,12 +5,21 @@
 #include <Eigen/Core>
 #include <span>
 
+#include "ops/linalg/generic_product.h"
 #include "sluice/op_registry.h"
 
 namespace sluice::internal {
 
+using Complex = std::complex<double>;
+inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
 template <typename T>
 using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
+
+template <typename T>
+Matrix<T> Adjoint(const Matrix<T>& a) {
+  return a.adjoint();
+}
 
 // One item of the batch. A result that is a vector or a scalar counts as a matrix with one row.
 class Problem {
@@ -32,6 +41,14 @@ class Problem {
     return View<T>(outputs_[i]);
   }
 
+  // MatMul's product, so that it isn't compiled again. That takes rows, and so multiplies the transposes.
+  template <typename T>
+  Matrix<T> Times(const Matrix<T>& a, const Matrix<T>& b) const {
+    Matrix<T> c(a.rows(), b.cols());
+    MultiplyGeneric(kDTypeOf<T>, b.cols(), a.cols(), a.rows(), {b.data()}, {a.data()}, c.data(), k.pool());
+    return c;
+  }
+
   const KernelContext& k;
 
  private:
@@ -50,11 +67,14 @@ using Solver = void (*)(const Problem&);
 // rank 2 or more. Their batches broadcast. An item whose results are all empty is skipped.
 void SolveEach(KernelContext& k, Solver real, Solver complex);
 
+// The shortest x that brings `a x` nearest to `b`, whatever the rank of `a`. Singular values count as zero if they are
+// lost in the rounding of the op's type.
+template <typename T>
+Matrix<T> ShortestSolution(const Problem& p, const Matrix<T>& a, const Matrix<T>& b);
+
 // Input `i`, which must be a batch of square matrices.
 PartialShape SquareInput(ShapeContext& c, int i);
 void SquareShape(ShapeContext& c);
-// Eigenvalues, and eigenvectors if "compute_v" is set.
-void EigShape(ShapeContext& c);
 
 inline constexpr std::string_view kMatrixTypes = "T: {floattype, complextype}";
 

@@ -3,27 +3,31 @@
 #include <Eigen/LU>
 
 #include "ops/common/schema.h"
-#include "ops/matrix/least_squares.h"
+#include "ops/matrix/problem.h"
 
 namespace sluice::internal {
 namespace {
 
-using Complex = std::complex<double>;
-
 // The first input, or its adjoint if the op asks for that.
 template <typename T>
 Matrix<T> Coefficients(const Problem& p) {
-  Matrix<T> a = p.input<T>(0);
-  if (p.k.attrs().GetOr<bool>("adjoint", false)) a.adjointInPlace();
-  return a;
+  return p.k.attrs().GetOr<bool>("adjoint", false) ? Adjoint(p.input<T>(0)) : p.input<T>(0);
 }
 
-// As in TensorFlow, only a pivot that is exactly 0 counts as singular.
+// Reads only that triangle of `a`. Every solution goes through here, since each form of it takes seconds to compile.
+template <typename T>
+Matrix<T> SolveTriangle(const Matrix<T>& a, bool lower, Matrix<T> b) {
+  if (!lower) return SolveTriangle<T>(a.reverse(), true, b.colwise().reverse()).colwise().reverse();
+  a.template triangularView<Eigen::Lower>().solveInPlace(b);
+  return b;
+}
+
+// As in TensorFlow, only a pivot that is exactly 0, or NaN, counts as singular.
 template <typename T>
 Eigen::PartialPivLU<Matrix<T>> InvertibleFactors(const Problem& p) {
   Eigen::PartialPivLU<Matrix<T>> factors(Coefficients<T>(p));
   for (const T pivot : factors.matrixLU().diagonal()) {
-    if (pivot == T(0)) throw InvalidArgument("the matrix is not invertible");
+    if (!(std::abs(pivot) > 0)) throw InvalidArgument("the matrix is not invertible");
   }
   return factors;
 }
@@ -32,7 +36,10 @@ template <typename T>
 void Solve(const Problem& p) {
   const Eigen::PartialPivLU<Matrix<T>> factors = InvertibleFactors<T>(p);
   const Matrix<T> b = p.k.num_inputs() > 1 ? p.input<T>(1) : Matrix<T>::Identity(factors.rows(), factors.rows());
-  p.output<T>(0) = Matrix<T>(factors.solve(b));
+  Matrix<T> lower = factors.matrixLU(), permuted(b.rows(), b.cols());
+  lower.diagonal().setOnes();
+  for (int64_t row = 0; row < b.rows(); ++row) permuted.row(factors.permutationP().indices()[row]) = b.row(row);
+  p.output<T>(0) = SolveTriangle(factors.matrixLU(), false, SolveTriangle(lower, true, permuted));
 }
 
 template <typename T>
@@ -66,44 +73,38 @@ template <typename T>
 void Cholesky(const Problem& p) {
   const Eigen::LLT<Matrix<T>> factors(p.input<T>(0));
   Matrix<T> lower = factors.matrixLLT();
-  if (factors.info() != Eigen::Success) lower.fill(std::numeric_limits<double>::quiet_NaN());
+  if (factors.info() != Eigen::Success) lower.fill(kNan);
   lower.template triangularView<Eigen::StrictlyUpper>().setZero();
   p.output<T>(0) = lower;
 }
 
 template <typename T>
 void TriangularSolve(const Problem& p) {
-  const Matrix<T> a = Coefficients<T>(p);
-  Matrix<T> x = p.input<T>(1);
-  if (p.k.attr<bool>("lower") != p.k.attr<bool>("adjoint")) {
-    a.template triangularView<Eigen::Lower>().solveInPlace(x);
-  } else {
-    a.template triangularView<Eigen::Upper>().solveInPlace(x);
-  }
-  p.output<T>(0) = x;
+  const bool lower = p.k.attr<bool>("lower") != p.k.attr<bool>("adjoint");
+  p.output<T>(0) = SolveTriangle(Coefficients<T>(p), lower, p.input<T>(1));
 }
 
 // The fast way solves the normal equations, of the rows or of the columns, whichever are fewer.
 template <typename T>
 void LeastSquares(const Problem& p) {
-  const Matrix<T> a = p.input<T>(0), b = p.input<T>(1), adjoint = a.adjoint();
+  const Matrix<T> a = p.input<T>(0), b = p.input<T>(1), adjoint = Adjoint(a);
   if (a.size() == 0) return p.output<T>(0).fill(0);
   if (!p.k.attr<bool>("fast")) {
-    const bool precise = p.k.output_type(0) == kDTypeOf<T>;
-    p.output<T>(0) = ShortestSolution(a, b, precise ? 0x1p-52 : 0x1p-23);
+    p.output<T>(0) = ShortestSolution(p, a, b);
     return;
   }
   const double regularizer = p.k.input(2).scalar<double>();
   if (!(regularizer >= 0)) throw InvalidArgument("'l2_regularizer' can't be negative, but is ", regularizer);
   const bool tall = a.rows() >= a.cols();
-  Matrix<T> gram = (tall ? adjoint : a) * (tall ? a : adjoint);
+  Matrix<T> gram = tall ? p.Times(adjoint, a) : p.Times(a, adjoint);
   gram.diagonal().array() += regularizer;
   const Eigen::LLT<Matrix<T>> factors(gram);
   if (factors.info() != Eigen::Success) {
     throw InvalidArgument("the matrix is rank deficient; raise 'l2_regularizer', or set 'fast' to false");
   }
-  const Matrix<T> x = factors.solve(tall ? Matrix<T>(adjoint * b) : b);
-  p.output<T>(0) = tall ? x : Matrix<T>(adjoint * x);
+  const Matrix<T>& lower = factors.matrixLLT();
+  const Matrix<T> x = SolveTriangle(Adjoint(lower), false, SolveTriangle(lower, true, tall ? p.Times(adjoint, b) : b));
+  p.output<T>(0) = tall ? x : p.Times(adjoint, x);
 }
 
 void DeterminantShape(ShapeContext& c) {

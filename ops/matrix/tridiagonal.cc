@@ -6,8 +6,6 @@
 namespace sluice::internal {
 namespace {
 
-using Complex = std::complex<double>;
-
 // The diagonals are the inputs before the last, `count` to each.
 template <int kCount>
 void TridiagonalShape(ShapeContext& c) {
@@ -25,9 +23,11 @@ void Multiply(const Problem& p) {
   const Matrix<T> upper = p.input<T>(0), main = p.input<T>(1), lower = p.input<T>(2), x = p.input<T>(3);
   auto y = p.output<T>(0);
   for (int64_t i = 0; i < x.rows(); ++i) {
-    y.row(i) = main(i) * x.row(i);
-    if (i > 0) y.row(i) += lower(i) * x.row(i - 1);
-    if (i + 1 < x.rows()) y.row(i) += upper(i) * x.row(i + 1);
+    for (int64_t j = 0; j < x.cols(); ++j) {
+      y(i, j) = main(i) * x(i, j);
+      if (i > 0) y(i, j) += lower(i) * x(i - 1, j);
+      if (i + 1 < x.rows()) y(i, j) += upper(i) * x(i + 1, j);
+    }
   }
 }
 
@@ -39,6 +39,9 @@ void Solve(const Problem& p) {
   const bool pivots = p.k.attr<bool>("partial_pivoting");
   auto x = p.output<T>(0);
   x = p.input<T>(1);
+  const auto subtract = [&](int64_t row, T factor, int64_t other) {
+    for (int64_t j = 0; j < x.cols(); ++j) x(row, j) -= factor * x(other, j);
+  };
   using Row = std::array<T, 3>;
   const auto above = [&](int64_t i) { return i + 1 < size ? diagonals(0, i) : T(0); };
   std::vector<Row> rows(size);  // Of the upper factor, each from the main diagonal on.
@@ -47,16 +50,16 @@ void Solve(const Problem& p) {
     Row next = {diagonals(2, i + 1), diagonals(1, i + 1), above(i + 1)};
     if (pivots && std::abs(next[0]) > std::abs(rows[i][0])) {
       std::swap(rows[i], next);
-      x.row(i).swap(x.row(i + 1));
+      std::swap_ranges(&x(i, 0), &x(i + 1, 0), &x(i + 1, 0));
     }
     const T factor = next[0] / rows[i][0];
     rows[i + 1] = {next[1] - factor * rows[i][1], next[2] - factor * rows[i][2], 0};
-    x.row(i + 1) -= factor * x.row(i);
+    subtract(i + 1, factor, i);
   }
   for (int64_t i = size - 1; i >= 0; --i) {
-    if (rows[i][0] == T(0)) return x.fill(std::numeric_limits<double>::quiet_NaN());
-    for (int64_t j = 1; j < 3 && i + j < size; ++j) x.row(i) -= rows[i][j] * x.row(i + j);
-    x.row(i) /= rows[i][0];
+    if (rows[i][0] == T(0)) return x.fill(kNan);
+    for (int64_t j = 1; j < 3 && i + j < size; ++j) subtract(i, rows[i][j], i + j);
+    for (int64_t j = 0; j < x.cols(); ++j) x(i, j) /= rows[i][0];
   }
 }
 

@@ -50,7 +50,9 @@ class UnigramClasses {
     if (!std::isfinite(total_) || total_ <= 0 || std::ranges::min(weights_) < 0) {
       throw InvalidArgument("the unigrams must be finite, not negative, and not all 0");
     }
-    possible = std::ranges::count_if(weights_, [&](float weight) { return weight > total_ * 1e-12; });
+    // Waiting to draw a class that is rarer than this would look like a hang.
+    const double least = total_ / static_cast<double>(count) * 1e-6;
+    possible = std::ranges::count_if(weights_, [&](float weight) { return weight > least; });
     FillSlots();
   }
 

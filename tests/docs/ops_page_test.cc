@@ -1,7 +1,8 @@
-// Keeps docs/ops.md in step with the registry. SLUICE_UPDATE_DOCS=1 rewrites the page.
+// Keeps the table that ends docs/ops.md in step with the registry. SLUICE_UPDATE_DOCS=1 rewrites it.
 #include <cstdlib>
 #include <fstream>
 
+#include "gradients/formula.h"
 #include "graph/node.h"
 #include "io/file.h"
 #include "sluice/gradients.h"
@@ -10,15 +11,7 @@
 namespace sluice {
 namespace {
 
-constexpr std::string_view kHeader = R"(# Ops
-
-Each op has TensorFlow's meaning, inputs and attributes. `sluice inspect` lists the ops of a model that are not here.
-From C++, most have a builder in `sluice::ops`, and `Scope::Add` adds any of them by name. A `*` marks a list.
-Gradients flow through the ops marked *yes*, and treat the outputs of the others as constants.
-
-This page is made from the registry: `SLUICE_UPDATE_DOCS=1 scripts/test -R OpsPage` rewrites it.
-
-| op | inputs | outputs | attributes | gradient |
+constexpr std::string_view kTableHeader = R"(| op | inputs | outputs | attributes | gradient |
 |---|---|---|---|---|
 )";
 
@@ -45,7 +38,8 @@ std::string Attributes(const internal::OpDef& op) {
 }
 
 std::string Gradient(const std::string& name) {
-  if (name == "PreventGradient" || name.starts_with("StackPop")) return "refused";
+  const bool refuses = GradientRegistry::Global().Find(name) == internal::RefuseGradient;
+  if (refuses || name == "PreventGradient" || name.starts_with("StackPop")) return "refused";
   const internal::Flow flow = internal::FlowOf(name);
   const bool carries =
       flow != internal::Flow::kNone && flow != internal::Flow::kLoopCond && flow != internal::Flow::kControlTrigger;
@@ -53,14 +47,14 @@ std::string Gradient(const std::string& name) {
 }
 
 TEST(OpsPage, ListsTheRegistry) {
-  std::string page(kHeader);
+  const std::string path = SLUICE_DOCS "/ops.md", old = internal::ReadFile(path);
+  std::string page = StrCat(old.substr(0, old.find(kTableHeader)), kTableHeader);
   for (const std::string& name : OpRegistry::Global().Names()) {
     if (name.starts_with('_')) continue;
     const internal::OpDef& op = *OpRegistry::Global().Find(name);
     page += StrCat("| ", name, " | ", Names(op, op.inputs), " | ", Names(op, op.outputs), " | ", Attributes(op), " | ",
                    Gradient(name), " |\n");
   }
-  const std::string path = SLUICE_DOCS "/ops.md";
   if (std::getenv("SLUICE_UPDATE_DOCS")) std::ofstream(path) << page;
   EXPECT_EQ(internal::ReadFile(path), page) << "run with SLUICE_UPDATE_DOCS=1 to rewrite the page";
 }

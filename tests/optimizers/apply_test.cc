@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "tests/support/each_target.h"
 
@@ -38,7 +39,18 @@ std::vector<Case> Cases() {
       {"Ftrl", {1, 0, -3}, {kGradient, 0.5, 6, 2, -0.5}, {0, 4, -5}},
       {"Ftrl", {1, 0, -3}, {kGradient, 0.5, 1, 2, -0.5}, {0.875, 4, -4}, {{"multiply_linear_by_lr", true}}},
       {"FtrlV2", {1, 4, 0}, {kGradient, 0.5, 1, 0, 0.5, -1}, {0.25, 8, -5}},
+      {"KerasMomentum", {1, 2}, {0.25, kGradient, 0.5}, {1.5, 0.5}},
+      {"KerasMomentum", {1, 2}, {0.25, kGradient, 0.5}, {0.75, 0.5}, {{"use_nesterov", true}}},
+      {"AdamWithAmsgrad", {1, 4, 14, 25}, {0.5, 0.75, 0.5, 0.5, 0.5, 1, kGradient}, {0.75, 3, 9, 25}},
+      {"AdaMax", {1, 4, 2}, {0.5, 0.25, 0.5, 0.5, 1, kGradient}, {0.5, 3, 2}},
+      {"ProximalGradientDescent", {1}, {0.25, 1, 4, kGradient}, {0.125}},
+      {"ProximalAdagrad", {1, 12}, {1, 1, 4, kGradient}, {0.125, 16}},
   };
+}
+
+// Two of Keras's optimizers came after reference variables, and so have no op for them.
+bool HasForm(const Case& c, bool resource) {
+  return resource || (std::string_view(c.name) != "KerasMomentum" && std::string_view(c.name) != "AdamWithAmsgrad");
 }
 
 // Takes a step on variables of [3, 37], and returns them. A sparse step has a gradient for `rows`.
@@ -71,6 +83,7 @@ TEST_P(ApplyTest, FollowsEachFormula) {
   for (const Case& c : Cases()) {
     for (const DType type : {DType::kFloat, DType::kDouble, DType::kHalf}) {
       for (const bool resource : {false, true}) {
+        if (!HasForm(c, resource)) continue;
         const std::vector<Tensor> got = Step(c, type, resource, nullptr);
         for (size_t i = 0; i < got.size(); ++i)
           EXPECT_THAT(got[i], IsTensor(Filled(type, {3, 37}, c.after[i]))) << c.name;
@@ -82,8 +95,9 @@ TEST_P(ApplyTest, FollowsEachFormula) {
 TEST(SparseApplyTest, ChangesOnlyTheRowsNamed) {
   const Dims rows = {2, 0};
   for (const Case& c : Cases()) {
-    if (std::string_view(c.name) == "Adam" || std::string_view(c.name) == "GradientDescent") continue;
+    if (std::set<std::string_view>{"Adam", "AdamWithAmsgrad", "AdaMax", "GradientDescent"}.contains(c.name)) continue;
     for (const bool resource : {false, true}) {
+      if (!HasForm(c, resource)) continue;
       const std::vector<Tensor> got = Step(c, DType::kFloat, resource, &rows);
       for (size_t i = 0; i < got.size(); ++i) {
         EXPECT_THAT(got[i].Row(1), IsTensor(Filled(DType::kFloat, {37}, c.before[i]))) << c.name;

@@ -67,7 +67,5 @@ QrResult Qr(const Scope& s, const Input& a, bool full = false);
 SvdResult Svd(const Scope& s, const Input& a, bool full = false);
 // From the lower triangle, with the smallest value first.
 EigResult SelfAdjointEig(const Scope& s, const Input& a);
-// The results are complex.
-EigResult Eig(const Scope& s, const Input& a);
 
 }  // namespace sluice::ops
