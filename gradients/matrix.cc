@@ -113,7 +113,8 @@ void SelfAdjointEigGrad(G& g) {
 }
 
 void SvdGrad(G& g) {
-  const Term s = Out(g, 0), ds = Up(g, 0);
+  // The singular values are real, though their type may be complex.
+  const Term s = Out(g, 0), ds = IsComplex(s.dtype()) ? (Up(g, 0) + Up(g, 0).Conj()) * 0.5 : Up(g, 0);
   if (!g.attr<bool>("compute_uv")) {
     const Operation svd = g.scope().Add("Svd", {g.input(0)});
     return g.set(0, MulAdj(Term(g, svd.output(1)) * AsRow(ds), svd.output(2)));

@@ -82,7 +82,13 @@ void RegisterValueOps(OpRegistry& registry) {
       .Shape(IdentityShape)
       .Cpu(IdentityCpu);
   registry.Define("Snapshot").Input("input: T").Output("output: T").Attr("T: type").Shape(UnchangedShape).Cpu(CopyCpu);
-  registry.DefineLike("DeepCopy", "Snapshot").Stateful();
+  registry.Define("DeepCopy")
+      .Input("x: T")
+      .Output("y: T")
+      .Attr("T: type")
+      .Shape(UnchangedShape)
+      .Cpu(CopyCpu)
+      .Stateful();
 }
 
 void RegisterStateOps(OpRegistry& registry) {

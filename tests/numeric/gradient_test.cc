@@ -24,7 +24,8 @@ void ExpectSlope(std::string_view what, DType dtype, const std::vector<Shape>& s
     if (IsComplex(y.dtype())) ys.push_back(ops::Imag(s, y));
   }
   const bool coarse = dtype == DType::kFloat;
-  EXPECT_LT(GradientError(s, ys, at, {.delta = coarse ? 0x1p-8 : 1e-6}), coarse ? 2e-3 : 1e-5) << what << " " << ToString(dtype);
+  EXPECT_LT(GradientError(s, ys, at, {.delta = coarse ? 0x1p-8 : 1e-6}), coarse ? 2e-3 : 1e-5)
+      << what << " " << ToString(dtype);
 }
 
 void ExpectSlope(std::string_view op, DType dtype, const std::vector<Shape>& shapes, const Attrs& attrs = {}) {
@@ -90,11 +91,9 @@ TEST(NumericGradientTest, Einsum) {
 }
 
 // What doesn't depend on the phases that a decomposition happens to choose.
-Outputs Factors(const Scope& s, const Outputs& a) {
+Outputs SingularFactors(const Scope& s, const Outputs& a) {
   const auto [values, u, v] = ops::Svd(s, a[0]);
-  const auto [q, r] = ops::Qr(s, a[0]);
-  return {
-      values, ops::Abs(s, u), ops::BatchMatMul(s, u, v, {.adj_y = true}), q, r, ops::MatrixSolveLs(s, a[0], a[1], 0.3)};
+  return {values, ops::Abs(s, u), ops::BatchMatMul(s, u, v, {.adj_y = true})};
 }
 
 Outputs OfPositiveDefinite(const Scope& s, const Outputs& x) {
@@ -119,7 +118,12 @@ TEST(NumericGradientTest, LinearAlgebra) {
     ExpectSlope("TridiagonalMatMul", dtype, {{1, 3}, {1, 3}, {1, 3}, {3, 2}});
     ExpectSlope("TridiagonalSolve", dtype, {{3, 4}, {4, 2}});
     ExpectSlope("positive definite", dtype, {{3, 3}, {2, 3, 1}}, OfPositiveDefinite);
-    for (const int64_t rows : {2, 3, 5}) ExpectSlope("factors", dtype, {{rows, 3}, {rows, 2}}, Factors);
+    for (const int64_t rows : {2, 3, 5}) {
+      ExpectSlope("Svd", dtype, {{rows, 3}}, SingularFactors);
+      ExpectSlope("Qr", dtype, {{rows, 3}});
+      ExpectSlope("least squares", dtype, {{rows, 3}, {rows, 2}},
+                  [](const Scope& s, const Outputs& x) { return Outputs{ops::MatrixSolveLs(s, x[0], x[1], 0.3)}; });
+    }
   }
 }
 

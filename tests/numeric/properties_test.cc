@@ -83,7 +83,7 @@ TEST(NumericPropertiesTest, CodesComeBackToTheirValues) {
   const Scope s;
   const Output x = Random(s, {50, 2}), colors = ops::Abs(s, Random(s, {4, 4, 3}));
   for (const char* mode : {"MIN_COMBINED", "MIN_FIRST", "SCALED"}) {
-    const Operation codes = s.Add("QuantizeV2", {x, -1.0, 1.0}, {{"T", DType::kQInt8}, {"mode", mode}});
+    const Operation codes = s.Add("QuantizeV2", {x, -1.0, 1.3}, {{"T", DType::kQInt8}, {"mode", mode}});
     ExpectSame(s.Apply("Dequantize", codes.outputs(), {{"mode", mode}}), x, 1.0 / 120);
   }
   ExpectSame(ops::DecodeWav(s, ops::EncodeWav(s, x, 8000)).audio, x);
