@@ -144,10 +144,12 @@ void RunTaps(const Taps& taps, bool backwards, int64_t width, const float* line,
   }
 }
 
-// Gives `axis` the new `size`.
-Tensor Resampled(KernelContext& k, const Tensor& x, int axis, int64_t size, const Taps& taps, bool backwards) {
+// Gives `axis` the output's size.
+Tensor Resampled(KernelContext& k, const Tensor& x, int axis, TapMaker make_taps, bool backwards) {
+  const int64_t size = k.output_shape(0).dim(axis);
   Tensor y = k.Allocate(DType::kFloat, PartialShape(x.shape()).WithDim(axis, size).ToShape());
   FillWithZeros(y, k.pool());
+  const Taps taps = backwards ? make_taps(k, axis, size, x.dim(axis)) : make_taps(k, axis, x.dim(axis), size);
   const int64_t inner = x.shape().size(axis + 1, 4);
   k.pool().ParallelFor(x.shape().size(0, axis), std::ssize(taps) * (4 + inner / 2), [&](int64_t begin, int64_t end) {
     for (int64_t line = begin; line < end; ++line) {
@@ -163,11 +165,7 @@ template <TapMaker kMakeTaps, bool kBackwards>
 void ResampleCpu(KernelContext& k) {
   if (k.input(0).size() == 0) return FillWithZeros(k.output(0), k.pool());
   Tensor images = Converted(k, k.input(0), DType::kFloat);
-  for (const int axis : {1, 2}) {
-    const int64_t from = images.dim(axis), to = k.output_shape(0).dim(axis);
-    images =
-        Resampled(k, images, axis, to, kMakeTaps(k, axis, kBackwards ? to : from, kBackwards ? from : to), kBackwards);
-  }
+  for (const int axis : {1, 2}) images = Resampled(k, images, axis, kMakeTaps, kBackwards);
   k.set_output(0, Converted(k, images, k.output_type(0)));
 }
 

@@ -38,17 +38,17 @@ void RealShape(ShapeContext& c) {
   c.set_output(0, x.Slice(0, -axes).Concat(inverse ? lengths : halved));
 }
 
-template <typename Real>
 class Transformer {
  public:
-  using Complex = std::complex<Real>;
+  using Real = double;
+  using Complex = Fourier::Complex;
 
   Transformer(KernelContext& k, bool inverse) : k_(k), inverse_(inverse) {}
 
   Tensor Run() {
     const int axes = AxesOf(k_.op());
-    const bool to_real = k_.output_type(0) == kDTypeOf<Real>;
-    Tensor x = Cropped(axes);
+    const bool to_real = !IsComplex(k_.output_type(0));
+    Tensor x = Converted(k_, Cropped(axes), IsComplex(k_.input(0).dtype()) ? kDTypeOf<Complex> : kDTypeOf<Real>);
     if (x.dtype() == kDTypeOf<Real>) {
       x = AlongRows<Real, Complex>(x, x.dim(-1), k_.output_shape(0));
     } else if (!to_real) {
@@ -87,7 +87,7 @@ class Transformer {
     Tensor result = k_.Allocate(kDTypeOf<To>, shape);
     const int64_t rows = x.size() / x.dim(-1);
     const int64_t parts = std::clamp<int64_t>(x.size() / 2048, 1, std::min<int64_t>(rows, k_.pool().size()));
-    std::vector<Fourier<Real>>& plans = k_.Memo([] { return std::map<int64_t, std::vector<Fourier<Real>>>(); })[length];
+    std::vector<Fourier>& plans = k_.Memo([] { return std::map<int64_t, std::vector<Fourier>>(); })[length];
     while (std::ssize(plans) < parts) plans.emplace_back(length);
     k_.pool().Run(static_cast<int>(parts), [&](int part) {
       for (int64_t row = rows * part / parts; row < rows * (part + 1) / parts; ++row) {
@@ -112,8 +112,7 @@ class Transformer {
 template <bool kInverse>
 void TransformCpu(KernelContext& k) {
   if (k.input(0).size() == 0 || k.output_shape(0).size() == 0) return FillWithZeros(k.output(0), k.pool());
-  const bool single = k.input(0).dtype() == DType::kFloat || k.input(0).dtype() == DType::kComplex64;
-  k.set_output(0, single ? Transformer<float>(k, kInverse).Run() : Transformer<double>(k, kInverse).Run());
+  k.set_output(0, Converted(k, Transformer(k, kInverse).Run(), k.output_type(0)));
 }
 
 }  // namespace

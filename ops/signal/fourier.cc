@@ -36,7 +36,7 @@ class ChirpTransform {
   void Run(bool inverse, Read read, Write write) {
     const auto length = std::ssize(chirp_);
     std::ranges::fill(padded_, 0);
-    for (int64_t i = 0; i < length; ++i) padded_[i] = Complex(read(i)) * chirp_[i];
+    for (int64_t i = 0; i < length; ++i) padded_[i] = read(i) * chirp_[i];
     fft_.fwd(spectrum_, padded_);
     for (size_t i = 0; i < spectrum_.size(); ++i) spectrum_[i] *= filter_[i];
     fft_.inv(padded_, spectrum_);
@@ -52,50 +52,39 @@ class ChirpTransform {
 
 }  // namespace
 
-template <typename Real>
-struct Fourier<Real>::State {
-  Eigen::FFT<Real> fft{{}, Eigen::FFT<Real>::HalfSpectrum};
+struct Fourier::State {
+  Eigen::FFT<double> fft{{}, Eigen::FFT<double>::HalfSpectrum};
   std::optional<ChirpTransform> chirp;
 };
 
-template <typename Real>
-Fourier<Real>::Fourier(int64_t length) : length_(length), state_(new State) {
+Fourier::Fourier(int64_t length) : length_(length), state_(new State) {
   if (!SuitsEigen(length)) state_->chirp.emplace(length);
 }
-template <typename Real>
-Fourier<Real>::Fourier(Fourier&&) noexcept = default;
-template <typename Real>
-Fourier<Real>::~Fourier() = default;
+Fourier::Fourier(Fourier&&) noexcept = default;
+Fourier::~Fourier() = default;
 
-template <typename Real>
-void Fourier<Real>::Forward(const Complex* from, Complex* to) {
+void Fourier::Forward(const Complex* from, Complex* to) {
   if (!state_->chirp) return state_->fft.fwd(to, from, length_);
-  state_->chirp->Run(false, [&](int64_t i) { return from[i]; }, [&](int64_t i, auto z) { to[i] = Complex(z); });
+  state_->chirp->Run(false, [&](int64_t i) { return from[i]; }, [&](int64_t i, Complex z) { to[i] = z; });
 }
 
-template <typename Real>
-void Fourier<Real>::Inverse(const Complex* from, Complex* to) {
+void Fourier::Inverse(const Complex* from, Complex* to) {
   if (!state_->chirp) return state_->fft.inv(to, from, length_);
-  state_->chirp->Run(true, [&](int64_t i) { return from[i]; }, [&](int64_t i, auto z) { to[i] = Complex(z); });
+  state_->chirp->Run(true, [&](int64_t i) { return from[i]; }, [&](int64_t i, Complex z) { to[i] = z; });
 }
 
-template <typename Real>
-void Fourier<Real>::Forward(const Real* from, Complex* to) {
+void Fourier::Forward(const double* from, Complex* to) {
   if (!state_->chirp) return state_->fft.fwd(to, from, length_);
-  const auto write = [&](int64_t i, auto z) {
-    if (2 * i <= length_) to[i] = Complex(z);
+  const auto write = [&](int64_t i, Complex z) {
+    if (2 * i <= length_) to[i] = z;
   };
   state_->chirp->Run(false, [&](int64_t i) { return from[i]; }, write);
 }
 
-template <typename Real>
-void Fourier<Real>::Inverse(const Complex* from, Real* to) {
+void Fourier::Inverse(const Complex* from, double* to) {
   if (!state_->chirp) return state_->fft.inv(to, from, length_);
   const auto read = [&](int64_t i) { return 2 * i <= length_ ? from[i] : std::conj(from[length_ - i]); };
-  state_->chirp->Run(true, read, [&](int64_t i, auto z) { to[i] = Real(z.real()); });
+  state_->chirp->Run(true, read, [&](int64_t i, Complex z) { to[i] = z.real(); });
 }
-
-template class Fourier<float>;
-template class Fourier<double>;
 
 }  // namespace sluice::internal

@@ -7,10 +7,10 @@ namespace sluice::internal {
 
 // Discrete Fourier transforms of one length, in O(n log n) whatever that is. One thread at a time may use it.
 // The inverses divide by the length. `from` and `to` must not overlap.
-template <typename Real>
+// It works in double alone, in which Eigen is faster than in float.
 class Fourier {
  public:
-  using Complex = std::complex<Real>;
+  using Complex = std::complex<double>;
 
   explicit Fourier(int64_t length);
   Fourier(Fourier&&) noexcept;
@@ -19,8 +19,8 @@ class Fourier {
   void Forward(const Complex* from, Complex* to);
   void Inverse(const Complex* from, Complex* to);
   // The spectrum of real numbers is symmetric, so these keep just its first `length / 2 + 1` terms.
-  void Forward(const Real* from, Complex* to);
-  void Inverse(const Complex* from, Real* to);
+  void Forward(const double* from, Complex* to);
+  void Inverse(const Complex* from, double* to);
 
  private:
   struct State;

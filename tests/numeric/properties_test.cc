@@ -1,4 +1,5 @@
 // What must hold of the numeric ops at sizes too large to spell out, through their builders, and what they refuse.
+#include "sluice/gradients.h"
 #include "sluice/ops.h"
 #include "tests/ops/run_op.h"
 
@@ -77,6 +78,68 @@ TEST(NumericPropertiesTest, AVolumeOneSliceDeepIsAnImage) {
   ExpectSame(ops::BatchMatMul(s, ops::ExtractImagePatches(s, x, {3, 3}), ops::Reshape(s, filter, {45, 7})),
              ops::Conv2D(s, x, filter));
   ExpectSame(ops::Dilation2D(s, x, ops::Zeros(s, {2, 2, 5}), {{2, 2}}), ops::MaxPool(s, x));
+}
+
+TEST(NumericPropertiesTest, ChannelsMayComeFirstInAVolume) {
+  const Scope s;
+  const Output x = Random(s, {2, 4, 3, 5, 2}), filter = Random(s, {2, 2, 2, 2, 3});
+  const auto first = [&](Output volume) { return ops::Transpose(s, volume, {0, 4, 1, 2, 3}); };
+  Attrs attrs = {{"strides", Dims{1, 1, 2, 1, 2}}, {"padding", "VALID"}, {"data_format", "NCDHW"}};
+  const auto expect_same = [&](Output moved, Output plain) {
+    ExpectSame(moved, first(plain));
+    ExpectSame(Gradients(s, {moved * moved}, {x})[0], Gradients(s, {plain * plain}, {x})[0]);
+  };
+  expect_same(s.Apply("Conv3D", {first(x), filter}, attrs), ops::Conv3D(s, x, filter, {{2, 1, 2}}));
+  attrs.Set("ksize", Dims{1, 1, 2, 1, 2});
+  expect_same(s.Apply("MaxPool3D", {first(x)}, attrs), ops::MaxPool3D(s, x, {{2, 1, 2}}));
+  expect_same(s.Apply("AvgPool3D", {first(x)}, attrs), ops::AvgPool3D(s, x, {{2, 1, 2}}));
+}
+
+TEST(NumericPropertiesTest, SixteenBitFloatsComputeAsFloatsDo) {
+  for (const DType dtype : {DType::kHalf, DType::kBFloat16}) {
+    const Scope s;
+    const auto compute = [&](Output x) {
+      const Output volume = ops::Reshape(s, x, {1, 1, 3, 3, 1});
+      return ops::Outputs{ops::Einsum(s, "ab,cb->ac", {x, x}),
+                          ops::Lgamma(s, x),
+                          ops::Qr(s, x).r,
+                          ops::RGBToHSV(s, x),
+                          ops::AvgPool3D(s, volume, {{1, 2, 2}}),
+                          ops::NthElement(s, x, 1),
+                          ops::EuclideanNorm(s, x)};
+    };
+    const Output x = Random(s, {3, 3}, dtype);
+    const ops::Outputs narrow = compute(x), wide = compute(ops::Cast(s, x, DType::kFloat));
+    for (size_t i = 0; i < narrow.size(); ++i) ExpectSame(narrow[i], ops::Cast(s, wide[i], dtype), 1e-2);
+  }
+}
+
+TEST(NumericPropertiesTest, BuildersNameTheirOpsInputsAndAttributes) {
+  const Scope s;
+  const Output images = Random(s, {1, 4, 4, 3}), logits = Random(s, {6, 2, 3}), row = s.Resolve(F({1, 2, 4}, {1, 3}));
+  const Output spectrogram = ops::AudioSpectrogram(s, Random(s, {640, 1}), 256, 128, true);
+  const ops::SparseTensor greedy = ops::CTCGreedyDecoder(s, logits, {6, 4}),
+                          beam = ops::CTCBeamSearchDecoder(s, logits, {6, 4});
+  const Output state = Random(s, {2, 5}), boxes = Random(s, {1, 6, 1, 4});
+  const std::vector<std::pair<Output, Shape>> shapes = {
+      {ops::Mfcc(s, spectrogram, 16000, {.coefficients = 7}), {1, 4, 7}},
+      {ops::EditDistance(s, greedy, beam), {2}},
+      {ops::BlockLSTM(s, 6, logits, state, state, Random(s, {8, 20}), Random(s, {20})).outputs, {6, 2, 5}},
+      {ops::ResizeArea(s, ops::ResizeBicubic(s, images, {9, 9}), {2, 3}), {1, 2, 3, 3}},
+      {ops::AdjustContrast(s, ops::AdjustSaturation(s, ops::AdjustHue(s, images, 0.1), 2), 2), {1, 4, 4, 3}},
+      {ops::CombinedNonMaxSuppression(s, boxes, Random(s, {1, 6, 2}), 3, 5).classes, {1, 5}},
+      {ops::Bincount(s, ops::Bucketize(s, row, {1.5}), 4), {4}},
+      {ops::HistogramFixedWidth(s, row, {0.0, 5.0}, 2), {2}},
+      {ops::LowerBound(s, row, row) + ops::UpperBound(s, row, row), {1, 3}},
+      {ops::MatrixSetDiag(s, ops::MatrixBandPart(s, state, 1, -1), ops::MatrixDiagPart(s, ops::Roll(s, state, 1, 0))),
+       {2, 5}},
+      {ops::Lu(s, Random(s, {3, 3})).rows, {3}},
+      {ops::RandomGamma(s, {2}, row), {2, 1, 3}},
+      {ops::RandomPoisson(s, {2}, 4.0), {2}},
+      {ops::StatelessRandomUniform(s, {2}, {1, 2}) + ops::StatelessRandomNormal(s, {2}, {1, 2}), {2}},
+      {ops::LogUniformCandidateSampler(s, L({1, 2}, {1, 2}), 3, 9).classes, {3}},
+  };
+  for (const auto& [output, shape] : shapes) EXPECT_EQ(Evaluate(output).shape(), shape) << output.op().type();
 }
 
 TEST(NumericPropertiesTest, CodesComeBackToTheirValues) {
