@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -40,6 +41,12 @@ struct GpuOptions {
   std::function<void(const std::string& why)> on_fallback;
 };
 
+// The files, and the folders with all that is in them, that a graph's ops may touch.
+struct FileAccess {
+  std::vector<std::string> read;
+  std::vector<std::string> write;  // These may be read too.
+};
+
 struct SessionOptions {
   // The most threads that work on one run, the caller's included. 0 means one for each CPU that the process may use.
   int threads = 0;
@@ -58,6 +65,8 @@ struct SessionOptions {
   std::chrono::milliseconds timeout{0};
   // The most bytes that one run's tensors may hold on a device, variables and constants aside. 0 means no limit.
   size_t memory_limit = 0;
+  // If set, an op that opens any other file fails with kPermissionDenied.
+  std::optional<FileAccess> files;
   // If not 0, the seed of random ops that have none of their own, so that sessions repeat.
   int64_t seed = 0;
 };
@@ -69,6 +78,11 @@ struct RunMetadata {
     int64_t calls = 0;
     std::chrono::nanoseconds time{0};
   };
+  // One call of node_times[node]. It starts so long after the run does.
+  struct Span {
+    size_t node = 0;
+    std::chrono::nanoseconds start{0}, time{0};
+  };
 
   // By device: the most bytes held at once by tensors that the run made.
   std::map<std::string, size_t> peak_bytes;
@@ -76,6 +90,8 @@ struct RunMetadata {
   std::map<std::string, std::string> partition_graphs;
   // With RunOptions::profile: each node that ran, in the plan's order.
   std::vector<NodeTime> node_times;
+  // With RunOptions::profile: the first 100,000 calls, in order.
+  std::vector<Span> timeline;
 };
 
 struct RunOptions {
