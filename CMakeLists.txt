@@ -5,6 +5,7 @@ option(SLUICE_BUILD_TESTS "Offer the tests, as the target `tests`" ${PROJECT_IS_
 option(SLUICE_BUILD_EXAMPLES "Offer the examples, as the target `examples`" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_CUDA "Build the GPU module, if there is a CUDA toolkit with cuDNN" ON)
 option(SLUICE_WERROR "Treat compiler warnings as errors" OFF)
+set(SLUICE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize lists them")
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)

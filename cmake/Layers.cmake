@@ -70,6 +70,9 @@ function(sluice_library name)
   target_link_libraries(${name} PUBLIC sluice_public_headers PRIVATE ${layers})
   target_compile_features(${name} PUBLIC cxx_std_20)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions
-                      LINKER:--no-undefined LINKER:--as-needed)
+                      LINKER:--as-needed)
+  if(NOT SLUICE_SANITIZE)  # Clang leaves a sanitizer's functions for the program to supply.
+    target_link_options(${name} PRIVATE LINKER:--no-undefined)
+  endif()
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
 endfunction()
