@@ -1,4 +1,6 @@
 // The ops that run functions. A graph lowers them as it takes them in, so they have schemas and no kernels.
+#include <algorithm>
+
 #include "core/copy.h"
 #include "ops/control/control.h"
 

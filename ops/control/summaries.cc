@@ -6,7 +6,7 @@
 #include "core/copy.h"
 #include "io/message.h"
 #include "io/tensor_proto.h"
-#include "ops/common/define.h"
+#include "ops/common/schema.h"
 #include "ops/control/control.h"
 #include "sluice/proto/event.pb.h"
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/copy.h"
+#include "ops/common/schema.h"
 #include "ops/families.h"
 #include "ops/lists/variants.h"
 
@@ -307,11 +308,8 @@ void ConcatListsCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterListOps(OpRegistry& registry) {
-  using Specs = std::initializer_list<std::string_view>;
   const auto define = [&](std::string_view op, Specs inputs, Specs outputs, ShapeFn shape, KernelFn kernel) {
-    OpBuilder builder = registry.Define(op).Shape(shape).Cpu(kernel);
-    for (const std::string_view input : inputs) builder.Input(input);
-    for (const std::string_view output : outputs) builder.Output(output);
+    OpBuilder builder = Define(registry, op, inputs, outputs).Shape(shape).Cpu(kernel);
     const auto has_shape_type = [](std::string_view spec) { return spec.ends_with("shape_type"); };
     if (std::ranges::any_of(inputs, has_shape_type) || has_shape_type(*outputs.begin())) {
       builder.Attr("shape_type: {int32, int64}");

@@ -1,7 +1,7 @@
 // What the files of parsing ops share.
 #pragma once
 
-#include "ops/common/define.h"
+#include "ops/common/schema.h"
 
 namespace sluice::internal {
 

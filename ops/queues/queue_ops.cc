@@ -3,7 +3,7 @@
 
 #include "core/copy.h"
 #include "graph/run_context.h"
-#include "ops/common/define.h"
+#include "ops/common/schema.h"
 #include "ops/common/strided_copy.h"
 #include "ops/families.h"
 #include "ops/queues/queue.h"

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "core/copy.h"
-#include "ops/common/define.h"
 #include "ops/common/operands.h"
+#include "ops/common/schema.h"
 #include "ops/families.h"
 #include "ops/lists/variants.h"
 #include "ops/ragged/splits.h"

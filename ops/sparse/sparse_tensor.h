@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "ops/common/define.h"
+#include "ops/common/schema.h"
 
 namespace sluice::internal {
 

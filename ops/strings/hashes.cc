@@ -6,8 +6,8 @@
 #include <bit>
 #include <cstring>
 
-#include "ops/common/define.h"
 #include "ops/common/operands.h"
+#include "ops/common/schema.h"
 #include "ops/strings/parts.h"
 
 namespace sluice::internal {

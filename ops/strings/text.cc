@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "ops/common/define.h"
 #include "ops/common/operands.h"
+#include "ops/common/schema.h"
 #include "ops/ragged/splits.h"
 #include "ops/strings/parts.h"
 

@@ -6,8 +6,8 @@
 #include <cwctype>
 
 #include "io/text.h"
-#include "ops/common/define.h"
 #include "ops/common/operands.h"
+#include "ops/common/schema.h"
 #include "ops/ragged/splits.h"
 #include "ops/strings/parts.h"
 
