@@ -23,6 +23,13 @@ auto Map(Items& items, Convert convert) {
   return converted;
 }
 
+// One that may prove unreadable is left whole, to be carried along as it is.
+Tensor TakeTensor(proto::TensorProto& message) {
+  const DType dtype = DTypeFromProto(message.dtype());
+  const bool is_readable = dtype != DType::kInvalid && StorageType(dtype) != DType::kResource;
+  return is_readable ? TensorFromProto(std::move(message)) : TensorFromProto(message);
+}
+
 AttrValue ListFromProto(const proto::AttrValue::ListValue& list) {
   if (list.func_size()) throw Unimplemented("a list of functions");
   if (list.s_size()) return std::vector<std::string>(list.s().begin(), list.s().end());
@@ -63,7 +70,7 @@ AttrValue AttrFromProto(proto::AttrValue&& message) {
       case proto::AttrValue::kB: return message.b();
       case proto::AttrValue::kType: return TypeFromNumber(message.type());
       case proto::AttrValue::kShape: return ShapeFromProto(message.shape());
-      case proto::AttrValue::kTensor: return TensorFromProto(std::move(*message.mutable_tensor()));
+      case proto::AttrValue::kTensor: return TakeTensor(*message.mutable_tensor());
       case proto::AttrValue::kList: return ListFromProto(message.list());
       case proto::AttrValue::VALUE_NOT_SET:
         if (message.ByteSizeLong() == 0) return Dims();  // How the earliest versions wrote an empty list.

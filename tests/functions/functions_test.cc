@@ -291,6 +291,13 @@ TEST(TensorList, IsAValueThatReadsUnsetElementsAsZeros) {
               IsTensor(F({0, 0, 1, 2, 3, 4}, {3, 2})));
 }
 
+TEST(Variant, OneOfAnUnknownTypeSurvivesAnExport) {
+  const std::string value = "tensor { dtype: DT_VARIANT variant_val { type_name: 'SomebodysOwn' } }";
+  const auto graph = Graph::FromGraphDef(Node("c Const", Attr("dtype", "type: DT_VARIANT") + Attr("value", value)));
+  EXPECT_FALSE(graph->operation("c").is_supported());
+  EXPECT_THAT(graph->ToGraphDef(), HasSubstr("SomebodysOwn"));
+}
+
 TEST(TensorList, HasGradientsInLoops) {
   const Scope s;
   const Output x = ops::Placeholder(s, DType::kDouble, {3, 2});
