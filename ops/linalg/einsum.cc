@@ -1,6 +1,7 @@
 // Einsum, as one batch of matrix products. Operands are read, and the result is written, where they lie if their
 // layout allows, as it does for the projections and the attention of a Transformer.
 #include <algorithm>
+#include <map>
 
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"

@@ -1,5 +1,6 @@
 // Ops on the patches under a sliding window: copying them out, and greyscale dilation, which is a convolution with
 // (max, +) in place of (+, ×).
+#include <algorithm>
 #include <limits>
 
 #include "ops/common/operands.h"

@@ -1,5 +1,7 @@
 #include "ops/nn/sliding.h"
 
+#include <algorithm>
+
 #include "ops/nn/canonical.h"
 
 namespace sluice::internal {

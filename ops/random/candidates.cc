@@ -1,4 +1,5 @@
 // Candidate samplers, which choose the classes that a sampled softmax or a noise-contrastive loss looks at.
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <unordered_map>

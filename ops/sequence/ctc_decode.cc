@@ -1,6 +1,7 @@
 // The likeliest labellings of sequences of logits.
 #include <algorithm>
 #include <deque>
+#include <map>
 
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"

@@ -1,5 +1,6 @@
 // Fourier transforms over the last one, two or three axes.
 #include <algorithm>
+#include <map>
 
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
