@@ -41,7 +41,7 @@ void ScalarLoop(benchmark::State& state) {
                           [&](const Scope&) -> Outputs { return {v[1] + 0.3}; })[0]};
   };
   Time(state, s, x,
-       ops::While(s, {0, x}, [](const Scope&, const Outputs& v) { return v[0] < kTrips; }, body)[1], kTrips);
+       ops::While(s, {0, x}, [&](const Scope&, const Outputs& v) { return v[0] < kTrips; }, body)[1], kTrips);
 }
 BENCHMARK(ScalarLoop)->Unit(benchmark::kMillisecond);
 
@@ -60,8 +60,9 @@ void Recurrent(benchmark::State& state) {
     const Output middle = layer(ops::Gather(inside, x, v[0]), v[1], first);
     return {v[0] + 1, middle, layer(middle, v[2], second)};
   };
-  Time(state, s, x,
-       ops::While(s, {0, zeros, zeros}, [](const Scope&, const Outputs& v) { return v[0] < kSteps; }, body)[2], kSteps);
+  Time(
+      state, s, x,
+      ops::While(s, {0, zeros, zeros}, [&](const Scope&, const Outputs& v) { return v[0] < kSteps; }, body)[2], kSteps);
 }
 BENCHMARK(Recurrent)->Args({1, 64})->Args({1, 512})->Args({16, 512})->Unit(benchmark::kMillisecond)->UseRealTime();
 
