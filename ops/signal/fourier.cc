@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numbers>
+#include <optional>
 #include <unsupported/Eigen/FFT>
 #include <vector>
 
