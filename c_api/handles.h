@@ -43,7 +43,6 @@ struct TF_Session {
   explicit TF_Session(sluice::Session session) : session(std::move(session)) {}
 
   sluice::Session session;
-  std::atomic<bool> closed = false;
 };
 
 namespace sluice::internal {

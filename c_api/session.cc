@@ -54,7 +54,7 @@ void TF_ExtendSession(TF_Session* session, TF_Status* status) {
 }
 
 void TF_CloseSession(TF_Session* session, TF_Status* status) {
-  Guarded(status, [&] { NotNull(session, "session").closed = true; });
+  Guarded(status, [&] { NotNull(session, "session").session.impl().Close(); });
 }
 
 void TF_DeleteSession(TF_Session* session, TF_Status* status) {
@@ -68,7 +68,8 @@ void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_O
   Guarded(status, [&] {
     const std::span<TF_Tensor*> fetched = ArrayOf(output_values, noutputs, "output_values");
     std::ranges::fill(fetched, nullptr);
-    if (NotNull(session, "session").closed) throw Cancelled("the session has been closed");
+    SessionImpl& impl = NotNull(session, "session").session.impl();
+    if (impl.is_closed()) throw Cancelled("the session has been closed");
 
     // It is moved out while in use, in case a kernel runs another session.
     thread_local Arguments spare;
@@ -87,7 +88,6 @@ void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_O
     std::optional<RunMetadata> metadata;
     if (run_metadata) options.metadata = &metadata.emplace();
 
-    SessionImpl& impl = session->session.impl();
     const auto plan = impl.PlanFor({arguments.feeds, arguments.fetches, arguments.targets});
     impl.Run(*plan, arguments.values, arguments.results, options);
     if (metadata) FillBuffer(run_metadata, RunMetadataToProto(*metadata));

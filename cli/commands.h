@@ -20,7 +20,7 @@ struct UsageError : std::runtime_error {
 
 struct CommonFlags {
   std::string model, checkpoint, signature, device = "auto";
-  Strings tags, plugins;
+  Strings tags, plugins, allow_read, allow_write;
   int threads = 0;
   int64_t timeout_ms = 0;
   size_t memory_limit = 0;

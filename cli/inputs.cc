@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cli/json.h"
 #include "cli/terminal.h"
 #include "io/array_file.h"
+#include "io/file_policy.h"
 #include "io/source.h"
 #include "io/table.h"
 #include "io/text.h"
+#include "session/session_impl.h"
 
 namespace sluice::cli {
 namespace {
@@ -121,6 +124,25 @@ std::shared_ptr<DataSource> ExamplesFrom(OpenModel& model, Output input, const s
   return table ? std::make_shared<ExampleSource>(table, features, source) : nullptr;
 }
 
+// The strings that a literal spells. Any other source has none.
+Strings TextsIn(const std::string& source) {
+  if (source.starts_with("str:")) return {source.substr(4)};
+  const bool is_list = source.starts_with('[') && internal::FileOfSource(source).empty();
+  return is_list && source.find('"') != source.npos ? ElementTexts(ReadTensor(source)) : Strings();
+}
+
+internal::FilePolicy& FilesOf(const OpenModel& model) { return *model.session().impl().files(); }
+
+// The graph may read what the command line names: a source's file, or the paths and patterns that a literal spells.
+void AllowReading(const OpenModel& model, const std::string& source) {
+  FilesOf(model).Allow(internal::FileOfSource(source), internal::FileUse::kRead);
+  for (const std::string& path : TextsIn(source)) {
+    FilesOf(model).Allow(path, internal::FileUse::kRead);
+    for (const std::string& match : internal::MatchingFiles(path))
+      FilesOf(model).Allow(match, internal::FileUse::kRead);
+  }
+}
+
 Error About(const Error& error, std::string_view name) { return error.WithContext(StrCat("for '", name, "'")); }
 
 }  // namespace
@@ -170,12 +192,21 @@ Feeds::Feeds(OpenModel& model, const InputFlags& flags, const Strings& overrides
     } catch (const Error& error) {
       throw About(error, name);
     }
+    AllowReading(model, source);
     inputs.resize(std::max(inputs.size(), at + 1), input);
     values.resize(inputs.size());
     // Most values fit as they are, and need no study of the graph.
     const bool is_image = internal::IsImageSource(source);
     const bool fits = input.shape().CouldBe(value.shape()) && !is_image && input.dtype() != DType::kString;
     values[at] = fits ? value : Fitter(model.anatomy(), input, name, source, is_image).Value(value);
+  }
+}
+
+void AllowWritingToFedPaths(const OpenModel& model, const InputFlags& flags) {
+  for (const auto& [name, source] : ParseAssignments(flags.feeds)) {
+    for (const std::string& path : TextsIn(source)) {
+      if (!internal::IsFolder(path)) FilesOf(model).Allow(path, internal::FileUse::kWrite);
+    }
   }
 }
 
@@ -216,6 +247,7 @@ void Data::Add(OpenModel& model, const InputFlags& flags, Output input, const st
   } catch (const Error& error) {
     throw About(error, name);
   }
+  AllowReading(model, source);
   inputs_.push_back(input);
   names_.push_back(StrCat("'", source, "' (for '", name, "')"));
   fitters_.emplace_back(model.anatomy(), input, name, source, internal::IsImageSource(source));

@@ -68,6 +68,9 @@ class Data {
   bool fixed_ = false, takes_batches_ = true;
 };
 
+// Lets the graph write to the paths that literal feeds spell, such as a saver's prefix, but for folders.
+void AllowWritingToFedPaths(const OpenModel& model, const InputFlags& flags);
+
 // The inputs that `flags.data` names.
 std::vector<Output> NamedDataInputs(const OpenModel& model, const InputFlags& flags);
 

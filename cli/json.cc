@@ -55,7 +55,8 @@ std::vector<std::string> ElementTexts(const Tensor& tensor) {
 }
 
 Json::Json(std::string_view text)
-    : text_(nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)) {}
+    : text_(nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/Printable(text) != text,
+                                      nlohmann::json::error_handler_t::replace)) {}
 
 Json::Json(double value) : text_(NumberText(value)) {
   if (NeedsQuotes(text_)) *this = Json(text_);

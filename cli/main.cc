@@ -88,6 +88,8 @@ class Command {
     Text("--checkpoint", common_.checkpoint, "PATH", "Weights to use in place of the model's own; an .npz too");
     Text("--signature", common_.signature, "NAME", "The signature whose keys name tensors");
     List("--plugin", common_.plugins, "FILE", "A shared library that defines ops which the model needs");
+    Repeated("--allow-read", common_.allow_read, "PATH", "A file or folder that the graph may read, beside its own");
+    Repeated("--allow-write", common_.allow_write, "PATH", "A file, folder or prefix that the graph may write");
     List("--tags", common_.tags, "TAG", "Chooses among a SavedModel's graphs");
     Parsed("--device", "DEVICE", "auto, cpu, gpu or gpu:N", [&common = common_](const std::string& text) {
       const bool names_card = text.starts_with("gpu:") && text.size() > 4 && text.size() < 9 &&

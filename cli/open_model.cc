@@ -28,6 +28,16 @@ GpuOptions GpuOptionsFrom(const CommonFlags& flags) {
   return gpu;
 }
 
+// A comma parts two paths, unless it is in the name of one that exists.
+Strings PathsIn(const Strings& flags) {
+  Strings paths;
+  for (const std::string& flag : flags) {
+    const bool exists = internal::IsFile(flag) || internal::IsFolder(flag);
+    std::ranges::move(exists ? Strings{flag} : internal::SplitAt(flag, ','), std::back_inserter(paths));
+  }
+  return paths;
+}
+
 LoadOptions LoadOptionsFrom(const CommonFlags& flags) {
   constexpr int64_t kSeedForZero = 0x5eed5eed5eed;  // To a session, 0 means none.
   return {.tags = flags.tags,
@@ -37,6 +47,7 @@ LoadOptions LoadOptionsFrom(const CommonFlags& flags) {
                       .optimize = !flags.no_optimize,
                       .timeout = std::chrono::milliseconds(flags.timeout_ms),
                       .memory_limit = flags.memory_limit,
+                      .files = FileAccess{PathsIn(flags.allow_read), PathsIn(flags.allow_write)},
                       .seed = flags.seed == 0 ? kSeedForZero : flags.seed.value_or(0)}};
 }
 

@@ -1,5 +1,7 @@
 #include "cli/results.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <set>
 
@@ -20,8 +22,8 @@ std::string FileNameFor(std::string name, std::set<std::string>& taken) {
   for (char& c : name) {
     if (!std::isalnum(static_cast<unsigned char>(c)) && c != '-' && c != '.') c = '_';
   }
-  if (name.starts_with('.') || name.starts_with('-')) name[0] = '_';
   name.erase(0, name.size() - std::min(name.size(), kLongest));
+  if (name.empty() || name[0] == '.' || name[0] == '-') name.replace(0, 1, "_");
   std::string unique = name;
   for (int i = 1; !taken.insert(unique).second; ++i) unique = StrCat(name, "_", i);
   return unique + ".npy";
@@ -57,6 +59,11 @@ std::string CsvCell(const std::string& text) {
   return quoted + '"';
 }
 
+// A spreadsheet would take some names for formulas.
+std::string CsvTitle(const std::string& name) {
+  return CsvCell((name.find_first_of("=+-@") == 0 ? "'" : "") + internal::Printable(name));
+}
+
 Tensor Concatenated(const std::vector<Tensor>& parts, int64_t rows) {
   Dims dims = parts[0].shape().dims();
   dims[0] = rows;
@@ -78,7 +85,7 @@ void WriteResults(const Strings& names, const std::vector<Tensor>& values, const
       Json one = Json::Object().Set("dtype", ToString(value.dtype())).Set("shape", PartialShape(value.shape()));
       all.Set(names[i], out.empty() ? one.Set("values", Json::Values(value)) : one.Set("file", paths[i]));
     } else {
-      Print(StrCat(names[i], ": ", value.dtype(), " ", value.shape(),
+      Print(StrCat(internal::Printable(names[i]), ": ", value.dtype(), " ", value.shape(),
                    out.empty() ? "\n" + FormatValues(value, kMostPrinted) : " in " + paths[i], "\n"));
     }
   }
@@ -101,7 +108,7 @@ std::string RowWriter::CsvHeader() const {
   std::string header = key_;
   for (size_t i = 0; i < names_.size(); ++i) {
     const int64_t count = shapes_[i].size();
-    for (int64_t j = 0; j < count; ++j) header += "," + CsvCell(count == 1 ? names_[i] : StrCat(names_[i], "_", j));
+    for (int64_t j = 0; j < count; ++j) header += "," + CsvTitle(count == 1 ? names_[i] : StrCat(names_[i], "_", j));
   }
   return header + '\n';
 }
@@ -144,7 +151,8 @@ void RowWriter::Add(const Strings& keys, const std::vector<Tensor>& values) {
     for (size_t i = 0; i < values.size(); ++i) line.Set(names_[i], Json::Values(values[i].Row(row)));
     text += line.Line();
   }
-  file_ ? file_->Write(text) : PrintRaw(text);
+  if (file_) return file_->Write(text);
+  ::isatty(STDOUT_FILENO) != 0 ? Print(text) : PrintRaw(text);
 }
 
 void RowWriter::Finish() {

@@ -135,6 +135,7 @@ void Run(const CommonFlags& common, const RunFlags& flags) {
   }
   OpenModel model(common);
   const Feeds feeds(model, flags.inputs);
+  if (!flags.targets.empty()) AllowWritingToFedPaths(model, flags.inputs);
   if (!flags.inputs.data.empty()) return Stream(model, common, flags, feeds);
 
   model.session().impl().state().runs_once = true;

@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <cstring>
 
+#include "io/text.h"
+
 namespace sluice::cli {
 namespace {
 
@@ -33,17 +35,7 @@ std::string FormatSeconds(double seconds) {
 
 }  // namespace
 
-std::string Printable(std::string_view text) {
-  std::string result;
-  for (const unsigned char c : text) {
-    if ((c < ' ' && c != '\n') || c == 0x7f) {
-      result += fmt::format("\\x{:02x}", c);
-    } else {
-      result += static_cast<char>(c);
-    }
-  }
-  return result;
-}
+std::string Printable(std::string_view text) { return internal::Printable(text, "\n"); }
 
 void Print(std::string_view text) { PrintRaw(Printable(text)); }
 
@@ -73,7 +65,7 @@ std::string Columns(const std::vector<std::vector<std::string>>& rows) {
   }
   std::string text;
   for (const auto& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("  {:{}}", row[i], widths[i]);
+    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("  {:{}}", internal::Printable(row[i]), widths[i]);
     text.erase(text.find_last_not_of(' ') + 1).push_back('\n');
   }
   return text;

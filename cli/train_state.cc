@@ -93,7 +93,7 @@ Position TrainFolder::Resume(const std::string& prefix) {
   return {numbers[0], numbers[1], numbers[2]};
 }
 
-void TrainFolder::Prepare() { graph_.emplace(model_.session(), model_.impl().info); }
+void TrainFolder::Prepare() { graph_.emplace(model_.session(), model_.impl().info, flags_.save); }
 
 void TrainFolder::Save(const Position& position) {
   const Session& session = model_.session();

@@ -79,6 +79,7 @@ Buffer* Arena::Allocate(size_t bytes) {
 }
 
 void Arena::Free(Buffer* buffer) noexcept {
+  if (is_inherited()) return;
   auto* block = static_cast<Block*>(buffer);
   std::unique_lock guard(lock_);
   held_ -= block->capacity;
@@ -161,6 +162,7 @@ void Arena::UnmapUnused() {
 }
 
 void Arena::Close() {
+  if (is_inherited()) return;
   std::unique_lock guard(lock_);
   closed_ = true;
   UnmapUnused();

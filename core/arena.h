@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/allocator.h"
+#include "core/fork.h"
 #include "core/spin_lock.h"
 
 namespace sluice::internal {
@@ -26,6 +27,9 @@ class Arena final : public Allocator {
 
   // Measures from now on, and refuses to go more than `limit` bytes above what is held now, unless that is 0.
   void BeginRun(size_t limit);
+  // True in a child that was forked since it was made. A thread of the parent may have held its lock, so the child
+  // must not allocate from it, and what it frees just stays.
+  bool is_inherited() const { return fork_depth_ != ForkDepth(); }
   size_t peak_bytes() const { return peak_ - baseline_; }
 
  private:
@@ -51,6 +55,7 @@ class Arena final : public Allocator {
   std::array<uint64_t, kBins / 64> filled_ = {};
   std::vector<Mapping> mappings_;
   size_t mapped_ = 0, held_ = 0, baseline_ = 0, peak_ = 0, limit_ = 0;
+  const int fork_depth_ = ForkDepth();
   bool closed_ = false;
 };
 

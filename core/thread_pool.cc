@@ -1,7 +1,6 @@
 #include "sluice/thread_pool.h"
 
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "core/float_mode.h"
+#include "core/fork.h"
 #include "core/spin_lock.h"
 
 namespace sluice {
@@ -53,7 +53,7 @@ int AvailableCpus() {
 }  // namespace
 
 // Runs one job at a time. The caller never waits for a task that no worker has claimed, so the job finishes even if the
-// workers are descheduled, or are gone after a fork.
+// workers are descheduled.
 class ThreadPool::Workers {
  public:
   explicit Workers(int count) : count_(count) {}
@@ -61,13 +61,13 @@ class ThreadPool::Workers {
   ~Workers() {
     stopping_ = true;
     Wake();
-    // A forked child has no such threads to join, and a std::thread can't be destroyed without that.
-    if (getpid() != process_) std::ignore = threads_.release();
+    ForgetThreadsOfParent();
   }
 
   // False if the workers are busy with another job.
   bool TryRun(int tasks, FunctionRef<void(int)> task) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    ForgetThreadsOfParent();
     if (!threads_) Start();
     task_ = &task;
     unfinished_.store(tasks, std::memory_order_relaxed);
@@ -86,8 +86,15 @@ class ThreadPool::Workers {
   static bool HasUnclaimed(uint64_t claims) { return static_cast<uint32_t>(claims) < claims >> 32; }
   static void Yield() { sched_yield(); }
 
+  // A forked child has no such threads to join, and a std::thread can't be destroyed without that.
+  void ForgetThreadsOfParent() {
+    if (fork_depth_ == internal::ForkDepth()) return;
+    fork_depth_ = internal::ForkDepth();
+    std::ignore = threads_.release();
+    sleepers_ = 0;
+  }
+
   void Start() {
-    process_ = getpid();
     threads_ = std::make_unique<std::vector<std::jthread>>();
     try {
       for (int i = 0; i < count_; ++i) threads_->emplace_back([this] { Work(); });
@@ -146,7 +153,7 @@ class ThreadPool::Workers {
   }
 
   const int count_;
-  pid_t process_ = 0;
+  int fork_depth_ = internal::ForkDepth();
   internal::SpinLock error_lock_;
   std::exception_ptr error_;
   int failed_task_ = 0;

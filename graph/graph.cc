@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/fork.h"
 #include "core/suggest.h"
 #include "graph/graph_impl.h"
 #include "graph/infer.h"
@@ -21,6 +22,7 @@ std::string NameSet::Unique(const std::string& wanted) {
 }
 
 void GraphImpl::Append(std::span<std::unique_ptr<Node>> fresh, std::map<int, LoweredCall> fresh_calls) {
+  const BusyScope busy;
   const std::unique_lock lock(mutex);
   for (auto& [place, call] : fresh_calls) calls.emplace(nodes.size() + place, std::move(call));
   for (std::unique_ptr<Node>& node : fresh) {
@@ -37,6 +39,7 @@ void GraphImpl::Append(std::span<std::unique_ptr<Node>> fresh, std::map<int, Low
 }
 
 Operation GraphImpl::Add(Node node) {
+  const BusyScope busy;
   auto added = std::make_unique<Node>(std::move(node));
   try {
     const OpDef* op = OpRegistry::Global().Find(added->op);

@@ -4,6 +4,8 @@
 #include <cctype>
 #include <charconv>
 
+#include "io/text.h"
+
 namespace sluice::internal {
 namespace {
 
@@ -50,7 +52,7 @@ class Reader {
   }
   DType Type() {
     std::string word(Word());
-    if (word.starts_with("DT_")) std::ranges::transform(word.erase(0, 3), word.begin(), ::tolower);
+    if (word.starts_with("DT_")) word = Lower(word.substr(3));
     const DType type = ParseDType(word);
     if (type == DType::kInvalid && word != "invalid") throw Unreadable();
     return type;

@@ -121,12 +121,13 @@ void RecordCheckpoint(const std::string& prefix, int keep) {
   const std::string folder = FolderOf(prefix), name = BaseName(prefix);
   const std::string path = JoinPath(folder, std::string(kStateFile));
   std::vector<std::string> names;
-  if (IsFile(path)) {
+  try {
     const proto::CheckpointState old = ReadState(path);
     for (const std::string& listed : old.all_model_checkpoint_paths()) {
       if (BaseName(listed) != name && IsCheckpoint(JoinPath(folder, BaseName(listed))))
         names.push_back(BaseName(listed));
     }
+  } catch (const Error&) {  // A list that is missing or damaged starts anew.
   }
   names.push_back(name);
   const auto first_kept = keep > 0 && std::ssize(names) > keep ? names.end() - keep : names.begin();

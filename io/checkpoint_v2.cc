@@ -50,16 +50,15 @@ struct Index {
     return index;
   }
 
-  void Write(const std::string& prefix) const {
+  void Write(OutputFile& file) const {
     proto::BundleHeaderProto header;
     header.set_num_shards(shards);
     header.mutable_version()->set_producer(kBundleVersion);
-    OutputFile file(prefix + ".index");
     SortedTableWriter table(file);
     table.Add("", ToBinary(header));
     for (const auto& [key, entry] : entries) table.Add(key, ToBinary(entry));
     table.Finish();
-    file.Commit();
+    file.Sync();
   }
 
   // The slices of one tensor may arrive separately.
@@ -201,8 +200,10 @@ void Publish(const std::string& prefix, Index index, const std::function<void(in
   // and take the usual ones when the index no longer needs those.
   const bool detour = old_shards == shards;
   index.shards = shards + int{detour};
+  OutputFile index_file(prefix + ".index");
+  index.Write(index_file);  // First, so that a full disk strands no data.
   for (int i = 0; i < shards; ++i) place(i, DataPath(prefix, i, index.shards));
-  index.Write(prefix);
+  index_file.Commit();
   remove_data(old_shards);
   if (!detour) return;
   for (int i = 0; i < shards; ++i) {
@@ -211,7 +212,9 @@ void Publish(const std::string& prefix, Index index, const std::function<void(in
     if (error) return remove_data(shards);  // The checkpoint is as valid under its longer count.
   }
   index.shards = shards;
-  index.Write(prefix);
+  OutputFile usual_index(prefix + ".index");
+  index.Write(usual_index);
+  usual_index.Commit();
   remove_data(shards + 1);
 }
 
@@ -259,7 +262,6 @@ void MergeBundles(const std::vector<std::string>& parts, const std::string& pref
     }
   }
   merged.shards = static_cast<int>(files.size());
-  MakeFolders(FolderOf(prefix));
   Publish(prefix, std::move(merged), [&](int shard, const std::string& path) { RenameFile(files[shard], path); });
   for (const std::string& part : parts) {
     if (part != prefix) RemoveCheckpoint(part);

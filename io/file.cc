@@ -14,6 +14,7 @@
 #include <memory>
 #include <system_error>
 
+#include "io/file_policy.h"
 #include "io/text.h"
 #include "sluice/error.h"
 
@@ -66,6 +67,15 @@ Descriptor UnnamedFile(const std::string& name) {
   return Descriptor(fd);
 }
 
+std::string PathOf(const Descriptor& fd) { return StrCat("/proc/self/fd/", fd.get()); }
+
+void RenameForGood(const std::string& from, const std::string& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) throw FileError(StrCat("move '", from, "' to"), to);
+  // A rename survives a power cut only once its folder is on the disk. Not every file system can promise that.
+  const Descriptor folder(::open(JoinPath(FolderOf(to), ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.get() >= 0) ::fsync(folder.get());
+}
+
 }  // namespace
 
 bool IsFile(const std::string& path) {
@@ -99,7 +109,9 @@ std::vector<std::string> MatchingFiles(const std::string& pattern) {
   ::glob(pattern.c_str(), GLOB_NOSORT | GLOB_PERIOD, nullptr, &found);
   std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
   ::globfree(&found);
-  std::erase_if(paths, [](const std::string& path) { return BaseName(path) == "." || BaseName(path) == ".."; });
+  std::erase_if(paths, [](const std::string& path) {
+    return BaseName(path) == "." || BaseName(path) == ".." || !FileFence::Allows(path, FileUse::kRead);
+  });
   std::ranges::sort(paths);
   return paths;
 }
@@ -111,13 +123,14 @@ void MakeFolders(const std::string& path) {
 }
 
 void RenameFile(const std::string& from, const std::string& to) {
-  if (::rename(from.c_str(), to.c_str()) != 0) throw FileError(StrCat("move '", from, "' to"), to);
-  // A rename survives a power cut only once its folder is on the disk. Not every file system can promise that.
-  const Descriptor folder(::open(JoinPath(FolderOf(to), ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder.get() >= 0) ::fsync(folder.get());
+  FileFence::Check(from, FileUse::kWrite);
+  FileFence::Check(to, FileUse::kWrite);
+  RenameForGood(from, to);
 }
 
-void RemoveIfPresent(const std::string& path) noexcept { static_cast<void>(::remove(path.c_str())); }
+void RemoveIfPresent(const std::string& path) {
+  if (FileFence::Allows(path, FileUse::kWrite)) static_cast<void>(::remove(path.c_str()));
+}
 
 std::string ReadFile(const std::string& path) {
   const InputFile file(path);
@@ -134,7 +147,9 @@ Descriptor::~Descriptor() {
   if (fd_ >= 0) ::close(fd_);
 }
 
-InputFile::InputFile(const std::string& path) : path_(path), fd_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+InputFile::InputFile(const std::string& path) : path_(path) {
+  FileFence::Check(path, FileUse::kRead);
+  fd_ = Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (fd_.get() < 0 || ::fstat(fd_.get(), &status) != 0) throw FileError("read", path);
   if (S_ISDIR(status.st_mode)) throw FileError("read", path, EISDIR);
@@ -219,21 +234,40 @@ MappedFile::~MappedFile() {
 }
 
 OutputFile::OutputFile(const std::string& path, Mode mode) : path_(path) {
+  FileFence::Check(path, FileUse::kWrite);
   MakeFolders(FolderOf(path));
   // Renaming over a device or a pipe would replace it and not write to it. /dev/stdout may be a link to a plain file.
   struct stat status{};
   const bool special = ::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
-  if (mode == Mode::kAtomic && !special && !path.starts_with("/dev/std") && !path.starts_with("/dev/fd/")) {
-    static std::atomic<uint64_t> counter = 0;
-    temporary_ = JoinPath(FolderOf(path), StrCat(".sluice-", ::getpid(), "-", counter++, ".tmp"));
+  in_place_ = mode == Mode::kInPlace || special || path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
+  const auto open = [&](const char* name, int flags) {
+    fd_ = Descriptor(::open(name, flags | O_WRONLY | O_CLOEXEC, 0666));
+    return fd_.get();
+  };
+  if (in_place_) {
+    if (open(path.c_str(), O_CREAT | O_TRUNC) < 0) throw FileError("write", path);
+    return;
   }
-  const std::string& target = temporary_.empty() ? path_ : temporary_;
-  fd_ = Descriptor(::open(target.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (fd_.get() < 0) throw FileError("write", path);
+  // A file with no name goes when its process does, so a kill leaves nothing to fill the disk. Not every system has
+  // them.
+  if (open(JoinPath(FolderOf(path), ".").c_str(), O_TMPFILE) >= 0 && IsFile(PathOf(fd_))) return;
+  NameTemporary([&](const char* name) { return open(name, O_CREAT | O_EXCL); });
 }
 
 OutputFile::~OutputFile() {
-  if (!temporary_.empty()) RemoveIfPresent(temporary_);
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void OutputFile::NameTemporary(const std::function<int(const char*)>& make) {
+  static std::atomic<uint64_t> counter = 0;
+  while (temporary_.empty()) {
+    std::string name = JoinPath(FolderOf(path_), StrCat(".sluice-", ::getpid(), "-", counter++, ".tmp"));
+    if (make(name.c_str()) >= 0) {
+      temporary_ = std::move(name);
+    } else if (errno != EEXIST) {
+      throw FileError("write", path_);
+    }
+  }
 }
 
 void OutputFile::Write(std::string_view bytes) {
@@ -251,11 +285,19 @@ void OutputFile::Flush() {
   buffer_.clear();
 }
 
-void OutputFile::CommitAs(const std::string& path) {
+void OutputFile::Sync() {
   Flush();
-  if (temporary_.empty()) return;
-  if (::fsync(fd_.get()) != 0 && errno != EINVAL) throw FileError("write", path);
-  RenameFile(temporary_, path);
+  if (in_place_) return;
+  if (::fsync(fd_.get()) != 0 && errno != EINVAL) throw FileError("write", path_);
+}
+
+void OutputFile::CommitAs(const std::string& path) {
+  FileFence::Check(path, FileUse::kWrite);
+  Sync();
+  if (in_place_) return;
+  const std::string self = PathOf(fd_);
+  NameTemporary([&](const char* name) { return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW); });
+  RenameForGood(temporary_, path);
   temporary_.clear();
 }
 

@@ -23,7 +23,7 @@ std::vector<std::string> ListFolder(const std::string& folder);
 std::vector<std::string> MatchingFiles(const std::string& pattern);
 void MakeFolders(const std::string& path);
 void RenameFile(const std::string& from, const std::string& to);
-void RemoveIfPresent(const std::string& path) noexcept;
+void RemoveIfPresent(const std::string& path);
 
 std::string ReadFile(const std::string& path);
 // Replaces `path` whole, or leaves it as it was.
@@ -107,14 +107,20 @@ class OutputFile {
   uint64_t size() const { return size_; }
   void Write(std::string_view bytes);
   void Flush();
-  // Waits for the disk, then gives the file its name.
+  // Waits for the disk, after which Commit needs no more room.
+  void Sync();
+  // Syncs, then gives the file its name.
   void Commit() { CommitAs(path_); }
   // The same, under another name in the same folder.
   void CommitAs(const std::string& path);
 
  private:
+  // Gives the file a hidden name beside its path, by the first call of `make` that finds its name free.
+  void NameTemporary(const std::function<int(const char* name)>& make);
+
   std::string path_;
-  std::string temporary_;  // Empty when writing in place.
+  bool in_place_ = false;
+  std::string temporary_;  // Empty while it has no name.
   Descriptor fd_;
   std::string buffer_;
   uint64_t size_ = 0;

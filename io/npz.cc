@@ -2,6 +2,7 @@
 
 #include <zip.h>
 
+#include <algorithm>
 #include <array>
 #include <deque>
 
@@ -13,6 +14,16 @@ namespace {
 
 constexpr std::string_view kEnding = ".npy";
 constexpr std::string_view kEmptyArchive("PK\5\6\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0", 22);
+
+// A key may be a node's name, and must not lead out of the folder that someone unpacks the archive into.
+std::string MemberName(const std::string& key) {
+  std::string name;
+  for (const std::string& part : SplitAt(Printable(key), '/')) {
+    name.append(name.empty() ? "" : "/").append(part == ".." || (part.empty() && name.empty()) ? "_" : part);
+  }
+  std::ranges::replace(name, '\\', '_');
+  return name.append(kEnding);
+}
 
 }  // namespace
 
@@ -72,7 +83,7 @@ void WriteNpz(const std::string& path, const std::map<std::string, Tensor>& tens
     };
     const std::array parts = {fragment(bytes.header), fragment(bytes.data)};
     zip_source_t* source = zip_source_buffer_fragment(archive.get(), parts.data(), bytes.data.empty() ? 1 : 2, 0);
-    const std::string name = StrCat(key, internal::kEnding);
+    const std::string name = internal::MemberName(key);
     const zip_int64_t index = zip_file_add(archive.get(), name.c_str(), source, ZIP_FL_ENC_UTF_8);
     if (index < 0) zip_source_free(source);
     if (index < 0 || zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) != 0) throw failure();

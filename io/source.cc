@@ -257,6 +257,12 @@ bool HasImageExtension(const std::string& path) {
   return std::ranges::count(kExtensions, LowerExtension(path)) > 0;
 }
 
+std::string FileOfSource(const std::string& source) {
+  if (source.starts_with("str:") || ParseReal(source)) return "";
+  const std::string path = source.starts_with('@') ? source.substr(1) : Spec(source).path;
+  return IsFile(path) || IsFolder(path) ? path : "";
+}
+
 bool IsImageSource(const std::string& source) {
   if (IsFolder(source)) return std::ranges::any_of(ExampleFiles(source), HasImageExtension);
   return IsFile(source) && HasImageExtension(source);

@@ -1,9 +1,11 @@
 #include "io/text.h"
 
+#include <fmt/core.h>
 #include <fnmatch.h>
 #include <iconv.h>
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <memory>
 
@@ -23,6 +25,22 @@ std::optional<T> ParseWhole(std::string_view text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return value;
+}
+
+// The length of the UTF-8 character that `text` begins with, or 0 if it is malformed or is not for showing.
+size_t ShownLength(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  const size_t length = std::countl_one(lead);
+  if (length == 0) return lead >= ' ' && lead != 0x7f ? 1 : 0;
+  if (length == 1 || length > 4 || length > text.size()) return 0;
+  uint32_t code = lead & 0x7f >> length;
+  for (const unsigned char next : text.substr(1, length - 1)) {
+    if (next >> 6 != 2) return 0;
+    code = code << 6 | (next & 0x3f);
+  }
+  constexpr uint32_t kLeast[] = {0xa0, 0x800, 0x10000};  // Below U+00A0 lie more controls.
+  const bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return code < kLeast[length - 2] || reorders ? 0 : length;
 }
 
 class Utf16Decoder {
@@ -86,6 +104,16 @@ std::optional<double> ParseReal(std::string_view text) { return ParseWhole<doubl
 
 bool GlobMatch(const std::string& pattern, const std::string& text) {
   return ::fnmatch(pattern.c_str(), text.c_str(), 0) == 0;
+}
+
+std::string Printable(std::string_view text, std::string_view kept) {
+  std::string shown;
+  while (!text.empty()) {
+    const size_t length = kept.find(text[0]) != kept.npos ? 1 : ShownLength(text);
+    length > 0 ? shown.append(text, 0, length) : shown += fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return shown;
 }
 
 bool HasByteOrderMark(std::string_view bytes) { return bytes.starts_with(kUtf8Mark) || IsUtf16(bytes); }

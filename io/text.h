@@ -20,6 +20,10 @@ std::optional<double> ParseReal(std::string_view text);
 // Shell wildcards, in which `*` crosses slashes too.
 bool GlobMatch(const std::string& pattern, const std::string& text);
 
+// Spells out, as \xNN, what a terminal would obey and not show: control characters other than those in `kept`, marks
+// that reverse the text's direction, and bytes that are not UTF-8.
+std::string Printable(std::string_view text, std::string_view kept = "");
+
 // Whether `bytes` begins as text does, in UTF-8 or behind a byte-order mark.
 bool LooksLikeText(std::string_view bytes);
 bool HasByteOrderMark(std::string_view bytes);

@@ -7,12 +7,14 @@
 #include "graph/node.h"
 #include "io/checkpoint_paths.h"
 #include "io/file.h"
+#include "io/file_policy.h"
 #include "io/message.h"
 #include "io/text.h"
 #include "model/freeze.h"
 #include "model/meta_graph.h"
 #include "model/meta_writer.h"
 #include "model/walk.h"
+#include "session/session_impl.h"
 #include "sluice/data.h"
 
 namespace sluice {
@@ -57,38 +59,53 @@ class Exporter {
   const std::vector<VariableKey>& keys() const { return keys_; }
 
   // Only a SavedModel's loader feeds assets their paths. Elsewhere the graph has to know where they are.
-  void PointAtAssets() {
+  void PointAtAssets(const std::string& folder) {
+    CopyAssets(folder);
     for (const ModelInfo::Asset& asset : assets_) {
       const Tensor path = Tensor::Scalar(std::filesystem::absolute(asset.path).lexically_normal().string());
       GraphEditor::Become(*editor_.Find(asset.tensor.op().name()), "Const", {},
                           {{"dtype", path.dtype()}, {"value", path}});
     }
-    WriteInitialization({}, init_op_, meta_);
+    if (BaseName(folder) != "assets") WriteInitialization({}, init_op_, meta_);  // Where our loader looks for them.
   }
 
   void WriteSavedModel(const std::string& folder, bool text) {
     if (meta_.signature_def().empty()) AddDefaultSignature();
     if (meta_.meta_info_def().tags().empty()) meta_.mutable_meta_info_def()->add_tags("serve");
     MakeFolders(JoinPath(folder, "variables"));
-    for (const ModelInfo::Asset& asset : assets_) {
-      if (IsFile(asset.path)) WriteFile(JoinPath(folder, "assets/" + BaseName(asset.path)), ReadFile(asset.path));
-    }
-    const std::string prefix = JoinPath(folder, "variables/variables");
-    if (!WriteWeights(prefix)) RemoveCheckpoint(prefix);
+    CopyAssets(JoinPath(folder, "assets"));
     proto::SavedModel saved;
     saved.set_saved_model_schema_version(1);
     *saved.add_meta_graphs() = std::move(meta_);
-    WriteMessage(JoinPath(folder, text ? "saved_model.pbtxt" : "saved_model.pb"), saved);
+    const std::string prefix = JoinPath(folder, "variables/variables");
+    WriteWithWeights(JoinPath(folder, text ? "saved_model.pbtxt" : "saved_model.pb"), saved, prefix);
+    if (keys_.empty()) RemoveCheckpoint(prefix);
     RemoveIfPresent(JoinPath(folder, text ? "saved_model.pb" : "saved_model.pbtxt"));
   }
 
-  // Returns false if there are none.
-  bool WriteWeights(const std::string& prefix) {
+  // Neither replaces what was there until the disk has taken both.
+  void WriteWithWeights(const std::string& path, const google::protobuf::Message& graph, const std::string& prefix) {
+    OutputFile file(path);
+    file.Write(IsTextMessagePath(path) ? ToText(graph) : ToBinary(graph));
+    file.Sync();
     if (!keys_.empty()) WriteBundle(prefix, TensorsToSave(session_, keys_));
-    return !keys_.empty();
+    file.Commit();
   }
 
  private:
+  // An asset may be a link to a file that the model was never given.
+  std::string ReadAsset(const std::string& path) const {
+    const FileFence fence(session_.impl().files());
+    return ReadFile(path);
+  }
+
+  void CopyAssets(const std::string& folder) {
+    for (ModelInfo::Asset& asset : assets_) {
+      const std::string copy = JoinPath(folder, BaseName(asset.path));
+      if (IsFile(asset.path)) WriteFile(copy, ReadAsset(std::exchange(asset.path, copy)));
+    }
+  }
+
   // Pruning, cutting and freezing all have to see inside functions.
   proto::GraphDef& Filled() {
     const bool edits = options_.freeze || !options_.outputs.empty() || !options_.inputs.empty();
@@ -324,18 +341,17 @@ void ExportModel(const Session& session, const ModelInfo& info, const std::strin
     const bool names_file = BaseName(path).starts_with("saved_model.pb");
     return exporter.WriteSavedModel(names_file ? FolderOf(path) : path, names_file && IsTextMessagePath(path));
   }
-  exporter.PointAtAssets();
   const std::string prefix = path.substr(0, path.rfind('.'));
-  const bool has_weights = exporter.WriteWeights(prefix);
-  if (kind == ExportKind::kGraphDef) return WriteMessage(path, exporter.meta().graph_def());
-  WriteMessage(path, exporter.meta());
-  if (has_weights) RecordCheckpoint(prefix);
+  exporter.PointAtAssets(prefix + ".assets");
+  if (kind == ExportKind::kGraphDef) return exporter.WriteWithWeights(path, exporter.meta().graph_def(), prefix);
+  exporter.WriteWithWeights(path, exporter.meta(), prefix);
+  if (!exporter.keys().empty()) RecordCheckpoint(prefix);
 }
 
-SavedGraph::SavedGraph(const Session& session, const ModelInfo& info) {
+SavedGraph::SavedGraph(const Session& session, const ModelInfo& info, const std::string& folder) {
   const ExportOptions whole;
   Exporter exporter(session, info, whole);
-  exporter.PointAtAssets();
+  exporter.PointAtAssets(JoinPath(folder, "assets"));
   meta = ToBinary(exporter.meta());
   keys = exporter.keys();
 }

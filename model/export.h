@@ -20,7 +20,8 @@ void ExportModel(const Session& session, const ModelInfo& info, const std::strin
 
 // A serialized MetaGraphDef of the session's whole graph, and the variables that its saver restores.
 struct SavedGraph {
-  SavedGraph(const Session& session, const ModelInfo& info);
+  // `folder` is where it will be written, and is given a copy of the assets.
+  SavedGraph(const Session& session, const ModelInfo& info, const std::string& folder);
 
   std::string meta;
   std::vector<VariableKey> keys;

@@ -4,6 +4,7 @@
 #include "graph/graph_def.h"
 #include "io/checkpoint_paths.h"
 #include "io/file.h"
+#include "io/file_policy.h"
 #include "io/text.h"
 #include "model/container.h"
 #include "model/export.h"
@@ -11,6 +12,7 @@
 #include "model/locate.h"
 #include "model/meta_graph.h"
 #include "model/weights.h"
+#include "session/session_impl.h"
 #include "sluice/checkpoint.h"
 
 namespace sluice {
@@ -52,6 +54,26 @@ std::string CheckpointBeside(const ModelImpl& model) {
   } catch (const Error&) {
     return "";
   }
+}
+
+// Whether `path` is spelled as something in `folder`.
+bool LiesIn(const std::string& path, const std::string& folder) {
+  const auto plain = [](const std::string& name) { return std::filesystem::absolute(name).lexically_normal(); };
+  return *plain(path).lexically_relative(plain(JoinPath(folder, "."))).begin() != "..";
+}
+
+// Lets the model read its own folder, and the checkpoint that the caller named.
+void AllowOwnFiles(const ModelImpl& model, const std::string& weights, FilePolicy& files) {
+  // A graph that came through a pipe has no folder.
+  const std::string folder = JoinPath(FolderOf(model.graph_file), ".");
+  if (folder != "/dev/." && !LiesIn(folder, "/dev/fd") && !LiesIn(folder, "/proc")) files.Allow(folder, FileUse::kRead);
+  if (!weights.empty()) files.Allow(IsFolder(weights) ? weights : model.checkpoint, FileUse::kRead);
+}
+
+// A `checkpoint` file may name any path at all. Links are followed here, since download caches are made of them.
+void CheckFoundBeside(const std::string& found, const std::string& named, const FilePolicy& files) {
+  if (found.empty() || LiesIn(found, IsFolder(named) ? named : FolderOf(named))) return;
+  files.Check(found, FileUse::kRead);
 }
 
 std::vector<Feed> AssetFeeds(const ModelInfo& info) {
@@ -98,6 +120,11 @@ std::unique_ptr<ModelImpl> ModelImpl::Open(const std::string& path, const LoadOp
   model->checkpoint = options.checkpoint.empty() ? files.checkpoint : Checkpoint(options.checkpoint).prefix();
   if (model->checkpoint.empty() && (model->info.restore_op || graph->variables().size() > unfrozen)) {
     model->checkpoint = CheckpointBeside(*model);
+  }
+  if (FilePolicy* policy = model->session.impl().files()) {
+    if (!files.checkpoint.empty()) CheckFoundBeside(files.checkpoint, path, *policy);
+    CheckFoundBeside(model->checkpoint, options.checkpoint.empty() ? files.graph : options.checkpoint, *policy);
+    AllowOwnFiles(*model, options.checkpoint, *policy);
   }
   return model;
 }

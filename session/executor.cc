@@ -96,6 +96,7 @@ bool Executor::RunCode(const std::vector<Instruction>& code) {
       switch (instruction.opcode) {
         case Opcode::kCall:
           if (!kWatched && instruction.on_scalars && TryScalars(instruction)) break;
+          if (!kWatched && setting_->closed.load(std::memory_order_relaxed)) Poll();
           context_.allocator = setting_->arenas[instruction.device].get();
           kWatched ? WatchedCall(instruction, slots) : Execute(call, states_[instruction.index], slots, context_);
           break;
@@ -122,7 +123,7 @@ template <bool kWatched>
 void Executor::RunLoop(const Frame& frame) {
   const bool staged = !frame.tapes.empty();
   while (staged ? RunBlock<kWatched>(frame) : RunCode<kWatched>(frame.stages[0].code)) {
-    if (kWatched) Poll();
+    if (kWatched || setting_->closed.load(std::memory_order_relaxed)) Poll();
   }
   EndLoop(frame);
 }
@@ -275,6 +276,7 @@ void Executor::WatchedCall(const Instruction& instruction, Tensor* slots) {
 }
 
 void Executor::Poll() const {
+  if (setting_->closed) throw Cancelled("the session has been closed");
   if (setting_->options.stop.stop_requested()) throw Cancelled("the run was stopped on request");
   if (deadline_ != Clock::time_point::max() && Clock::now() > deadline_) {
     throw DeadlineExceeded("the run passed its timeout of ", setting_->timeout.count(), " ms");

@@ -21,6 +21,7 @@ class Executor {
     const RunOptions& options;
     std::chrono::milliseconds timeout;
     size_t memory_limit;
+    const std::atomic<bool>& closed;  // Unlike a stop token, it costs a run next to nothing to watch.
   };
 
   explicit Executor(const Program& program);

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "graph/run_context.h"
+#include "io/text.h"
 #include "session/colocation.h"
 #include "session/gpu_placement.h"
 
@@ -90,7 +91,7 @@ void Placer::Place(PlanGraph& graph, const Graph& original) {
   for (const auto& node : graph.nodes()) {
     if (node->device.empty()) node->device = first_cpu;
     if (IsVariable(*node)) variables_.emplace(ResourceName(*node), node->device);
-    if (log_) std::fputs(StrCat(node->name, ": (", node->op, "): ", node->device, '\n').c_str(), stderr);
+    if (log_) std::fputs(StrCat(Printable(node->name), ": (", node->op, "): ", node->device, '\n').c_str(), stderr);
   }
 }
 

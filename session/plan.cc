@@ -8,6 +8,7 @@
 #include "session/gpu_placement.h"
 #include "session/partition.h"
 #include "session/passes/passes.h"
+#include "session/rollback.h"
 
 namespace sluice::internal {
 namespace {
@@ -28,7 +29,7 @@ void CheckFeed(const Node& node, const Tensor& value) {
 }  // namespace
 
 Plan::Plan(const Graph& graph, const Request& request, Placer& placer, SessionState& session, bool optimize)
-    : graph_(graph, request) {
+    : graph_(graph, request), restored_(RestoredVariables(graph_, session)) {
   placer.Place(graph_, graph);
   if (optimize) {
     Optimize(graph_);

@@ -6,6 +6,8 @@
 
 namespace sluice::internal {
 
+class VariableState;
+
 // One request, compiled. It never changes, and any number of threads may run it at once.
 class Plan {
  public:
@@ -14,6 +16,8 @@ class Plan {
 
   size_t num_fetches() const { return program_.fetches.size(); }
   const PlanGraph& graph() const { return graph_; }
+  // If it restores from a checkpoint, the variables that it may set.
+  std::span<VariableState* const> restored() const { return restored_; }
 
   // Throws kInvalidArgument if the feeds don't fit.
   void Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds, std::span<Tensor> results) const;
@@ -23,6 +27,7 @@ class Plan {
   void TakeGpus(Devices& devices, SessionState& session);
 
   PlanGraph graph_;
+  std::vector<VariableState*> restored_;
   std::vector<Device*> gpus_;
   std::vector<std::string> gpu_names_;
   Program program_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/fork.h"
 #include "session/session_impl.h"
 
 namespace sluice {
@@ -27,6 +28,11 @@ std::vector<Operation> IndependentInitializers(const Graph& graph, const std::ve
   return independent;
 }
 
+// After such a fork, its queues and pools may wait for threads that are gone.
+void DeleteUnlessForked(const internal::SessionImpl* session) {
+  if (!internal::WasForkedWhileBusy()) delete session;
+}
+
 }  // namespace
 
 Callable::Callable(std::shared_ptr<internal::SessionImpl> session, std::shared_ptr<const internal::Plan> plan)
@@ -43,7 +49,7 @@ std::vector<Tensor> Callable::operator()(const std::vector<Tensor>& feeds, const
 }
 
 Session::Session(std::shared_ptr<const Graph> graph, const SessionOptions& options)
-    : impl_(std::make_shared<internal::SessionImpl>(std::move(graph), options)) {}
+    : impl_(new internal::SessionImpl(std::move(graph), options), DeleteUnlessForked) {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
@@ -69,6 +75,7 @@ Callable Session::Prepare(const std::vector<Output>& feeds, const std::vector<Ou
 }
 
 std::vector<Variable> Session::InitializeVariables() {
+  const internal::BusyScope busy;
   std::vector<Variable> fresh = graph()->variables();
   std::erase_if(fresh, [&](const Variable& variable) { return !variable.initializer || IsInitialized(variable); });
   for (std::vector<Variable> pending = fresh; !pending.empty();) {
@@ -84,11 +91,18 @@ std::vector<Variable> Session::InitializeVariables() {
   return fresh;
 }
 
-bool Session::IsInitialized(const Variable& variable) const { return impl_->StateOf(variable).has_value(); }
+bool Session::IsInitialized(const Variable& variable) const {
+  const internal::BusyScope busy;
+  return impl_->StateOf(variable).has_value();
+}
 
-Tensor Session::GetVariable(const Variable& variable) const { return impl_->StateOf(variable).Read().Clone(); }
+Tensor Session::GetVariable(const Variable& variable) const {
+  const internal::BusyScope busy;
+  return impl_->StateOf(variable).Read().Clone();
+}
 
 void Session::SetVariable(const Variable& variable, Tensor value) {
+  const internal::BusyScope busy;
   internal::VariableState& state = impl_->StateOf(variable);
   if (!variable.shape().CouldBe(value.shape())) {
     throw InvalidArgument(state.Describe(), " has shape ", variable.shape(), ", but was given a value of shape ",
@@ -97,9 +111,13 @@ void Session::SetVariable(const Variable& variable, Tensor value) {
   state.Assign(std::move(value));
 }
 
-std::map<std::string, uint64_t> Session::RandomPositions() const { return impl_->state().RandomPositions(); }
+std::map<std::string, uint64_t> Session::RandomPositions() const {
+  const internal::BusyScope busy;
+  return impl_->state().RandomPositions();
+}
 
 void Session::SetRandomPositions(const std::map<std::string, uint64_t>& positions) {
+  const internal::BusyScope busy;
   for (const auto& [node, position] : positions) impl_->state().RandomPosition(node) = position;
 }
 

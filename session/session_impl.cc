@@ -2,8 +2,10 @@
 
 #include <cstdlib>
 
+#include "core/fork.h"
 #include "ops/state/state.h"
 #include "session/partition.h"
+#include "session/rollback.h"
 
 namespace sluice::internal {
 
@@ -16,6 +18,9 @@ SessionImpl::SessionImpl(std::shared_ptr<const Graph> graph, const SessionOption
   if (const char* setting = std::getenv("SLUICE_OPTIMIZE"); setting && std::string_view(setting) == "0") {
     options_.optimize = false;
   }
+  if (!options.files) return;
+  for (const std::string& path : options.files->read) files_.Allow(path, FileUse::kRead);
+  for (const std::string& path : options.files->write) files_.Allow(path, FileUse::kWrite);
 }
 
 VariableState& SessionImpl::StateOf(const Variable& variable) {
@@ -27,6 +32,7 @@ VariableState& SessionImpl::StateOf(const Variable& variable) {
 }
 
 std::shared_ptr<const Plan> SessionImpl::PlanFor(const Request& request) {
+  const BusyScope busy;
   std::shared_ptr<const Plan> plan = plans_.Find(request);
   if (!plan) {
     plan = std::make_shared<const Plan>(*graph_, request, placer_, state_, options_.optimize);
@@ -36,21 +42,29 @@ std::shared_ptr<const Plan> SessionImpl::PlanFor(const Request& request) {
 }
 
 void SessionImpl::RunOnce(std::span<const Operation> targets) {
+  const BusyScope busy;
   Run(Plan(*graph_, {.targets = targets}, placer_, state_, false), {}, {}, {});
 }
 
 void SessionImpl::Run(const Plan& plan, std::span<const Tensor* const> feeds, std::span<Tensor> results,
                       const RunOptions& options) {
-  const auto arenas = arenas_.Borrow([&] {
-    auto fresh = std::make_unique<Arenas>(options_.cpu_devices);
-    for (Arena::Pointer& arena : *fresh) arena = Arena::Create();
-    return fresh;
-  });
-  for (const Arena::Pointer& arena : *arenas) arena->BeginRun(options_.memory_limit);
+  const BusyScope busy;
+  const auto arenas = arenas_.Borrow([&] { return std::make_unique<Arenas>(options_.cpu_devices); });
+  for (Arena::Pointer& arena : *arenas) {
+    if (!arena || arena->is_inherited()) arena = Arena::Create();
+    arena->BeginRun(options_.memory_limit);
+  }
   if (options.metadata) *options.metadata = {};
 
   const auto timeout = options.timeout.count() > 0 ? options.timeout : options_.timeout;
-  plan.Run({state_, *options_.pool, *arenas, options, timeout, options_.memory_limit}, feeds, results);
+  const FileFence fence(files());
+  Rollback rollback(plan.restored());
+  try {
+    plan.Run({state_, *options_.pool, *arenas, options, timeout, options_.memory_limit, closed_}, feeds, results);
+  } catch (const Error&) {
+    rollback.Undo();
+    throw;
+  }
 
   if (!options.metadata) return;
   for (int i = 0; i < options_.cpu_devices; ++i)

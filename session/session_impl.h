@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/variable.h"
+#include "io/file_policy.h"
 #include "session/plan.h"
 #include "session/plan_cache.h"
 
@@ -14,6 +15,8 @@ class SessionImpl {
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
   Devices& devices() { return placer_.devices(); }
   SessionState& state() { return state_; }
+  // What SessionOptions::files allows. Null if that is everything.
+  FilePolicy* files() { return options_.files ? &files_ : nullptr; }
   VariableState& StateOf(const Variable& variable);
 
   std::shared_ptr<const Plan> PlanFor(const Request& request);
@@ -21,6 +24,9 @@ class SessionImpl {
   void RunOnce(std::span<const Operation> targets);
   void Run(const Plan& plan, std::span<const Tensor* const> feeds, std::span<Tensor> results,
            const RunOptions& options);
+  // Makes the runs in flight fail with kCancelled.
+  void Close() { closed_ = true; }
+  bool is_closed() const { return closed_; }
 
  private:
   using Arenas = std::vector<Arena::Pointer>;
@@ -28,6 +34,8 @@ class SessionImpl {
   const std::shared_ptr<const Graph> graph_;
   SessionOptions options_;
   SessionState state_;
+  FilePolicy files_;
+  std::atomic<bool> closed_ = false;
   Placer placer_;
   SparePool<Arenas> arenas_;  // Shared by all plans, so that memory is held once.
   PlanCache plans_;

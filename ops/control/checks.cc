@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "core/copy.h"
+#include "io/text.h"
 #include "ops/control/control.h"
 
 namespace sluice::internal {
@@ -38,11 +39,14 @@ void CheckNumericsCpu(KernelContext& k) {
   k.set_output(0, k.input(0));
 }
 
+// The text comes from a model, which must not command the terminal.
+void Show(std::string_view text, std::FILE* stream) { std::fputs(Printable(text, "\n\t").c_str(), stream); }
+
 void PrintCpu(KernelContext& k) {
   k.set_output(0, k.input(0));
   const int64_t limit = k.attr<int64_t>("first_n");
   if (limit >= 0 && k.Shared([] { return std::atomic<int64_t>(0); })++ >= limit) return;
-  std::fputs(StrCat(k.attr<std::string>("message"), FormatInputs(k, 1), '\n').c_str(), stderr);
+  Show(StrCat(k.attr<std::string>("message"), FormatInputs(k, 1), '\n'), stderr);
 }
 
 // The other streams that TensorFlow knows are its log levels, which go to stderr too.
@@ -52,7 +56,7 @@ void PrintTextCpu(KernelContext& k) {
   if (stream != "stdout" && stream != "stderr" && !stream.starts_with("log(")) {
     throw InvalidArgument("it can print to 'stdout', 'stderr' or 'log(info)', but not to '", stream, "'");
   }
-  std::fwrite(text.data(), 1, text.size(), stream == "stdout" ? stdout : stderr);
+  Show(text, stream == "stdout" ? stdout : stderr);
 }
 
 void TimestampCpu(KernelContext& k) {

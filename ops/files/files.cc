@@ -1,17 +1,24 @@
 // The ops that touch files: those that savers are made of, and those that read and write whole files.
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "io/checkpoint_paths.h"
 #include "io/checkpoint_reader.h"
 #include "io/file.h"
+#include "io/file_policy.h"
 #include "ops/families.h"
 
 namespace sluice::internal {
 namespace {
 
 std::string Text(const Tensor& tensor, int64_t i = 0) { return std::string(tensor.values<String>()[i]); }
+
+// The run's fence stops a kernel only when it opens a file. This checks the paths in its first input before it even
+// looks for them, so that an error tells nothing of what lies outside.
+template <FileUse kUse, void (*kKernel)(KernelContext&)>
+void Checked(KernelContext& k) {
+  for (int64_t i = 0; i < k.input(0).size(); ++i) FileFence::Check(Text(k.input(0), i), kUse);
+  kKernel(k);
+}
 
 void ExpectCount(ShapeContext& c, int input, int64_t count, std::string_view what) {
   if (!c.input(input).size().CouldBe(count)) {
@@ -42,6 +49,13 @@ std::vector<SavedTensor> TensorsToSave(KernelContext& k, bool sliced) {
   return tensors;
 }
 
+template <bool kSliced>
+void SaveV1Cpu(KernelContext& k) {
+  WriteV1Checkpoint(Text(k.input(0)), TensorsToSave(k, kSliced));
+}
+
+void SaveV2Cpu(KernelContext& k) { WriteBundle(Text(k.input(0)), TensorsToSave(k, /*sliced=*/true)); }
+
 // The inputs are a path, names and, but for Restore, slices.
 void RestoreShape(ShapeContext& c) {
   ExpectCount(c, 0, 1, "path");
@@ -68,6 +82,7 @@ void MergeShape(ShapeContext& c) {
 
 void MergeCpu(KernelContext& k) {
   const std::string prefix = Text(k.input(1));
+  FileFence::Check(prefix + ".index", FileUse::kWrite);
   std::vector<std::string> parts;
   for (int64_t i = 0; i < k.input(0).size(); ++i) parts.push_back(Text(k.input(0), i));
   if (k.attr<bool>("allow_missing_files")) {
@@ -76,7 +91,9 @@ void MergeCpu(KernelContext& k) {
   if (parts.empty()) throw InvalidArgument("there is no checkpoint to merge into '", prefix, "'");
   MergeBundles(parts, prefix);
   if (!k.attr<bool>("delete_old_dirs")) return;
-  for (const std::string& part : parts) ::rmdir(FolderOf(part).c_str());  // It stays if anything else is there.
+  for (const std::string& part : parts) {
+    if (IsFolder(FolderOf(part))) RemoveIfPresent(FolderOf(part));  // It stays if anything else is there.
+  }
 }
 
 void AllScalarsShape(ShapeContext& c) {
@@ -104,29 +121,35 @@ void MatchingFilesCpu(KernelContext& k) {
   std::copy(paths.begin(), paths.end(), k.output(0, {std::ssize(paths)}).mutable_values<String>().begin());
 }
 
+void ReadFileCpu(KernelContext& k) { k.set_output(0, Tensor::Scalar(ReadFile(Text(k.input(0))))); }
+
+void WriteFileCpu(KernelContext& k) { WriteFile(Text(k.input(0)), k.input(1).scalar<String>()); }
+
 }  // namespace
 
 void RegisterFileOps(OpRegistry& registry) {
+  using enum FileUse;
   // clang-format off
   registry.Define("Save").Input("filename: string").Input("tensor_names: string").Input("data: T")
       .Attr("T: list(type)").Stateful().Shape(SaveShape<false>)
-      .Cpu([](KernelContext& k) { WriteV1Checkpoint(Text(k.input(0)), TensorsToSave(k, /*sliced=*/false)); });
+      .Cpu(Checked<kWrite, SaveV1Cpu<false>>);
   registry.Define("SaveSlices").Input("filename: string").Input("tensor_names: string")
       .Input("shapes_and_slices: string").Input("data: T").Attr("T: list(type)").Stateful().Shape(SaveShape<true>)
-      .Cpu([](KernelContext& k) { WriteV1Checkpoint(Text(k.input(0)), TensorsToSave(k, /*sliced=*/true)); });
+      .Cpu(Checked<kWrite, SaveV1Cpu<true>>);
   registry.Define("SaveV2").Input("prefix: string").Input("tensor_names: string").Input("shape_and_slices: string")
       .Input("tensors: dtypes").Attr("dtypes: list(type)").Stateful().Shape(SaveShape<true>)
-      .Cpu([](KernelContext& k) { WriteBundle(Text(k.input(0)), TensorsToSave(k, /*sliced=*/true)); });
+      .Cpu(Checked<kWrite, SaveV2Cpu>);
 
   registry.Define("Restore").Input("file_pattern: string").Input("tensor_name: string").Output("tensor: dt")
-      .Attr("dt: type").Attr("preferred_shard: int = -1").Stateful().Shape(RestoreShape).Cpu(RestoreCpu);
+      .Attr("dt: type").Attr("preferred_shard: int = -1").Stateful().Shape(RestoreShape).Cpu(Checked<kRead, RestoreCpu>);
   registry.DefineLike("RestoreSlice", "Restore").Input("shape_and_slice: string");
   registry.Define("RestoreV2").Input("prefix: string").Input("tensor_names: string").Input("shape_and_slices: string")
-      .Output("tensors: dtypes").Attr("dtypes: list(type)").Stateful().Shape(RestoreShape).Cpu(RestoreCpu);
+      .Output("tensors: dtypes").Attr("dtypes: list(type)").Stateful().Shape(RestoreShape)
+      .Cpu(Checked<kRead, RestoreCpu>);
 
   registry.Define("MergeV2Checkpoints").Input("checkpoint_prefixes: string").Input("destination_prefix: string")
       .Attr("delete_old_dirs: bool = true").Attr("allow_missing_files: bool = false").Stateful().Shape(MergeShape)
-      .Cpu(MergeCpu);
+      .Cpu(Checked<kWrite, MergeCpu>);
   registry.Define("ShardedFilename").Input("basename: string").Input("shard: int32").Input("num_shards: int32")
       .Output("filename: string").Shape(AllScalarsShape).Cpu(ShardNameCpu);
   registry.Define("ShardedFilespec").Input("basename: string").Input("num_shards: int32").Output("filename: string")
@@ -134,11 +157,11 @@ void RegisterFileOps(OpRegistry& registry) {
 
   // Files change between runs, so reading one counts as state.
   registry.Define("MatchingFiles").Input("pattern: string").Output("filenames: string").Stateful()
-      .Shape(MatchingFilesShape).Cpu(MatchingFilesCpu);
+      .Shape(MatchingFilesShape).Cpu(Checked<kRead, MatchingFilesCpu>);
   registry.Define("ReadFile").Input("filename: string").Output("contents: string").Stateful().Shape(AllScalarsShape)
-      .Cpu([](KernelContext& k) { k.set_output(0, Tensor::Scalar(ReadFile(Text(k.input(0))))); });
+      .Cpu(Checked<kRead, ReadFileCpu>);
   registry.Define("WriteFile").Input("filename: string").Input("contents: string").Stateful().Shape(AllScalarsShape)
-      .Cpu([](KernelContext& k) { WriteFile(Text(k.input(0)), k.input(1).scalar<String>()); });
+      .Cpu(Checked<kWrite, WriteFileCpu>);
   // clang-format on
 }
 

@@ -1,0 +1,109 @@
+#include "io/file_policy.h"
+
+#include <algorithm>
+#include <climits>
+#include <filesystem>
+#include <utility>
+
+#include "io/text.h"
+#include "sluice/error.h"
+
+namespace sluice::internal {
+namespace {
+
+namespace fs = std::filesystem;
+
+thread_local const FilePolicy* fence_policy = nullptr;
+
+// Where `path` leads, whether or not its last parts exist yet. Empty if that can't be known, as past a dangling link.
+std::string Resolve(const fs::path& path) {
+  std::error_code error;
+  const fs::path whole = fs::absolute(path, error);
+  fs::path resolved;
+  bool exists = true;
+  for (const fs::path& part : whole) {
+    if (part.empty() || part == ".") continue;
+    if (!exists && part == "..") return "";
+    resolved /= part;
+    const fs::file_status status = fs::symlink_status(resolved, error);
+    exists = fs::exists(status);
+    if (fs::is_symlink(status) || part == "..") resolved = fs::canonical(resolved, error);
+    if (resolved.empty()) break;
+  }
+  return resolved;
+}
+
+// The same, but a link at the very end is not followed. That is what a write would replace.
+std::string ResolveFolderOf(const fs::path& path) {
+  const fs::path name = path.filename();
+  if (name.empty() || name == "." || name == "..") return Resolve(path);
+  const fs::path folder = Resolve(path.parent_path() / ".");
+  return folder.empty() ? folder : folder / name;
+}
+
+// The system would stop reading at a zero byte, and so open another file than the one that was checked.
+bool IsPath(const std::string& text) { return !text.empty() && text.size() < PATH_MAX && text.find('\0') == text.npos; }
+
+// What may follow a prefix: a checkpoint's files, and the folder in which TensorFlow's savers prepare them.
+bool IsCheckpointEnding(const std::string& ending) {
+  const std::string top = ending.substr(0, ending.find('/'));
+  if (top == "_temp" || top.starts_with("_temp_")) return true;
+  const std::string shard = ending.starts_with(".data") ? ending.substr(5) : ending;
+  return ending == ".index" || GlobMatch(R"(-[0-9?][0-9?][0-9?][0-9?][0-9?]-of-[0-9][0-9][0-9][0-9][0-9])", shard);
+}
+
+}  // namespace
+
+bool FilePolicy::Grant::Covers(const std::string& resolved) const {
+  if (!resolved.starts_with(path)) return false;
+  const std::string rest = resolved.substr(path.size());
+  return rest.empty() || rest[0] == '/' || path == "/" || (!is_folder && IsCheckpointEnding(rest));
+}
+
+void FilePolicy::Allow(const std::string& path, FileUse use) {
+  if (!IsPath(path)) return;
+  for (const std::string& resolved : {Resolve(path), ResolveFolderOf(path)}) {
+    if (!resolved.empty()) grants_.push_back({resolved, use, IsFolder(path) || path.ends_with('/')});
+  }
+}
+
+bool FilePolicy::Allows(const std::string& path, FileUse use) const {
+  if (!IsPath(path)) return false;
+  const std::string entry = ResolveFolderOf(path), target = Resolve(path);
+  bool has_entry = use == FileUse::kRead, has_target = false;
+  for (const Grant& grant : grants_) {
+    if (grant.use < use) continue;
+    if (grant.path == entry) return true;
+    has_entry = has_entry || grant.Covers(entry);
+    has_target = has_target || grant.Covers(target);
+  }
+  // Opening a pipe or a device may never end, so one must be named itself.
+  std::error_code ignored;
+  return has_entry && has_target && !fs::is_other(fs::status(target, ignored));
+}
+
+void FilePolicy::Check(const std::string& path, FileUse use) const {
+  if (Allows(path, use)) return;
+  const char* verb = use == FileUse::kRead ? "read" : "write";
+  throw PermissionDenied("the model may not ", verb, " '", Printable(path), "', which is not among the files that it ",
+                         "was given, or is a link out of them; allow it with --allow-", verb,
+                         ", or in SessionOptions::files");
+}
+
+FileFence::FileFence(const FilePolicy* policy) : policy_(policy) {
+  if (policy_) outer_ = std::exchange(fence_policy, policy_);
+}
+
+FileFence::~FileFence() {
+  if (policy_) fence_policy = outer_;
+}
+
+bool FileFence::Allows(const std::string& path, FileUse use) {
+  return !fence_policy || fence_policy->Allows(path, use);
+}
+
+void FileFence::Check(const std::string& path, FileUse use) {
+  if (fence_policy) fence_policy->Check(path, use);
+}
+
+}  // namespace sluice::internal
