@@ -99,6 +99,26 @@ void DropTitles(Sample& sample, size_t cells, size_t width) {
   sample.erase(sample.begin(), sample.begin() + static_cast<ptrdiff_t>(first));
 }
 
+// Whether a lone cell above pairs such as "1,5" may be the header of one column, and not a title that is set apart.
+bool MayBeOneColumn(const Sample& sample) {
+  const auto gap = [&](size_t i) { return i < sample.size() ? sample[i].start.line - sample[i - 1].start.line : 1; };
+  const auto is_one_number = [](const CsvRecord& row) {
+    return ParseInteger(row.cell(0)) && ParseReal(StrCat(row.cell(0), ".", row.cell(1)));
+  };
+  return sample.size() > 1 && sample[0].size() == 1 && gap(1) <= gap(2) &&
+         std::all_of(sample.begin() + 1, sample.end(), is_one_number);
+}
+
+// pandas and R number the rows, from 0 or from 1, in a first column with no name.
+bool HasRowNumbers(const Sample& sample) {
+  if (sample.size() < 2 || !sample[0].cell(0).empty()) return false;
+  const size_t skipped = sample[1].cell(0) == "0" ? 1 : 0;
+  for (size_t i = 1; i < sample.size(); ++i) {
+    if (sample[i].cell(0) != std::to_string(i - skipped)) return false;
+  }
+  return true;
+}
+
 // pandas names a table's columns 0, 1, 2 and so on if nothing else does.
 bool IsCountingHeader(const Sample& sample, size_t width) {
   for (size_t i = 0; i < width; ++i) {
@@ -112,10 +132,12 @@ bool HasHeader(const InputFile& file, const Sample& sample, size_t width, const 
   std::string_view word_over_numbers;
   for (size_t i = 0; i < width; ++i) {
     const std::string_view cell = first.cell(i);
-    if (IsNumeric(cell) || IsMissing(cell)) continue;
+    if (IsNumeric(cell)) continue;
     if (std::ranges::count(named, cell)) return true;
+    if (IsMissing(cell)) continue;
     if (sample.size() > 1 && IsNumeric(sample[1].cell(i))) word_over_numbers = cell;
   }
+  if (CountCells(first, IsMissing) == first.size()) return false;
   if (CountCells(first, IsNumeric) == 0) {
     return !word_over_numbers.empty() || width > 1 || LowerExtension(file.path()) != ".txt";
   }
@@ -187,11 +209,13 @@ bool CsvScanner::Next(CsvRecord& record) {
     record.start = position();
     record.text.clear();
     record.ends.clear();
+    const bool quoted = Peek() == '"';
     for (ReadCell(record); Peek() == delimiter_; ReadCell(record)) ++at_;
     if (delimiter_ == ' ') record.ends.resize(record.used());
     if (Peek() == '\r') ++at_;
     if (Peek() == '\n') ++at_;
     ++line_;
+    if (quoted && record.size() == 1) return true;  // "" is how a table of one column spells an empty cell.
     if (!record.text.empty() && record.text != "\x1a") return true;  // DOS ended files with that.
   }
   return false;
@@ -210,10 +234,7 @@ CsvLayout CsvLayout::Detect(const InputFile& file, const std::vector<std::string
   for (const CsvRecord& row : sample) {
     if (row.size() == cells) layout.width = std::max(layout.width, row.used());
   }
-  if (cells == 2 && layout.delimiter == ',' && sample.size() > 1 && sample[0].size() == 1 &&
-      sample[1].start.line == sample[0].start.line + 1 && std::all_of(sample.begin() + 1, sample.end(), [](auto& row) {
-        return ParseInteger(row.cell(0)) && (row.size() == 1 || ParseInteger(row.cell(1)));
-      })) {
+  if (cells == 2 && layout.delimiter == ',' && MayBeOneColumn(sample)) {
     throw InvalidArgument("line ", sample[1].start.line, " of '", file.path(), "' may be two numbers, or one with a ",
                           "decimal comma; name both columns, or use decimal points");
   }
@@ -222,6 +243,7 @@ CsvLayout CsvLayout::Detect(const InputFile& file, const std::vector<std::string
   layout.data = sample[0].start;
   if (HasHeader(file, sample, layout.width, named)) {
     for (size_t i = 0; i < layout.width; ++i) layout.header.emplace_back(Trim(sample[0].cell(i)));
+    if (layout.width > 1 && HasRowNumbers(sample)) layout.spacers.push_back(0);
     for (size_t i = 0; i < layout.width; ++i) {
       if (std::ranges::all_of(sample, [&](const CsvRecord& row) { return row.cell(i).empty(); }))
         layout.spacers.push_back(i);

@@ -63,7 +63,7 @@ struct CsvLayout {
   bool decimal_comma = false;
   size_t width = 0;
   std::vector<std::string> header;  // Empty if there is none.
-  std::vector<size_t> spacers;      // Columns with no name and no values.
+  std::vector<size_t> spacers;      // Columns with no name, and no values but row numbers.
   TextPosition data;                // Past any title and header.
 };
 

@@ -177,6 +177,10 @@ std::shared_ptr<Table> TableIn(InputFile file, const std::vector<std::string>& n
   file = AsUtf8(std::move(file));
   const std::string head = file.ReadUpTo(0, kHeadBytes), name = Lower(BaseName(file.path()));
   if (Trim(head).empty()) throw InvalidArgument("'", file.path(), "' is empty");
+  if (head.find('\0') < 2) {
+    throw InvalidArgument("'", file.path(), "' begins with a zero byte, as UTF-32 does, and UTF-16 with no byte-order ",
+                          "mark; save it as UTF-8");
+  }
   if (head.starts_with("version https://git-lfs")) {
     throw InvalidArgument("'", file.path(), "' is a Git LFS pointer; run `git lfs pull` to get the file itself");
   }
