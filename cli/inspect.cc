@@ -95,7 +95,7 @@ void DescribeNodes(OpenModel& model, const Strings& patterns, Report& report) {
     }
     if (!op.device().empty()) rows.push_back({"device", op.device()});
     if (!op.is_supported()) rows.push_back({"unsupported", std::string(internal::NodeOf(op).problem->message())});
-    report.Line(StrCat(op.name(), " (", op.type(), ")\n", Columns(rows)));
+    report.Line(StrCat(internal::Printable(StrCat(op.name(), " (", op.type(), ")")), "\n", Columns(rows)));
     nodes.Add(Json::Object()
                   .Set("name", op.name())
                   .Set("op", op.type())

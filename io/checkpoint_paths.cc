@@ -34,14 +34,18 @@ bool IsCheckpoint(const std::string& prefix) {
 }
 
 proto::CheckpointState ReadState(const std::string& path) {
+  std::string text = ToUtf8(ReadFile(path), path);
+  // People type Windows paths with single backslashes. TensorFlow's own escapes are digits, quotes and backslashes.
+  if (text.find(R"(\\)") == text.npos && GlobMatch(R"(*\\[a-zA-Z]*)", text)) std::ranges::replace(text, '\\', '/');
   proto::CheckpointState state;
-  ParseMessage(ReadFile(path), state, StrCat("'", path, "'"));
+  ParseMessage(text, state, StrCat("'", path, "'"));
   return state;
 }
 
 std::vector<std::string> CheckpointsIn(const std::string& folder) {
   std::vector<std::string> prefixes;
   for (const std::string& name : ListFolder(folder)) {
+    if (name.starts_with(".sluice-")) continue;  // What a save that was killed was writing.
     const std::string path = JoinPath(folder, name), stem = CheckpointStem(path);
     if ((name.ends_with(".index") || IsTable(path)) && !std::ranges::count(prefixes, stem)) prefixes.push_back(stem);
   }

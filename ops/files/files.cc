@@ -82,7 +82,7 @@ void MergeShape(ShapeContext& c) {
 
 void MergeCpu(KernelContext& k) {
   const std::string prefix = Text(k.input(1));
-  FileFence::Check(prefix + ".index", FileUse::kWrite);
+  FileFence::Check(prefix, FileUse::kWrite);
   std::vector<std::string> parts;
   for (int64_t i = 0; i < k.input(0).size(); ++i) parts.push_back(Text(k.input(0), i));
   if (k.attr<bool>("allow_missing_files")) {
