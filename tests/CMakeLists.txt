@@ -53,6 +53,10 @@ if(TARGET cli_test)
     target_compile_definitions(cli_test PRIVATE SLUICE_PLUGIN="$<TARGET_FILE:soft_shrink>")
   endif()
 endif()
+add_dependencies(faults_test sluice_cli)
+target_compile_definitions(faults_test PRIVATE SLUICE_COMMAND="$<TARGET_FILE:sluice_cli>"
+                                               SLUICE_STORED="${CMAKE_CURRENT_SOURCE_DIR}/faults/stored"
+                                               SLUICE_SANITIZE="${SLUICE_SANITIZE}")
 if(TARGET docs_test)
   target_compile_definitions(docs_test PRIVATE SLUICE_DOCS="${PROJECT_SOURCE_DIR}/docs")
 endif()
