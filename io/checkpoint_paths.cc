@@ -62,6 +62,7 @@ std::string LatestInState(const std::string& path) {
   if (IsCheckpoint(as_written)) return as_written;
   // People publish one checkpoint of many, with whichever state file was at hand.
   if (const std::vector<std::string> others = CheckpointsIn(FolderOf(path)); others.size() == 1) return others[0];
+  if (named.empty()) throw NotFound("'", path, "' names no checkpoint; delete it, or name one by its prefix");
   throw NotFound("'", path, "' names the checkpoint '", named, "', but there is no '", beside, ".index'");
 }
 

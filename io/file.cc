@@ -239,13 +239,14 @@ OutputFile::OutputFile(const std::string& path, Mode mode) : path_(path) {
   // Renaming over a device or a pipe would replace it and not write to it. /dev/stdout may be a link to a plain file.
   struct stat status{};
   const bool special = ::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
-  in_place_ = mode == Mode::kInPlace || special || path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
+  const bool stream = path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
+  in_place_ = mode == Mode::kInPlace || special || stream;
   const auto open = [&](const char* name, int flags) {
     fd_ = Descriptor(::open(name, flags | O_WRONLY | O_CLOEXEC, 0666));
     return fd_.get();
   };
   if (in_place_) {
-    if (open(path.c_str(), O_CREAT | O_TRUNC) < 0) throw FileError("write", path);
+    if (open(path.c_str(), stream ? O_APPEND : O_CREAT | O_TRUNC) < 0) throw FileError("write", path);
     return;
   }
   // A file with no name goes when its process does, so a kill leaves nothing to fill the disk. Not every system has

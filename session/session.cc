@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fork.h"
+#include "graph/graph_impl.h"
 #include "session/session_impl.h"
 
 namespace sluice {
@@ -13,6 +14,7 @@ std::vector<Operation> IndependentInitializers(const Graph& graph, const std::ve
   const std::vector<Operation> operations = graph.operations();
   std::vector<bool> reads_pending(operations.size());
   for (const Variable& variable : pending) reads_pending[variable.handle.op().id()] = true;
+  const std::shared_lock lock(graph.impl().mutex);  // Another thread may be closing a loop.
   for (const Operation op : operations) {
     const internal::Node& node = internal::NodeOf(op);
     // Naming a variable in order to assign to it is not reading it.

@@ -111,6 +111,12 @@ TEST_F(ForeignFilesTest, EveryKindOfImageGivesTheSamePixels) {
               IsTensor(pixels(internal::EncodeJpeg(photo))));
 }
 
+TEST_F(ForeignFilesTest, WritingToAnOpenStreamKeepsWhatItHolds) {
+  const internal::Descriptor log(open(File("log", "before\n").c_str(), O_WRONLY | O_APPEND));
+  internal::WriteFile(StrCat("/dev/fd/", log.get()), "after\n");
+  EXPECT_EQ(ReadFile(folder / place + "log"), "before\nafter\n");
+}
+
 // Turkish has a decimal comma, and an "I" that is not the capital of "i".
 TEST_F(ForeignFilesTest, AProgramsLocaleChangesNothing) {
   if (std::system(StrCat("localedef -i tr_TR -f ISO-8859-9 ", folder / "tr_TR").c_str()) != 0) {

@@ -120,6 +120,7 @@ TEST_F(LoadTest, EightThreadsGetTheAnswersOfOneWhileAnotherExtendsTheGraph) {
   for (int t = 0; t < kThreads; ++t) {
     threads.emplace_back([&, t] {
       for (int run = 0; run < kRuns; ++run) {
+        if (run % 100 == t) shared.InitializeVariables();
         const int i = (run + t) % kInputs, which = int{run % 8 == t};
         ASSERT_THAT(shared.Run({{x, inputs[i]}}, {which ? slope : y}, {increment})[0], IsTensor(answers[i][which], 0));
       }
