@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(sluice VERSION 0.1.0 LANGUAGES C CXX)
+project(sluice VERSION 0.1.0 DESCRIPTION "Runs and trains TensorFlow graphs" LANGUAGES C CXX)
 
 option(SLUICE_BUILD_TESTS "Offer the tests, as the target `tests`" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_EXAMPLES "Offer the examples, as the target `examples`" ${PROJECT_IS_TOP_LEVEL})
@@ -14,7 +14,8 @@ include(cmake/Layers.cmake)
 # Each layer sees only the headers of those that it names, and of theirs.
 sluice_proto_layer()
 sluice_layer(core USES fmt::fmt Threads::Threads)
-sluice_layer(io ABOVE core proto USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::FileFormats GIF::GIF)
+sluice_layer(io ABOVE core proto USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::FileFormats GIF::GIF
+             ${CMAKE_DL_LIBS})
 sluice_layer(graph ABOVE io)
 sluice_layer(ops ABOVE graph USES fmt::fmt Eigen3::Eigen PkgConfig::Highway PkgConfig::RE2 ${FARMHASH_LIBRARY})
 sluice_layer(gradients ABOVE ops)
@@ -27,14 +28,14 @@ set_source_files_properties(session/gpu_loader.cc PROPERTIES COMPILE_DEFINITIONS
 include(cmake/Gpu.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
-if(cli_sources)
-  add_executable(sluice_cli ${cli_sources})
-  sluice_headers(cli ABOVE model train)
-  target_link_libraries(sluice_cli PRIVATE sluice sluice_cli_headers CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
-  target_compile_definitions(sluice_cli PRIVATE SLUICE_VERSION="${PROJECT_VERSION}")
-  target_precompile_headers(sluice_cli REUSE_FROM sluice_precompiled)
-  set_target_properties(sluice_cli PROPERTIES OUTPUT_NAME sluice)
-endif()
+add_executable(sluice_cli ${cli_sources})
+sluice_headers(cli ABOVE model train)
+target_link_libraries(sluice_cli PRIVATE sluice sluice_cli_headers CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_compile_definitions(sluice_cli PRIVATE SLUICE_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(sluice_cli REUSE_FROM sluice_precompiled)
+set_target_properties(sluice_cli PROPERTIES OUTPUT_NAME sluice)
+
+include(cmake/Install.cmake)
 
 if(SLUICE_BUILD_EXAMPLES)
   add_subdirectory(examples EXCLUDE_FROM_ALL)

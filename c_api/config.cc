@@ -63,7 +63,24 @@ RunOptions RunOptionsFromProto(std::string_view bytes) {
           .profile = options.trace_level() != proto::RunOptions::NO_TRACE};
 }
 
-std::string RunMetadataToProto(const RunMetadata& metadata) {
+namespace {
+
+void Describe(const RunMetadata::NodeTime& node, std::chrono::nanoseconds start, std::chrono::nanoseconds time,
+              proto::NodeExecStats& entry) {
+  entry.set_node_name(node.name);
+  entry.set_timeline_label(StrCat(node.name, " = ", node.op, "()"));
+  entry.set_all_start_nanos(start.count());
+  entry.set_all_start_micros(start.count() / 1000);
+  entry.set_op_end_rel_nanos(time.count());
+  entry.set_op_end_rel_micros(time.count() / 1000);
+  entry.set_all_end_rel_nanos(time.count());
+  entry.set_all_end_rel_micros(time.count() / 1000);
+}
+
+}  // namespace
+
+std::string RunMetadataToProto(const RunMetadata& metadata, std::chrono::system_clock::time_point start) {
+  const std::chrono::nanoseconds began = start.time_since_epoch();
   proto::RunMetadata message;
   for (const auto& [device, graph] : metadata.partition_graphs) message.add_partition_graphs()->ParseFromString(graph);
   for (const auto& [device, peak] : metadata.peak_bytes) {
@@ -71,14 +88,11 @@ std::string RunMetadataToProto(const RunMetadata& metadata) {
     stats.set_device(device);
     proto::NodeExecStats& whole_run = *stats.add_node_stats();
     whole_run.set_node_name("_run");
+    whole_run.set_all_start_micros(began.count() / 1000);
     whole_run.add_memory()->set_peak_bytes(static_cast<int64_t>(peak));
-    for (const RunMetadata::NodeTime& node : metadata.node_times) {
-      if (node.device != device) continue;
-      proto::NodeExecStats& entry = *stats.add_node_stats();
-      entry.set_node_name(node.name);
-      entry.set_timeline_label(StrCat(node.name, " = ", node.op, "()"));
-      entry.set_all_end_rel_nanos(node.time.count());
-      entry.set_all_end_rel_micros(node.time.count() / 1000);
+    for (const RunMetadata::Span& span : metadata.timeline) {
+      const RunMetadata::NodeTime& node = metadata.node_times[span.node];
+      if (node.device == device) Describe(node, began + span.start, span.time, *stats.add_node_stats());
     }
   }
   return ToBinary(message);

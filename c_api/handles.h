@@ -7,6 +7,7 @@
 #include <string>
 
 #include "graph/graph_impl.h"
+#include "io/neighbours.h"
 #include "sluice/scope.h"
 #include "sluice/session.h"
 #include "tensorflow/c/c_api.h"
@@ -55,6 +56,7 @@ template <typename Body>
 auto Guarded(TF_Status* status, const Body& body) noexcept -> decltype(body()) {
   try {
     if (status && status->code != TF_OK) *status = {};
+    if (status) CheckNeighbours();
     return body();
   } catch (...) {
     SetStatusFromException(status);

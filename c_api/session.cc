@@ -87,10 +87,11 @@ void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_O
     RunOptions options = option_bytes.empty() ? RunOptions() : RunOptionsFromProto(option_bytes);
     std::optional<RunMetadata> metadata;
     if (run_metadata) options.metadata = &metadata.emplace();
+    const auto start = metadata ? std::chrono::system_clock::now() : std::chrono::system_clock::time_point();
 
     const auto plan = impl.PlanFor({arguments.feeds, arguments.fetches, arguments.targets});
     impl.Run(*plan, arguments.values, arguments.results, options);
-    if (metadata) FillBuffer(run_metadata, RunMetadataToProto(*metadata));
+    if (metadata) FillBuffer(run_metadata, RunMetadataToProto(*metadata, start));
     for (int i = 0; i < noutputs; ++i) fetched[i] = new TF_Tensor{std::move(arguments.results[i])};
     spare = std::move(arguments);
   });

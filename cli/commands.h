@@ -51,8 +51,17 @@ struct GradFlags {
   Aggregation aggregation = Aggregation::kAddN;
 };
 
+struct BenchFlags {
+  InputFlags inputs;
+  Strings fetches, targets;
+  int64_t runs = 0;  // 0 means a second's worth.
+  bool profile = false;
+  std::string trace;
+};
+
 struct InspectFlags {
   Strings nodes, fetches;
+  std::string svg;
 };
 
 struct ExportFlags {
@@ -95,6 +104,7 @@ void Eval(const CommonFlags& common, const EvalFlags& flags);
 void Grad(const CommonFlags& common, const GradFlags& flags);
 void Train(const CommonFlags& common, const TrainFlags& flags);
 void Inspect(const CommonFlags& common, const InspectFlags& flags);
+void Bench(const CommonFlags& common, const BenchFlags& flags);
 void ExportCommand(const CommonFlags& common, const ExportFlags& flags);
 
 void Doctor(bool json);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "cli/drawing.h"
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/parts.h"
@@ -126,6 +127,9 @@ class ModelReport {
     if (!fetches.empty() || model.session().devices().size() > 1) Partitions();
     RunLine();
   }
+
+  // By node, for those in the run that is described, if there are devices to choose from.
+  const std::map<std::string, std::string>& device_of() const { return device_of_; }
 
  private:
   // What the line to copy fetches: a signature's outputs, or the likeliest that need no labels.
@@ -313,6 +317,7 @@ class ModelReport {
       const Parts parts = FindParts(model_, feeds, shown_);
       report_.Section("Parts of the run below", parts.devices);
       report_.Section("Copies between them", parts.copies);
+      device_of_ = parts.device_of;
       report_.Set("parts", parts.devices_json);
       report_.Set("copies", parts.copies_json);
     } catch (const Error& error) {
@@ -376,16 +381,21 @@ class ModelReport {
   Report& report_;
   std::string signature_;
   std::vector<Named> shown_;
+  std::map<std::string, std::string> device_of_;
 };
 
 }  // namespace
 
 void Inspect(const CommonFlags& common, const InspectFlags& flags) {
+  if (!flags.svg.empty() && !flags.nodes.empty())
+    throw UsageError("--svg draws the whole graph, so it takes no --nodes");
   Report report;
   if (const internal::ModelFiles files = internal::LocateModel(common.model); files.graph.empty()) {
+    if (!flags.svg.empty()) throw InvalidArgument("'", common.model, "' is a checkpoint, with no graph to draw");
     DescribeCheckpoint(files.checkpoint, flags.nodes, report);
   } else if (OpenModel model(common); flags.nodes.empty()) {
     const ModelReport described(model, common, flags.fetches, report);
+    if (!flags.svg.empty()) Draw(model.graph(), described.device_of(), flags.svg);
   } else {
     DescribeNodes(model, flags.nodes, report);
   }

@@ -75,10 +75,13 @@ class Command {
                   });
   }
 
-  void Inputs(InputFlags& flags) {
+  void Feeds(InputFlags& flags) {
     Repeated("--feed", flags.feeds, "NAME=SOURCE", "A value that stays the same for every batch");
-    Repeated("--data", flags.data, "[NAME=]SOURCE", "Examples; with no name, a table whose columns name the inputs");
     Repeated("--image", flags.images, "NAME=STEPS", "Prepares images: size:HxW,channels:C,scale:X,offset:X,bgr");
+  }
+  void Inputs(InputFlags& flags) {
+    Feeds(flags);
+    Repeated("--data", flags.data, "[NAME=]SOURCE", "Examples; with no name, a table whose columns name the inputs");
     Count("--batch", flags.batch, "Examples a step; by default the graph's, or else 32");
   }
 
@@ -146,6 +149,7 @@ struct Flags {
   GradFlags grad;
   TrainFlags train;
   InspectFlags inspect;
+  BenchFlags bench;
   ExportFlags exporting;
 };
 
@@ -231,7 +235,21 @@ void DefineInspect(CLI::App& app, CommonFlags& common, InspectFlags& flags) {
             common);
   c.List("--nodes", flags.nodes, "GLOB", "Shows these nodes' inputs, consumers and shapes instead");
   c.List("--fetch", flags.fetches, "NAME", "The run to describe, with its parts on each device and their copies");
+  c.Text("--svg", flags.svg, "FILE", "Draws the graph through Graphviz, or writes its input if FILE ends in .dot");
   c.Finish([&] { Inspect(common, flags); });
+}
+
+void DefineBench(CLI::App& app, CommonFlags& common, BenchFlags& flags) {
+  Command c(app, "bench", "Times a model, on made-up values for the inputs that are not fed",
+            "model.pb --batch 8 --profile --trace timeline.json", common);
+  c.Feeds(flags.inputs);
+  c.Count("--batch", flags.inputs.batch, "The first size of made-up inputs, where it is open; by default 1");
+  c.List("--fetch", flags.fetches, "NAME", "A tensor to compute; by default the model's outputs");
+  c.List("--target", flags.targets, "NAME", "A node to run for its effect");
+  c.Count("--runs", flags.runs, "Runs to time; by default a second's worth");
+  c.Switch("--profile", flags.profile, "Adds the time by op and by node");
+  c.Text("--trace", flags.trace, "FILE", "Writes one run's timeline, as JSON that Perfetto opens");
+  c.Finish([&] { Bench(common, flags); });
 }
 
 void DefineExport(CLI::App& app, CommonFlags& common, ExportFlags& flags) {
@@ -261,6 +279,7 @@ int Main(int argc, char** argv) {
   DefineGrad(app, flags.common, flags.grad);
   DefineTrain(app, flags.common, flags.train);
   DefineInspect(app, flags.common, flags.inspect);
+  DefineBench(app, flags.common, flags.bench);
   DefineExport(app, flags.common, flags.exporting);
   DefineDoctor(app, flags.common.json);
   const auto bad_usage = [&](std::string_view problem) {
@@ -271,7 +290,7 @@ int Main(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty())
-      return bad_usage("name a command: run, eval, grad, train, inspect, export or doctor");
+      return bad_usage("name a command: run, eval, grad, train, inspect, bench, export or doctor");
     FlushResults();
     return 0;
   } catch (const CLI::Success& help) {

@@ -73,6 +73,14 @@ std::vector<Output> TensorsOf(const std::vector<Named>& named) {
   return tensors;
 }
 
+std::pair<std::vector<Output>, std::vector<Operation>> FetchesAndTargets(const std::vector<Named>& named) {
+  std::vector<Output> fetches;
+  std::vector<Operation> targets;
+  for (const auto& [name, tensor] : named)
+    tensor.index() < 0 ? targets.push_back(tensor.op()) : fetches.push_back(tensor);
+  return {fetches, targets};
+}
+
 std::vector<Operation> NodesOf(const std::vector<Named>& named) {
   const std::vector<Output> tensors = TensorsOf(named);
   return {tensors.begin(), tensors.end()};

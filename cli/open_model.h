@@ -20,6 +20,7 @@ struct Named {
 
 std::vector<Output> TensorsOf(const std::vector<Named>& named);
 std::vector<Operation> NodesOf(const std::vector<Named>& named);
+std::pair<std::vector<Output>, std::vector<Operation>> FetchesAndTargets(const std::vector<Named>& named);
 
 // The model of a command line, with the names that its flags use.
 class OpenModel {

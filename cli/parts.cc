@@ -25,11 +25,7 @@ bool ComputesFloats(const Node& node) {
 }  // namespace
 
 Parts FindParts(OpenModel& model, const std::vector<Output>& feeds, const std::vector<Named>& results) {
-  std::vector<Output> fetches;
-  std::vector<Operation> targets;
-  for (const Named& result : results) {
-    result.tensor.index() < 0 ? targets.push_back(result.tensor.op()) : fetches.push_back(result.tensor);
-  }
+  const auto [fetches, targets] = FetchesAndTargets(results);
   const auto plan = model.session().impl().PlanFor({feeds, fetches, targets});
 
   Parts parts;
@@ -37,6 +33,7 @@ Parts FindParts(OpenModel& model, const std::vector<Output>& feeds, const std::v
   for (const auto& node : plan->graph().nodes()) {
     Part& part = by_device[Short(node->device)];
     ++part.nodes;
+    parts.device_of[node->name] = node->device;
     if (ComputesFloats(*node)) ++part.float_ops[node->op];
     if (node->op != "_Recv" || !node->attrs.Find(internal::kCopies)) continue;
     const Output tensor = internal::NodeOf(node->inputs[0]).inputs[0];

@@ -9,6 +9,7 @@ namespace sluice::cli {
 struct Parts {
   std::vector<Strings> devices, copies;  // Rows.
   Json devices_json = Json::Object(), copies_json = Json::Array();
+  std::map<std::string, std::string> device_of;  // By node.
 };
 
 // Plans the run, and throws what that does.

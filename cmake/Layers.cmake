@@ -1,7 +1,7 @@
 # The library is built from layers, one a folder, that may depend on each other in one direction only.
 
 add_library(sluice_public_headers INTERFACE)
-target_include_directories(sluice_public_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(sluice_public_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
 # Parsing the standard headers takes most of a typical file's compile time, so the build does it once.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cc CONTENT "")

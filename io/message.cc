@@ -12,6 +12,7 @@
 #include <climits>
 
 #include "io/file.h"
+#include "io/neighbours.h"
 #include "io/text.h"
 #include "sluice/error.h"
 
@@ -56,12 +57,14 @@ std::string ParseText(std::string_view text, pb::Message& message, bool skip_unk
 }  // namespace
 
 bool TryParseBinary(std::string_view bytes, pb::Message& message) {
+  CheckNeighbours();
   const pb::LogSilencer quiet;
   return bytes.size() <= INT_MAX && message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
 }
 
 bool TryParseBinary(const InputFile& file, pb::Message& message) {
   constexpr int kBufferBytes = 1 << 16;
+  CheckNeighbours();
   if (file.size() > INT_MAX || ::lseek(file.descriptor(), 0, SEEK_SET) != 0) return false;
   const pb::LogSilencer quiet;
   pb::io::FileInputStream stream(file.descriptor(), kBufferBytes);
@@ -69,6 +72,7 @@ bool TryParseBinary(const InputFile& file, pb::Message& message) {
 }
 
 void ParseMessage(std::string_view bytes, pb::Message& message, std::string_view what) {
+  CheckNeighbours();
   if (bytes.size() > INT_MAX) throw InvalidArgument(what, " is over protobuf's limit of 2 GiB for one message");
   if (!LooksLikeText(bytes)) {
     if (TryParseBinary(bytes, message)) return;

@@ -8,7 +8,8 @@ BUILD_PACKAGES=(
   zlib1g-dev libsnappy-dev libzip-dev libpng-dev libjpeg-dev libgif-dev
 )
 DEMO_PACKAGES=(dataset-fashion-mnist)
-TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev locales)
+TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev locales graphviz)
+PACKAGING_PACKAGES=(dpkg-dev file)
 LINT_PACKAGES=(git clang-format-19 clang-tidy-19 python3-venv)
 
 install_packages() {

@@ -11,6 +11,7 @@ namespace {
 
 // A block of iterations ends when its products are tall enough to run at full speed.
 constexpr int kBlockRows = 256;
+constexpr size_t kMostSpans = 100'000;
 
 uint64_t Mix(uint64_t a, uint64_t b) {
   for (const uint64_t odd : {0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93}) a = (a ^ a >> 32) * odd + b;
@@ -50,6 +51,8 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
                     : Clock::time_point::max();
   const bool profiled = options.profile && options.metadata;
   times_.assign(profiled ? states_.size() : 0, {});
+  spans_.clear();
+  if (profiled) started_ = Clock::now();
 
   const auto abandon = [&] {
     slots_ = program_.slots;
@@ -265,8 +268,10 @@ void Executor::WatchedCall(const Instruction& instruction, Tensor* slots) {
                    : Execute(call, state, slots, context_);
   if (!times_.empty()) {
     if (gpus_) gpus_->Finish();  // Or the time would be that of a launch.
+    const Clock::duration time = Clock::now() - start;
     ++times_[instruction.index].first;
-    times_[instruction.index].second += Clock::now() - start;
+    times_[instruction.index].second += time;
+    if (spans_.size() < kMostSpans) spans_.push_back({static_cast<size_t>(instruction.index), start - started_, time});
   }
   for (size_t i = 0; checked && i < call.node->outputs.size(); ++i) {
     const bool unread = std::ranges::binary_search(call.unread_outputs, i);
@@ -295,7 +300,9 @@ void Executor::TakeResults(std::span<Tensor> results) {
 }
 
 void Executor::ReportTimes(RunMetadata& metadata) const {
+  std::vector<size_t> places(times_.size());
   const auto report = [&](const Instruction& instruction) {
+    places[instruction.index] = metadata.node_times.size();
     const Node& node = *instruction.call.node;
     const auto [calls, time] = times_[instruction.index];
     if (calls > 0) metadata.node_times.push_back({node.name, node.op, node.device, calls, time});
@@ -308,6 +315,7 @@ void Executor::ReportTimes(RunMetadata& metadata) const {
       for (const int batch : stage.batches) report(program_.batches[batch].product);
     }
   }
+  for (const RunMetadata::Span& span : spans_) metadata.timeline.push_back({places[span.node], span.start, span.time});
 }
 
 }  // namespace sluice::internal

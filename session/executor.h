@@ -76,7 +76,10 @@ class Executor {
   GpuRuns* gpus_ = nullptr;
   const Node* running_ = nullptr;
   Clock::time_point deadline_;
-  std::vector<std::pair<int64_t, Clock::duration>> times_;  // Count and total for each call, if profiling.
+  // If profiling: the count and total for each call, and the first calls, with a call's index for their node.
+  std::vector<std::pair<int64_t, Clock::duration>> times_;
+  std::vector<RunMetadata::Span> spans_;
+  Clock::time_point started_;
 };
 
 }  // namespace sluice::internal

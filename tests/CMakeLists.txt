@@ -46,8 +46,10 @@ target_compile_definitions(gpu_test PRIVATE
   SLUICE_ABSENT_CUDNN="$<TARGET_FILE:sluice_absent_cudnn>")
 
 if(TARGET cli_test)
-  add_dependencies(cli_test sluice_cli)
-  target_compile_definitions(cli_test PRIVATE SLUICE_COMMAND="$<TARGET_FILE:sluice_cli>")
+  add_library(sluice_foreign_protobuf MODULE EXCLUDE_FROM_ALL cli/foreign_protobuf.cc)
+  add_dependencies(cli_test sluice_cli sluice_foreign_protobuf)
+  target_compile_definitions(cli_test PRIVATE
+    SLUICE_COMMAND="$<TARGET_FILE:sluice_cli>" SLUICE_FOREIGN_PROTOBUF="$<TARGET_FILE:sluice_foreign_protobuf>")
   if(TARGET soft_shrink)
     add_dependencies(cli_test soft_shrink)
     target_compile_definitions(cli_test PRIVATE SLUICE_PLUGIN="$<TARGET_FILE:soft_shrink>")

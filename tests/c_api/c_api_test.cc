@@ -1,14 +1,15 @@
 #include "tensorflow/c/c_api.h"
 
+#include <cfenv>
+#include <csignal>
+
 #include "sluice/ops/math.h"
 #include "sluice/proto/config.pb.h"
+#include "tests/c_api/client.h"
 #include "tests/support/testing.h"
 
 namespace sluice {
 namespace {
-
-template <typename T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
 
 Owned<TF_Buffer> BufferOf(const std::string& bytes) {
   return {TF_NewBufferFromString(bytes.data(), bytes.size()), TF_DeleteBuffer};
@@ -90,6 +91,37 @@ TEST_F(CApi, ReportsPartitionGraphs) {
   proto::RunMetadata metadata;
   ASSERT_TRUE(metadata.ParseFromArray(bytes->data, static_cast<int>(bytes->length)));
   EXPECT_EQ(metadata.partition_graphs_size(), 2);
+}
+
+TEST_F(CApi, ATraceFillsStepStats) {
+  proto::RunOptions options;
+  options.set_trace_level(proto::RunOptions::FULL_TRACE);
+  const Owned<TF_Buffer> bytes(TF_NewBuffer(), TF_DeleteBuffer);
+  Run(Named("x"), Vector(TF_FLOAT, 2, 4).get(), Named("y"), BufferOf(options.SerializeAsString()).get(), bytes.get());
+  proto::RunMetadata metadata;
+  ASSERT_TRUE(metadata.ParseFromArray(bytes->data, static_cast<int>(bytes->length)));
+  std::map<std::string, std::string> devices;
+  for (const auto& device : metadata.step_stats().dev_stats()) {
+    for (const auto& node : device.node_stats()) {
+      devices[node.node_name()] = device.device();
+      EXPECT_GT(node.all_start_micros(), 0);
+    }
+  }
+  EXPECT_THAT(devices["y"], HasSubstr("CPU:1"));
+}
+
+TEST_F(CApi, LeavesSignalsAndFloatingPointModesAlone) {
+  std::fesetround(FE_UPWARD);
+  Run(Named("x"), Vector(TF_FLOAT, 1 << 20, 4).get(), Named("y"));
+  EXPECT_EQ(std::fegetround(), FE_UPWARD);
+  std::fesetround(FE_TONEAREST);
+  const volatile float tiny = std::numeric_limits<float>::min();
+  EXPECT_GT(tiny / 4, 0);
+  for (const int signal : {SIGINT, SIGTERM, SIGPIPE, SIGCHLD, SIGUSR1}) {
+    struct sigaction action = {};
+    sigaction(signal, nullptr, &action);
+    EXPECT_TRUE(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) << signal;
+  }
 }
 
 TEST_F(CApi, MistakesSetAStatus) {
