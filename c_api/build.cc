@@ -125,7 +125,11 @@ void TF_AddInput(TF_OperationDescription* desc, TF_Output input) { TF_AddInputLi
 
 void TF_AddInputList(TF_OperationDescription* desc, const TF_Output* inputs, int count) {
   Describe(desc, [&](Node& node) {
-    for (const Output input : Checked(desc->graph, inputs, count, "inputs")) node.inputs.push_back(input);
+    try {
+      for (const Output input : Checked(desc->graph, inputs, count, "inputs")) node.inputs.push_back(input);
+    } catch (const Error& error) {
+      throw InvalidArgument(error.message());  // Here, TensorFlow says that of an output that is out of range too.
+    }
     desc->argument_sizes.push_back(count);
   });
 }

@@ -11,6 +11,7 @@
 
 #include "cli/terminal.h"
 #include "core/device_spec.h"
+#include "graph/node.h"
 #include "io/file.h"
 
 namespace sluice::cli {
@@ -49,10 +50,18 @@ std::vector<Box> InRuns(const std::vector<Box>& parts) {
   return runs;
 }
 
-// Bookkeeping and gradients stay folded: they mirror the model, and would crowd it out.
+// Optimizers, savers and gradients stay folded: they mirror the model, and would crowd it out.
 bool StaysFolded(const Box& box) {
   const std::string_view last = std::string_view(box.name).substr(box.name.rfind('/') + 1);
-  return last.starts_with("save") || last.starts_with("gradients") || last.starts_with("Initializer");
+  const auto updates = [&](Operation op) { return op.name().starts_with(box.name + "/update"); };
+  return std::ranges::any_of(box.nodes, updates) || last.starts_with("save") || last.starts_with("gradients") ||
+         last.starts_with("Initializer");
+}
+
+// A variable with its slots and its initial value.
+bool IsDetail(const Box& box) {
+  return std::ranges::any_of(
+      box.nodes, [&](Operation op) { return op.name() == box.name && internal::IsVariable(internal::NodeOf(op)); });
 }
 
 // Opens the largest scope that still fits, for as long as one does.
@@ -66,7 +75,8 @@ std::vector<Box> Fold(std::vector<Operation> nodes) {
     std::vector<Box> parts = Unfold(box);
     const bool is_alone = open.size() + done.size() < 8;  // It is the whole model, so it must open.
     const bool is_leaf = parts.size() == 1 && parts[0].name == box.name;
-    if (is_leaf || StaysFolded(box) || (!is_alone && open.size() + done.size() + parts.size() > kMostBoxes)) {
+    if (is_leaf || StaysFolded(box) || IsDetail(box) ||
+        (!is_alone && open.size() + done.size() + parts.size() > kMostBoxes)) {
       done.push_back(std::move(box));
     } else {
       for (Box& part : parts.size() > kMostUnscoped ? InRuns(parts) : parts)
@@ -124,7 +134,7 @@ class DotWriter {
     for (int i = 0; i < std::ssize(boxes); ++i) AddBox(boxes[i], i);
     for (const Box& box : boxes) AddEdgesInto(box);
     for (const auto& [device, colour] : colours_) {
-      text_ += StrCat("  device", colour, " [shape=plain, label=", Quoted({device}), ", fillcolor=", colour, "];\n");
+      text_ += StrCat("  device", colour, " [shape=note, label=", Quoted({device}), ", fillcolor=", colour, "];\n");
     }
   }
 

@@ -19,7 +19,7 @@ class GpuPlacer {
  private:
   // Of nodes that are tied together.
   struct Group {
-    bool has_floats = false, has_variable = false, all_have_gpu_forms = true;
+    bool has_floats = false, has_variable = false, stacks_flows = false, all_have_gpu_forms = true;
     std::optional<std::string> device;
   };
 
@@ -42,9 +42,10 @@ class GpuPlacer {
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
       has_floats |= IsGpuFloat(node.outputs[i].dtype) && form.output(i) == Memory::kGpu;
     }
-    carries_flow_[node.id] = flows > 0 && flows == floats && !node.def->stateful;
-
     Group& group = groups_[ties_.Of(node)];
+    group.stacks_flows |= flows > 0 && node.op.starts_with("StackPush");
+    carries_flow_[node.id] = group.stacks_flows || (flows > 0 && flows == floats && !node.def->stateful);
+
     const bool is_variable = IsVariable(node) || node.op == "TemporaryVariable";
     if (is_variable && !group.has_variable) group.has_floats = false;
     // A variable's type decides for its group, and a loop variable's first value for its.
@@ -71,7 +72,7 @@ class GpuPlacer {
   // `first` is the group's first node. A variable goes to a GPU even if some of its ops must fetch it back.
   std::string Decide(const Group& group, const Node& first) const {
     if (!first.device.empty() && IsOnCpu(first)) return first.device;
-    if (!group.all_have_gpu_forms && !group.has_variable) return "";
+    if (group.stacks_flows || (!group.all_have_gpu_forms && !group.has_variable)) return "";
     const std::string* of_inputs = GpuOfInputs(first);
     if (!group.has_floats && !of_inputs) return "";
     if (!first.device.empty()) return first.device;

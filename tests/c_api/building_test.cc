@@ -1,4 +1,4 @@
-// libtensorflow 2.19 passes these too, but for those named Unlike.
+// libtensorflow 2.19 passes these too, but for the loop's and the last.
 #include "tensorflow/c/eager/c_api.h"
 #include "tests/c_api/client.h"
 

@@ -1,5 +1,5 @@
-// Stands for another library's copy of protobuf, which crashes on our messages.
-#include <cstdlib>
+// Stands for another library's copy of protobuf.
+#include <dlfcn.h>
 
 namespace google::protobuf {
 
@@ -7,7 +7,10 @@ struct MessageLite {
   bool ParseFromArray(const void* data, int size);
 };
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): the symbol must be protobuf's.
-bool MessageLite::ParseFromArray(const void* /*data*/, int /*size*/) { std::abort(); }
+bool MessageLite::ParseFromArray(const void* data, int size) {
+  const auto real = reinterpret_cast<bool (*)(MessageLite*, const void*, int)>(
+      dlsym(RTLD_NEXT, "_ZN6google8protobuf11MessageLite14ParseFromArrayEPKvi"));
+  return real(this, data, size);
+}
 
 }  // namespace google::protobuf

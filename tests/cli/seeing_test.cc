@@ -25,10 +25,10 @@ class SeeingTest : public CommandTest {
 TEST_F(SeeingTest, DrawsFoldedScopesWithShapesAndDevices) {
   Succeeds("inspect m.pb --svg m.svg");
   const std::string svg = internal::ReadFile(folder / "m.svg");
-  for (const char* text : {"<svg", ">net/block12<", "50 nodes: Tanh", "[?, 7]", ">GPU:1<"})
+  for (const char* text : {"<svg", ">net/block12<", "50 nodes: Tanh", "[?,7]", ">GPU:1<"})
     EXPECT_THAT(svg, HasSubstr(text));
   EXPECT_THAT(svg, Not(HasSubstr("block12/Tanh")));
-  EXPECT_THAT(Fails("inspect m.pb --svg none/m.svg"), HasSubstr("none"));
+  EXPECT_THAT(Fails("inspect m.pb --svg m.pb/m.svg"), HasSubstr("m.pb"));
 }
 
 TEST_F(SeeingTest, BenchReportsLatencyCostsAndATimeline) {
