@@ -4,6 +4,7 @@ project(sluice VERSION 0.1.0 DESCRIPTION "Runs and trains TensorFlow graphs" LAN
 option(SLUICE_BUILD_TESTS "Offer the tests, as the target `tests`" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_EXAMPLES "Offer the examples, as the target `examples`" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_CUDA "Build the GPU module, if there is a CUDA toolkit with cuDNN" ON)
+option(SLUICE_MPI "Build the module for distributed training, if there is an MPI library" ON)
 option(SLUICE_WERROR "Treat compiler warnings as errors" OFF)
 set(SLUICE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize lists them")
 
@@ -26,6 +27,7 @@ sluice_layer(c_api ABOVE model train)
 sluice_library(sluice)
 set_source_files_properties(session/gpu_loader.cc PROPERTIES COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}")
 include(cmake/Gpu.cmake)
+include(cmake/Mpi.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(sluice_cli ${cli_sources})

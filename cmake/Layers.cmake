@@ -27,7 +27,7 @@ function(sluice_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE;USES")
   sluice_headers(${name} ABOVE ${arg_ABOVE})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
-  list(FILTER sources EXCLUDE REGEX "/ops/cuda/")  # A module of its own.
+  list(FILTER sources EXCLUDE REGEX "/ops/(cuda|mpi)/")  # Modules of their own.
   if(sources)
     add_library(sluice_${name} OBJECT ${sources})
     target_link_libraries(sluice_${name} PRIVATE sluice_${name}_headers ${arg_USES})

@@ -121,6 +121,7 @@ void MatrixSetDiagGrad(GradientContext& g) {
 
 void RegisterArrayGradients(GradientRegistry& registry) {
   using G = GradientContext;
+  RegisterCollectiveGradients(registry);
   RegisterIndexingGradients(registry);
   for (const char* op : {"Reshape", "ExpandDims", "Squeeze"}) registry.Add(op, ReshapeGrad);
   registry.Add("EnsureShape", [](G& g) { g.set(0, g.sparse_upstream(0)); });

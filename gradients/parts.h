@@ -5,6 +5,7 @@
 
 namespace sluice::internal {
 
+void RegisterCollectiveGradients(GradientRegistry& registry);
 void RegisterElementwiseGradients(GradientRegistry& registry);
 void RegisterIndexingGradients(GradientRegistry& registry);
 void RegisterMatrixGradients(GradientRegistry& registry);

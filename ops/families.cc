@@ -1,5 +1,7 @@
 #include "ops/families.h"
 
+#include "ops/collective/collectives.h"
+
 namespace sluice {
 
 OpRegistry& OpRegistry::Global() {
@@ -30,6 +32,7 @@ OpRegistry& OpRegistry::Global() {
     internal::RegisterMatrixOps(*registry);
     internal::RegisterQuantizeOps(*registry);
     internal::RegisterRecurrentOps(*registry);
+    internal::RegisterCollectiveOps(*registry);
     return registry;
   }();
   return *global;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/collective/world.h"
 #include "session/gpu_loader.h"
 
 namespace sluice::internal {
@@ -21,6 +22,14 @@ std::vector<Card> Select(const std::vector<Card>& all, const GpuOptions& options
   }
   if (options.max_cards > 0 && options.max_cards < std::ssize(cards)) cards.resize(options.max_cards);
   return cards;
+}
+
+// A launcher may show each rank only the card that is meant for it.
+Card CardOfRank(const std::vector<Card>& all, const Place& place) {
+  if (std::ssize(all) >= place.local_size) return all[place.local_rank];
+  if (all.size() == 1 && std::getenv("CUDA_VISIBLE_DEVICES")) return all[0];
+  throw InvalidArgument("this machine runs ", place.local_size, " ranks, but has ", all.size(), " GPU",
+                        all.size() == 1 ? "" : "s", ". Start one rank for each, or use the CPU.");
 }
 
 }  // namespace
@@ -57,7 +66,9 @@ int Devices::IndexOf(const std::string& name) { return std::atoi(name.c_str() + 
 
 void Devices::Start() {
   try {
-    cards_ = Select(FindCards(), options_);
+    const std::vector<Card> all = FindCards();
+    const Place& place = World::Get().place();
+    cards_ = options_.cards.empty() && place.size > 1 ? std::vector{CardOfRank(all, place)} : Select(all, options_);
     module_ = &LoadGpuModule();
     gpus_.resize(cards_.size());
     if (options_.cards.empty())

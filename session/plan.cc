@@ -8,6 +8,7 @@
 #include "session/gpu_placement.h"
 #include "session/partition.h"
 #include "session/passes/passes.h"
+#include "session/ranks.h"
 #include "session/rollback.h"
 
 namespace sluice::internal {
@@ -30,12 +31,14 @@ void CheckFeed(const Node& node, const Tensor& value) {
 
 Plan::Plan(const Graph& graph, const Request& request, Placer& placer, SessionState& session, bool optimize)
     : graph_(graph, request), restored_(RestoredVariables(graph_, session)) {
+  ShareSteps(graph_, session);
   placer.Place(graph_, graph);
   if (optimize) {
     Optimize(graph_);
   } else {
     LowerAccumulateN(graph_);
   }
+  BucketAllReduces(graph_);
   Devices& devices = placer.devices();
   MoveUnsupportedToCpu(graph_, devices);
   const auto is_elsewhere = [first = Devices::CpuName(0)](const auto& node) { return node->device != first; };

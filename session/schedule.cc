@@ -12,15 +12,17 @@ namespace {
 
 // Sums are among these, fused or not, so that each term of a gradient is added and freed as soon as it exists.
 bool RunsEarly(const Node& node) {
-  static constexpr std::string_view kEarly[] = {"_Accumulate", "AddN", "_ElementwiseProgram", "Identity", "Const"};
+  static constexpr std::string_view kEarly[] = {"_Accumulate", "AddN",      "_ElementwiseProgram", "Identity",
+                                                "Const",       "AllReduce", "_StartAllReduce"};
   return node.def->writes_variables || node.def->reads_only_shapes || !node.def->cpu ||
          std::ranges::count(kEarly, node.op) > 0;
 }
 
-// These come after all other work that is ready: the end of a copy to the host, and a dequeue, which may be waiting for
-// what this very run puts in.
+// These come after all other work that is ready: the end of a copy to the host or of an all-reduce, and a dequeue,
+// which may be waiting for what this very run puts in.
 bool Waits(const Node& node) {
-  return node.op.starts_with("QueueDequeue") || (node.op == "_Recv" && NodeOf(node.inputs[0]).attrs.Find(kCopies));
+  return node.op.starts_with("QueueDequeue") || node.op == "_FinishAllReduce" ||
+         (node.op == "_Recv" && NodeOf(node.inputs[0]).attrs.Find(kCopies));
 }
 
 bool IsHandle(const TensorInfo& info) { return info.is_ref || info.dtype == DType::kResource; }

@@ -3,6 +3,7 @@
 
 #include "sluice/checkpoint.h"
 #include "sluice/data.h"
+#include "sluice/distributed.h"
 #include "sluice/error.h"
 #include "sluice/gradient_check.h"
 #include "sluice/gradients.h"

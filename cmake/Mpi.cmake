@@ -1,0 +1,19 @@
+# libsluice_mpi.so, which is built where there is an MPI library.
+
+set_source_files_properties(ops/collective/mpi_loader.cc ops/mpi/module.cc
+                            PROPERTIES COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}")
+if(NOT SLUICE_MPI)
+  return()
+endif()
+find_package(MPI 3 QUIET COMPONENTS C)
+if(NOT MPI_C_FOUND)
+  message(STATUS "No MPI, so no module for distributed training")
+  return()
+endif()
+
+set(exports ${PROJECT_SOURCE_DIR}/ops/mpi/exports.map)
+add_library(sluice_mpi MODULE ops/mpi/module.cc)
+target_link_libraries(sluice_mpi PRIVATE sluice sluice_ops_headers MPI::MPI_C)
+target_compile_definitions(sluice_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_link_options(sluice_mpi PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+set_target_properties(sluice_mpi PROPERTIES LINK_DEPENDS ${exports})

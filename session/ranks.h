@@ -1,0 +1,21 @@
+// The two steps of planning that concern other ranks.
+#pragma once
+
+#include "graph/run_context.h"
+#include "session/plan_graph.h"
+
+namespace sluice::internal {
+
+// Makes a NoOp stand for a step that the ranks take together. It is "mean" or "sum": how the loss treats the examples.
+inline constexpr const char* kSharedStep = "_shared_step";
+// On such a node, the names of the feeds that differ from rank to rank. By default, all but scalars do.
+inline constexpr const char* kSharedData = "_shared_data";
+
+// Adds the collectives that make each such step write the same values to the variables of every rank. Doing it to the
+// plan leaves the graph as it was, to be saved, and serves any optimizer that the graph came with.
+void ShareSteps(PlanGraph& graph, const SessionState& session);
+
+// Packs AllReduce nodes into buckets, each a start and a finish.
+void BucketAllReduces(PlanGraph& graph);
+
+}  // namespace sluice::internal
