@@ -32,6 +32,7 @@ class Gpu final : public Device, public Allocator, public std::enable_shared_fro
 
   // Also makes the card current on this thread, as every call that takes the stream needs.
   cudaStream_t stream() const;
+  const Card& card() const { return card_; }
   bool uses_tf32() const { return uses_tf32_; }
   void WithLibraries(FunctionRef<void(Libraries&)> use);
 

@@ -57,6 +57,7 @@ class KernelTable {
 };
 
 void AddBatchNormKernels(KernelTable& table);
+void AddCollectiveKernels(KernelTable& table);
 void AddConvKernels(KernelTable& table);
 void AddElementwiseKernels(KernelTable& table);
 void AddGatherKernels(KernelTable& table);

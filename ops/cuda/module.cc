@@ -8,9 +8,9 @@ namespace {
 class Module final : public GpuModule {
  public:
   Module() {
-    for (const auto add : {AddBatchNormKernels, AddConvKernels, AddElementwiseKernels, AddGatherKernels,
-                           AddMatMulKernels, AddMovementKernels, AddOptimizerKernels, AddPoolKernels, AddRandomKernels,
-                           AddReductionKernels, AddScatterKernels, AddSoftmaxKernels}) {
+    for (const auto add : {AddBatchNormKernels, AddCollectiveKernels, AddConvKernels, AddElementwiseKernels,
+                           AddGatherKernels, AddMatMulKernels, AddMovementKernels, AddOptimizerKernels, AddPoolKernels,
+                           AddRandomKernels, AddReductionKernels, AddScatterKernels, AddSoftmaxKernels}) {
       add(kernels_);
     }
   }

@@ -22,7 +22,7 @@ enum class Fault : uint8_t {
 inline constexpr int kMostCards = 4;
 
 struct Controls {
-  int cards = 1;
+  int cards = 1;  // Or SLUICE_SIMULATED_CARDS.
   size_t bytes_a_card = size_t{8} << 30;
   size_t held_by_others[kMostCards] = {};
   Fault fault = Fault::kNone;       // SLUICE_SIMULATED_FAULT gives its first value, by number.

@@ -80,11 +80,12 @@ std::unique_lock<std::recursive_mutex> Lock() {
 }
 
 Controls& controls() {
-  const auto first_fault = [] {
-    const char* number = std::getenv("SLUICE_SIMULATED_FAULT");
-    return static_cast<Fault>(number ? std::atoi(number) : 0);
+  const auto setting = [](const char* name, int otherwise) {
+    const char* number = std::getenv(name);
+    return number ? std::atoi(number) : otherwise;
   };
-  static Controls controls{.fault = first_fault()};
+  static Controls controls{.cards = std::min(setting("SLUICE_SIMULATED_CARDS", 1), kMostCards),
+                           .fault = static_cast<Fault>(setting("SLUICE_SIMULATED_FAULT", 0))};
   return controls;
 }
 
