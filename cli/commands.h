@@ -32,6 +32,7 @@ struct CommonFlags {
 struct InputFlags {
   Strings feeds, data, images;
   int64_t batch = 0;  // 0 leaves it to the graph.
+  int ranks = 1;      // That share each batch.
 };
 
 struct RunFlags {
@@ -97,6 +98,9 @@ struct TrainFlags {
   int64_t save_every = 0;
   int keep = 5;
   bool resume = false;
+
+  bool distributed = false;
+  std::string loss_reduction;
 };
 
 void Run(const CommonFlags& common, const RunFlags& flags);

@@ -233,7 +233,7 @@ Data::Data(OpenModel& model, const InputFlags& flags, const std::vector<Output>&
   }
   if (sources_[0]->size() == 0) throw InvalidArgument(names_[0], " has no examples");
   all_.emplace(sources_);
-  ChooseBatchSize(flags.batch);
+  ChooseBatchSize(flags.batch, flags.ranks);
 }
 
 void Data::Add(OpenModel& model, const InputFlags& flags, Output input, const std::string& source,
@@ -289,17 +289,17 @@ void Data::AddTable(OpenModel& model, const InputFlags& flags, const std::string
       "; say which takes what with --data NAME=SOURCE");
 }
 
-void Data::ChooseBatchSize(int64_t asked) {
+void Data::ChooseBatchSize(int64_t asked, int ranks) {
   const std::vector<Tensor> first = all_->Batch(0, 1);
   batch_size_ = asked > 0 ? asked : kDefaultBatch;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     takes_batches_ = takes_batches_ && fitters_[i].TakesBatches(first[i]);
     const Dim size = takes_batches_ ? fitters_[i].shape().dim(0) : Dim(1);
     if (size.value() < 1) continue;
-    if (asked > 0 && asked != size.value() && !fixed_) {
+    if (asked > 0 && asked != size.value() * ranks && !fixed_) {
       if (size.value() > 1) {
         throw InvalidArgument("--batch is ", asked, ", but the graph fixes the batch of '", ShortName(inputs_[i]),
-                              "' at ", size);
+                              "' at ", size, ranks > 1 ? StrCat(" for each of ", ranks, " ranks") : "");
       }
       Note(StrCat("'", ShortName(inputs_[i]), "' takes one example at a time, so --batch has no effect"));
     }

@@ -57,7 +57,7 @@ class Data {
   void Add(OpenModel& model, const InputFlags& flags, Output input, const std::string& source,
            std::shared_ptr<DataSource> opened = nullptr);
   void AddTable(OpenModel& model, const InputFlags& flags, const std::string& source, std::vector<Output> wanted);
-  void ChooseBatchSize(int64_t asked);
+  void ChooseBatchSize(int64_t asked, int ranks);
 
   std::vector<Output> inputs_;
   Strings names_;

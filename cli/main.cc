@@ -227,6 +227,12 @@ void DefineTrain(CLI::App& app, CommonFlags& common, TrainFlags& flags) {
   c.Count("--save-every", flags.save_every, "Saves every N steps, as well as at the end")->needs(save);
   c.Count("--keep", flags.keep, "Checkpoints to keep; by default 5, and 0 keeps all", 0, INT32_MAX)->needs(save);
   c.Switch("--resume", flags.resume, "Continues from the latest checkpoint in --save")->needs(save);
+
+  c.Group("Many processes");
+  CLI::Option* distributed =
+      c.Switch("--distributed", flags.distributed, "Shares each batch among the ranks of mpirun");
+  c.Choice("--loss-reduction", flags.loss_reduction, {"mean", "sum"}, "Over the examples; by default the graph shows")
+      ->needs(distributed);
   c.Finish([&] { Train(common, flags); });
 }
 

@@ -13,14 +13,16 @@
 namespace sluice::cli {
 namespace {
 
-bool bar_is_showing = false;
+bool bar_is_showing = false, is_muted = false;
 
 bool IsTerminal() {
   static const bool terminal = ::isatty(STDERR_FILENO) != 0;
   return terminal;
 }
 
-void Write(std::FILE* stream, std::string_view text) { std::fwrite(text.data(), 1, text.size(), stream); }
+void Write(std::FILE* stream, std::string_view text) {
+  if (!is_muted) std::fwrite(text.data(), 1, text.size(), stream);
+}
 
 void EraseBar() {
   if (std::exchange(bar_is_showing, false)) Write(stderr, "\r\033[K");
@@ -55,6 +57,8 @@ void Log(std::string_view line) {
 }
 
 void Note(std::string_view message) { Log(StrCat("sluice: ", message)); }
+
+void Mute(bool muted) { is_muted = muted; }
 
 std::string Columns(const std::vector<std::vector<std::string>>& rows) {
   constexpr size_t kWidest = 72;  // One long name should not push every row aside.

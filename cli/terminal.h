@@ -23,6 +23,8 @@ void FlushResults();
 // A line on stderr: bare, or after the command's name.
 void Log(std::string_view line);
 void Note(std::string_view message);
+// While muted, nothing at all is printed.
+void Mute(bool muted);
 
 // Indented lines, with the cells in columns.
 std::string Columns(const std::vector<std::vector<std::string>>& rows);

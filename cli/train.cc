@@ -6,6 +6,7 @@
 
 #include "cli/evaluator.h"
 #include "cli/json.h"
+#include "cli/train_ranks.h"
 #include "cli/train_steps.h"
 #include "io/text.h"
 
@@ -15,12 +16,12 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Metrics = std::vector<double>;
 
-volatile std::sig_atomic_t interrupted = 0;
+volatile std::sig_atomic_t signalled = 0;
 
 // The first signal asks for a save. A second one has its usual effect.
 void CatchInterrupts() {
   struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { interrupted = 1; };
+  action.sa_handler = [](int /*signal*/) { signalled = 1; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   ::sigaction(SIGINT, &action, nullptr);
   ::sigaction(SIGTERM, &action, nullptr);
@@ -51,24 +52,30 @@ class Unfreezer {
 
 class Trainer {
  public:
-  Trainer(OpenModel& model, const CommonFlags& common, const TrainFlags& flags,
+  // Only the first rank has a folder, and something to `resume`. `ranks` is null unless there are others.
+  Trainer(OpenModel& model, const CommonFlags& common, const TrainFlags& flags, const Ranks* ranks,
           const std::optional<std::string>& resume, bool graph_is_resumed)
       : model_(model),
         flags_(flags),
         objective_(model, common, flags, graph_is_resumed),
         stepper_(model, objective_, flags, *common.seed) {
     PrepareValidation();
-    if (!flags.save.empty()) folder_.emplace(model, flags, stepper_.order());
+    if (!flags.save.empty() && Rank() == 0) folder_.emplace(model, flags, stepper_.order());
     if (resume) position_ = folder_->Resume(*resume);
     const bool had_weights = !model.impl().checkpoint.empty() || !flags.unfreeze.empty() || flags.new_head > 0;
     if (!resume && !flags.reinit && !had_weights) Note("the model has no weights, so its initialisers are run");
     model.LoadWeights(/*restore=*/false);
-    not_finite_at_first_ = NotFinite(model.session());
     if (folder_) {
       folder_->Prepare();
       events_.emplace(flags.save);
       events_->AddGraph(model.graph().ToGraphDef());
     }
+    if (ranks) {
+      ranks->Synchronize(model.session());
+      position_ = ShareProgress(model.session(), position_);
+      stepper_.ShareAmongRanks();
+    }
+    not_finite_at_first_ = NotFinite(model.session());
   }
 
   void Run() {
@@ -84,7 +91,8 @@ class Trainer {
       const int64_t epoch = position_.epoch;
       const int64_t examples = Step();
       progress.Advance(position_.step, examples);
-      last = stepper_.IsFinished(position_) || interrupted;
+      interrupted_ = AnyRank("the end of a step", signalled != 0);
+      last = stepper_.IsFinished(position_) || interrupted_;
       // Short epochs come too fast to read, or to validate after each.
       const int64_t epochs_a_report =
           1 + stepper_.total_steps() / std::max<int64_t>(1, stepper_.steps_per_epoch()) / 101;
@@ -96,11 +104,13 @@ class Trainer {
         progress.Show(StrCat("step ", position_.step, "/", stepper_.total_steps(), epoch_text, Describe(latest_)),
                       kept);
       }
-      if (folder_ && (last || (flags_.save_every > 0 && position_.step % flags_.save_every == 0))) Save();
-      if (reports && !interrupted) Validate();
+      if (!flags_.save.empty() && (last || (flags_.save_every > 0 && position_.step % flags_.save_every == 0))) Save();
+      if (reports && !interrupted_) Validate();
     }
     examples_per_second_ = progress.examples_per_second();
-    if (interrupted)
+    ranks_agree_ = RankCount() == 1 || RanksAgree(model_.session());
+    if (!ranks_agree_) Note("the ranks' variables have drifted apart, as they may on unlike CPUs; rank 0's are saved");
+    if (interrupted_)
       Note(StrCat("interrupted after step ", position_.step, folder_ ? "; --resume goes on from there" : ""));
   }
 
@@ -118,7 +128,9 @@ class Trainer {
                           .Set("examples_per_second", examples_per_second_)
                           .Set("peak_bytes", peaks)
                           .Set("checkpoint", checkpoint.empty() ? Json() : Json(checkpoint))
-                          .Set("interrupted", interrupted != 0)
+                          .Set("interrupted", interrupted_)
+                          .Set("ranks", RankCount())
+                          .Set("ranks_agree", ranks_agree_)
                           .Line());
     }
     Print(StrCat("step ", position_.step, Describe(latest_), "\n"));
@@ -140,6 +152,7 @@ class Trainer {
       val_data_.emplace(model_, WithLabels(inputs, objective_, flags_.val_labels),
                         model_.anatomy().InputsOf(NodesOf(objective_.metrics()), val_feeds_->inputs));
     }
+    CheckSameInputs(*val_feeds_, val_data_);
     evaluator_.emplace(model_, *val_feeds_, val_data_ ? *val_data_ : *stepper_.data(), objective_.metrics());
   }
 
@@ -167,7 +180,7 @@ class Trainer {
   // Copying is kept to a hundredth of the time.
   void TakeSnapshotIfDue() {
     const Clock::time_point start = Clock::now();
-    if (start < next_snapshot_) return;
+    if (!AnyRank("the choice of a snapshot", Rank() == 0 && start >= next_snapshot_)) return;
     if (NotFinite(model_.session()) == not_finite_at_first_) {
       snapshot_.reset();  // Frees it first.
       snapshot_.emplace(model_.session(), position_);
@@ -184,14 +197,16 @@ class Trainer {
 
   void Save() {
     if (NotFinite(model_.session()) != not_finite_at_first_) Diverged("a variable is no longer finite");
-    folder_->Save(position_);
+    if (folder_) folder_->Save(position_);
   }
 
   // Leaves no mark on the random streams, so that training goes the same way wherever it is stopped.
   void Validate() {
     if (!evaluator_) return;
     const std::map<std::string, uint64_t> positions = model_.session().RandomPositions();
-    validated_ = evaluator_->Run(val_data_ ? val_data_->all() : *stepper_.held_back());
+    const Data& data = val_data_ ? *val_data_ : *stepper_.data();
+    validated_ = EvaluateOnRanks(*evaluator_, val_data_ ? data.all() : *stepper_.held_back(), data.batch_size(),
+                                 objective_.metrics().size());
     RewindRandom(model_.session(), positions);
     Log(StrCat("step ", position_.step, "  validation", Describe(validated_)));
     AddEvent("validation/", validated_);
@@ -226,6 +241,7 @@ class Trainer {
   Metrics latest_, validated_;
   std::map<std::string, size_t> peak_bytes_;
   double examples_per_second_ = 0;
+  bool interrupted_ = false, ranks_agree_ = true;
 
   std::optional<Feeds> val_feeds_;
   std::optional<Data> val_data_;
@@ -239,23 +255,39 @@ class Trainer {
   Clock::time_point next_snapshot_;
 };
 
-}  // namespace
-
-void Train(const CommonFlags& given, const TrainFlags& flags) {
+void TrainAsOneOf(const Ranks* ranks, CommonFlags common, TrainFlags flags) {
   CheckTrainFlags(flags);
-  CommonFlags common = given;
-  common.seed = given.seed.value_or(0);  // A run repeats unless it is told otherwise.
+  common.seed = common.seed.value_or(0);  // A run repeats unless it is told otherwise.
+  if (ranks) {
+    CheckSameOptions(common, flags);
+    flags.inputs.ranks = ranks->size();
+    if (common.threads == 0) common.threads = ThreadsOfRank();
+  }
   Unfreezer unfreezer(flags.unfreeze);
   OpenModel model(common,
                   flags.unfreeze.empty() ? nullptr : std::function<bool(const std::string&, int)>(std::ref(unfreezer)));
-  const std::optional<std::string> resume = TrainFolder::Latest(flags);
-  const bool graph_is_resumed = resume && internal::BaseName(model.impl().graph_file).starts_with("model.ckpt-") &&
-                                InSameFolder(model.impl().graph_file, flags.save);
+  CheckSameModel(model);
+  const std::optional<std::string> resume = Rank() == 0 ? TrainFolder::Latest(flags) : std::nullopt;
+  const bool resumes = AnyRank("the search for a checkpoint", resume.has_value());
+  const bool graph_is_resumed =
+      AnyRank("the search for a saved graph",
+              resume && internal::BaseName(model.impl().graph_file).starts_with("model.ckpt-") &&
+                  InSameFolder(model.impl().graph_file, flags.save));
   if (!graph_is_resumed) unfreezer.CheckAllUsed();
-  if (!resume && !flags.reinit) model.impl().Restore();  // Before there are new variables for it to lack.
-  Trainer trainer(model, common, flags, resume, graph_is_resumed);
+  if (!resumes && !flags.reinit) model.impl().Restore();  // Before there are new variables for it to lack.
+  Trainer trainer(model, common, flags, ranks, resume, graph_is_resumed);
   trainer.Run();
   trainer.Report(common.json);
+}
+
+}  // namespace
+
+void Train(const CommonFlags& common, const TrainFlags& flags) {
+  if (flags.distributed) {
+    return RunAsRank([&](const Ranks& ranks) { TrainAsOneOf(ranks.size() > 1 ? &ranks : nullptr, common, flags); });
+  }
+  NoteIfLaunched();
+  TrainAsOneOf(nullptr, common, flags);
 }
 
 }  // namespace sluice::cli

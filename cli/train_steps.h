@@ -6,6 +6,7 @@
 #include "cli/inputs.h"
 #include "cli/objective.h"
 #include "cli/train_state.h"
+#include "train/batch_reduction.h"
 
 namespace sluice::cli {
 
@@ -19,6 +20,9 @@ class Stepper {
 
   // Reads the data, holds a part back if asked to, and completes the objective.
   Stepper(OpenModel& model, Objective& objective, const TrainFlags& flags, uint64_t seed);
+
+  // From now on, the ranks take each step together. It adds a node, which is no part of what is saved.
+  void ShareAmongRanks();
 
   // Takes the step at `position`, and moves that on.
   Result Step(Position& position, const RunOptions& options);
@@ -36,18 +40,23 @@ class Stepper {
  private:
   void SplitData();
   Batch NextBatch(Position& position);
+  std::vector<double> OfWholeBatch(std::vector<double> metrics) const;
   std::string CheckedStep(Position position);
 
   OpenModel& model_;
+  const Objective& objective_;
   const TrainFlags& flags_;
   const uint64_t seed_;
   Feeds feeds_;
   std::optional<Data> data_;
+  std::vector<Output> inputs_;  // Of the feeds, and then of the data.
   std::optional<Dataset> training_, held_back_, shuffled_;
   int64_t shuffled_for_ = -1;
   bool whole_batches_ = false;
+  int64_t batch_size_ = 0;  // Of all the ranks together.
   int64_t steps_per_epoch_ = 0, total_steps_ = 0;
   std::optional<Callable> step_;
+  std::vector<internal::BatchReduction> reductions_;  // Of the metrics, if there are other ranks.
 };
 
 // `flags` with `labels` among its data, as the source for the objective's placeholder.

@@ -8,7 +8,7 @@ BUILD_PACKAGES=(
   zlib1g-dev libsnappy-dev libzip-dev libpng-dev libjpeg-dev libgif-dev
 )
 DEMO_PACKAGES=(dataset-fashion-mnist)
-TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev locales graphviz)
+TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev locales graphviz libopenmpi-dev openmpi-bin)
 PACKAGING_PACKAGES=(dpkg-dev file)
 LINT_PACKAGES=(git clang-format-19 clang-tidy-19 python3-venv)
 

@@ -45,6 +45,18 @@ target_compile_definitions(gpu_test PRIVATE
   SLUICE_MODULE_WITHOUT_CUDNN="$<TARGET_FILE:sluice_module_without_cudnn>"
   SLUICE_ABSENT_CUDNN="$<TARGET_FILE:sluice_absent_cudnn>")
 
+# Without Open MPI, whose mpirun they know, the tests that need ranks are skipped.
+add_dependencies(distributed_test sluice_cli sluice_simulated_gpu)
+if(TARGET sluice_mpi AND MPIEXEC_EXECUTABLE)
+  execute_process(COMMAND ${MPIEXEC_EXECUTABLE} --version OUTPUT_VARIABLE mpirun_version ERROR_QUIET)
+endif()
+if(mpirun_version MATCHES "Open ?(MPI|RTE)")
+  add_dependencies(distributed_test sluice_mpi)
+  set(mpirun ${MPIEXEC_EXECUTABLE})
+endif()
+target_compile_definitions(distributed_test PRIVATE SLUICE_MPIRUN="${mpirun}"
+  SLUICE_COMMAND="$<TARGET_FILE:sluice_cli>" SLUICE_SIMULATED_GPU="$<TARGET_FILE:sluice_simulated_gpu>")
+
 if(TARGET cli_test)
   add_library(sluice_foreign_protobuf MODULE EXCLUDE_FROM_ALL cli/foreign_protobuf.cc)
   add_dependencies(cli_test sluice_cli sluice_foreign_protobuf)
