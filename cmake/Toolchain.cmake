@@ -31,6 +31,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 if(SLUICE_WERROR)
   list(APPEND flags -Werror)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")  # It raises this inside GCC 12's stable_sort.
+    list(APPEND flags -Wno-deprecated-declarations)
+  endif()
 endif()
 if(SLUICE_SANITIZE)
   # The standard library's own checks see an overrun that stays inside an object, as with a small tensor.

@@ -13,6 +13,15 @@ namespace {
 // Untouched pages cost nothing, and one large mapping fragments less than many small ones.
 constexpr size_t kSmallMapping = 256 << 10, kLargeMapping = 64 << 20, kLargestGrowth = 512 << 20;
 
+// AddressSanitizer guards only what it allocates, so under it a block's data is kept apart.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kDataApart = true;
+#elif defined(__has_feature)
+constexpr bool kDataApart = __has_feature(address_sanitizer);
+#else
+constexpr bool kDataApart = false;
+#endif
+
 size_t RoundUp(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 // Four bins for each power of two.
@@ -60,6 +69,7 @@ Buffer* Arena::Allocate(size_t bytes) {
   }
   Block* block = FindFree(capacity);
   if (!block) block = Grow(capacity);
+  void* data = kDataApart ? ::operator new(bytes, std::align_val_t{kAlignment}) : block->At(kAlignment);
   Unlink(block);
   if (const size_t spare = block->capacity - capacity; spare > kAlignment) {
     auto* rest = new (block->At(capacity)) Block;
@@ -72,7 +82,7 @@ Buffer* Arena::Allocate(size_t bytes) {
   block->holders.store(1, std::memory_order_relaxed);
   block->kind = Buffer::Kind::kOwned;
   block->dtype = DType::kInvalid;
-  block->data = block->At(kAlignment);
+  block->data = data;
   block->bytes = bytes;
   block->allocator = this;
   return block;
@@ -83,6 +93,7 @@ void Arena::Free(Buffer* buffer) noexcept {
   auto* block = static_cast<Block*>(buffer);
   std::unique_lock guard(lock_);
   held_ -= block->capacity;
+  if (kDataApart) ::operator delete(block->data, std::align_val_t{kAlignment});
   block->data = nullptr;
   if (Block* after = block->after(); after->is_free()) {
     Unlink(after);

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include <vector>
+#include "core/memory_limit.h"
 #include "sluice/error.h"
 
 namespace sluice {
@@ -21,6 +23,21 @@ constexpr size_t kSmallCapacity = 22;
 static_assert(std::endian::native == std::endian::little);
 
 char* AsPointer(uint64_t word) { return std::bit_cast<char*>(word); }
+
+// Resources may hold each other in a chain of any length, so one that is freed by another waits for its turn.
+void Delete(Resource* resource) {
+  thread_local std::vector<Resource*>* waiting = nullptr;
+  if (waiting) return waiting->push_back(resource);
+  std::vector<Resource*> others;
+  waiting = &others;
+  delete resource;
+  while (!others.empty()) {
+    resource = others.back();
+    others.pop_back();
+    delete resource;
+  }
+  waiting = nullptr;
+}
 
 }  // namespace
 
@@ -50,7 +67,9 @@ BFloat16::BFloat16(float value)
     : bits(std::isnan(value) ? 0x7fc0 : static_cast<uint16_t>(RoundShift(std::bit_cast<uint32_t>(value), 16))) {}
 
 String::~String() {
-  if ((words_[0] & 3) == kLarge) std::free(AsPointer(words_[2]));
+  if ((words_[0] & 3) != kLarge) return;
+  internal::MemoryLimit::Return(words_[1]);
+  std::free(AsPointer(words_[2]));
 }
 
 std::string_view String::view() const {
@@ -69,6 +88,7 @@ String& String::operator=(std::string_view text) {
   if (text.size() <= kSmallCapacity) {
     fresh.words_[0] = text.size() << 2 | kSmall;
   } else {
+    internal::MemoryLimit::Take(text.size());
     to = static_cast<char*>(std::malloc(text.size() + 1));  // A C client may free it.
     if (!to) throw ResourceExhausted("no memory for a string of ", text.size(), " bytes");
     fresh.words_[0] = text.size() << 2 | kLarge;
@@ -81,7 +101,7 @@ String& String::operator=(std::string_view text) {
 }
 
 Handle::~Handle() {
-  if (resource_ && resource_->holders_.fetch_sub(1, std::memory_order_acq_rel) == 1) delete resource_;
+  if (resource_ && resource_->holders_.fetch_sub(1, std::memory_order_acq_rel) == 1) Delete(resource_);
 }
 
 }  // namespace sluice

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "core/memory_limit.h"
 #include "sluice/error.h"
 
 namespace sluice {
@@ -37,6 +38,7 @@ Dims::Dims(std::span<const int64_t> values) { append(values); }
 void Dims::Reserve(size_t capacity) {
   if (capacity <= capacity_) return;
   if (capacity > INT_MAX) throw ResourceExhausted("a list of ", capacity, " integers is too long");
+  internal::MemoryLimit::Check(static_cast<int64_t>(capacity), sizeof(int64_t));
   auto* grown = new int64_t[capacity];
   std::copy(begin(), end(), grown);
   Free();
@@ -57,7 +59,7 @@ void Dims::resize(size_t count, int64_t value) {
 }
 
 void Dims::append(std::span<const int64_t> values) {
-  Reserve(size_ + values.size());
+  if (size_ + values.size() > capacity_) Reserve(size_ + std::max<size_t>(size_, values.size()));
   std::ranges::copy(values, end());
   size_ += static_cast<int>(values.size());
 }

@@ -3,13 +3,11 @@
 #include "core/allocator.h"
 #include "core/convert.h"
 #include "core/copy.h"
+#include "core/limits.h"
 
 namespace sluice {
 namespace internal {
 namespace {
-
-// Far beyond any machine, and small enough that sizes in bytes never overflow.
-constexpr int64_t kMaxElements = int64_t{1} << 48;
 
 // Memory that somebody else allocated.
 struct ForeignBuffer : Buffer {
@@ -22,9 +20,17 @@ class ForeignMemory final : public Allocator {
   void Free(Buffer* buffer) noexcept override { delete static_cast<ForeignBuffer*>(buffer); }
 };
 
+// Zeros are left out, so that a kernel's strides and offsets can't overflow for an empty tensor either.
+void CheckExtent(const Shape& shape) {
+  int64_t extent = 1;
+  for (const int64_t size : shape.dims()) extent *= std::max<int64_t>(size, 1);
+  if (extent <= kMaxTensorElements) return;
+  throw ResourceExhausted("a tensor of shape ", shape, " is over the limit of ", kMaxTensorElements, " elements");
+}
+
 size_t ByteSize(DType dtype, const Shape& shape) {
   if (SizeOf(dtype) == 0) throw InvalidArgument("a tensor can't have the element type ", dtype);
-  if (shape.size() > kMaxElements) throw ResourceExhausted("no memory for a tensor of shape ", shape);
+  if (shape.size() == 0 || shape.size() > kMaxTensorElements) CheckExtent(shape);
   return shape.size() * SizeOf(dtype);
 }
 
@@ -125,6 +131,7 @@ int64_t Tensor::ToInt() const {
 
 Tensor Tensor::Reshaped(const Shape& shape) const {
   if (shape.size() != size()) throw InvalidArgument("a tensor of shape ", shape_, " can't take the shape ", shape);
+  if (size() == 0) internal::CheckExtent(shape);
   Tensor view = *this;
   view.shape_ = shape;
   return view;

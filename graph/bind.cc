@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/limits.h"
 #include "graph/attr_visit.h"
 #include "graph/infer.h"
 
@@ -7,8 +8,6 @@ namespace sluice::internal {
 namespace {
 
 using Kind = AttrValue::Kind;
-
-constexpr int64_t kMaxOutputs = 1 << 20;
 
 bool IsTypeList(const OpDef& op, const ArgDef& arg) {
   const AttrDef* attr = op.FindAttr(arg.type_attr);

@@ -4,6 +4,7 @@
 
 #include "core/copy.h"
 #include "core/float_mode.h"
+#include "core/memory_limit.h"
 
 namespace sluice {
 namespace internal {
@@ -11,6 +12,8 @@ namespace {
 
 // Comparing a larger value would cost more than repeating the shape function.
 constexpr size_t kLargestRememberedValue = 1024;
+// A node that needs more strings or working space than this is left to a run, whose own limit then applies.
+constexpr size_t kEvaluationBytes = 64 << 20;
 
 bool ShapesHold(const Call& call, const CallState& state, const Tensor* slots) {
   if (!state.has_shapes) return false;
@@ -32,7 +35,27 @@ struct ScratchGuard {
   RunContext& run;
 };
 
-[[gnu::noinline]] void InferShapes(const Call& call, CallState& state, const Tensor* slots, RunContext& run) {
+// Whether it is empty, but has so many rows of nothing that a loop over them would seem to hang.
+bool IsVastAndEmpty(const Shape& shape) {
+  constexpr int64_t kVast = 1 << 16;
+  int64_t extent = 1;
+  for (const int64_t size : shape.dims()) extent *= std::max<int64_t>(size, 1);
+  return shape.size() == 0 && extent > kVast;
+}
+
+// Kernels run for ordinary empty results, since they may have errors to report.
+bool HasNothingToDo(const Node& node, const CallState& state) {
+  bool vast = false;
+  for (const std::optional<Shape>& shape : state.output_shapes) {
+    if (!shape || shape->size() > 0) return false;
+    vast = vast || IsVastAndEmpty(*shape);
+  }
+  if (state.output_shapes.empty() || node.def->stateful) return false;
+  return vast || std::ranges::any_of(state.input_shapes, IsVastAndEmpty);
+}
+
+// Returns whether the kernel has to run.
+[[gnu::noinline]] bool InferShapes(const Call& call, CallState& state, const Tensor* slots, RunContext& run) {
   const Node& node = *call.node;
   const int inputs = static_cast<int>(call.inputs.size());
   state.has_shapes = false;
@@ -63,20 +86,25 @@ struct ScratchGuard {
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].shape.IsFullyKnown()) state.output_shapes[i] = Shape(outputs[i].shape.dims());
   }
+  if (HasNothingToDo(node, state)) return false;
   for (int i = 0; i < inputs; ++i) {
     if (!(context.values_read() >> std::min(i, 63) & 1) || (i < 64 && call.constant_inputs >> i & 1)) continue;
     const Tensor& input = slots[call.inputs[i].slot];
-    if (!IsPlain(input.dtype()) || input.byte_size() > kLargestRememberedValue) return;
+    if (!IsPlain(input.dtype()) || input.byte_size() > kLargestRememberedValue) return true;
     state.input_values.emplace_back(i, input.Clone());
   }
-  state.has_shapes = true;
+  return state.has_shapes = true;
 }
 
 }  // namespace
 
 void Execute(const Call& call, CallState& state, Tensor* slots, RunContext& run) {
-  if (!ShapesHold(call, state, slots)) InferShapes(call, state, slots, run);
+  const bool has_work = ShapesHold(call, state, slots) || InferShapes(call, state, slots, run);
   KernelContext context(call, state, slots, run);
+  if (!has_work) [[unlikely]] {
+    for (int i = 0; i < context.num_outputs(); ++i) context.output(i);
+    return;
+  }
   (call.gpu_kernel ? call.gpu_kernel : call.node->def->cpu)(context);
   for (int i = 0; i < context.num_outputs(); ++i) {
     if (!slots[call.first_output + i] && context.needs_output(i)) [[unlikely]] {
@@ -97,7 +125,12 @@ std::vector<Tensor> EvaluateNode(const Node& node, std::vector<Tensor> inputs) {
   SessionState session;
   RunContext run{.session = &session, .pool = &pool, .allocator = &HeapAllocator()};
   CallState state;
-  Execute(call, state, slots.data(), run);
+  try {
+    const MemoryLimit limit(kEvaluationBytes);
+    Execute(call, state, slots.data(), run);
+  } catch (const std::bad_alloc&) {
+    throw ResourceExhausted(node.Describe(), ": out of memory");
+  }
   slots.erase(slots.begin(), slots.begin() + call.first_output);
   return slots;
 }

@@ -1,6 +1,7 @@
 #include "graph/effects.h"
 
 #include <algorithm>
+#include "core/limits.h"
 
 namespace sluice::internal {
 namespace {

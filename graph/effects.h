@@ -33,7 +33,4 @@ class Effects {
   int depth_ = 0;
 };
 
-// How deep functions may call each other.
-inline constexpr int kMaxCallDepth = 128;
-
 }  // namespace sluice::internal

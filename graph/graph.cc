@@ -30,7 +30,10 @@ void GraphImpl::Append(std::span<std::unique_ptr<Node>> fresh, std::map<int, Low
     node->graph = &owner_;
     by_name.emplace(node->name, node.get());
     node_names.Insert(node->name);
-    for (std::string_view scope = node->name; scope.find('/') != std::string_view::npos;) {
+    // Each scope costs its length, and the name of a node is unique without that of its scope being so.
+    constexpr size_t kLongestScope = 1024;
+    for (auto scope = std::string_view(node->name).substr(0, kLongestScope);
+         scope.find('/') != std::string_view::npos;) {
       scope = scope.substr(0, scope.rfind('/'));
       if (!scope_names.Insert(scope)) break;
     }

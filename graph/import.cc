@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/limits.h"
 #include "core/suggest.h"
 #include "graph/build_in.h"
 #include "graph/graph_def.h"
@@ -11,6 +12,7 @@
 #include "graph/set_aside.h"
 #include "graph/tensor_name.h"
 #include "io/message.h"
+#include "io/tensor_proto.h"
 #include "sluice/proto/graph.pb.h"
 
 namespace sluice {
@@ -18,6 +20,40 @@ namespace internal {
 namespace {
 
 constexpr int kLastProducerWithoutScalarShapes = 21;
+
+void CheckAttrCount(size_t count, const std::string& owner) {
+  if (count <= kMaxAttributes) return;
+  throw InvalidArgument("'", owner, "' has ", count, " attributes, which is over the limit of ", kMaxAttributes);
+}
+
+// The bytes of the tensors among `attrs`, once they are read.
+double CheckedBytes(const google::protobuf::Map<std::string, proto::AttrValue>& attrs, const std::string& owner) {
+  CheckAttrCount(attrs.size(), owner);
+  double bytes = 0;
+  for (const auto& [name, value] : attrs) {
+    if (value.has_tensor()) bytes += DeclaredBytes(value.tensor());
+    if (value.has_func()) bytes += CheckedBytes(value.func().attr(), owner);
+    for (const proto::TensorProto& tensor : value.list().tensor()) bytes += DeclaredBytes(tensor);
+    for (const proto::NameAttrList& callee : value.list().func()) bytes += CheckedBytes(callee.attr(), owner);
+  }
+  return bytes;
+}
+
+// Comes before any work, so that a refusal is quick.
+void CheckLimits(const proto::GraphDef& message) {
+  double bytes = 0;
+  const auto check = [&](const proto::NodeDef& node) {
+    bytes += CheckedBytes(node.attr(), node.name());
+    if (bytes <= kMaxConstantBytes) return;
+    throw ResourceExhausted("with '", node.name(), "', the graph's constants are over the limit of ",
+                            kMaxConstantBytes >> 30, " GiB");
+  };
+  std::ranges::for_each(message.node(), check);
+  for (const proto::FunctionDef& function : message.library().function()) {
+    CheckAttrCount(function.signature().attr_size(), function.signature().name());
+    std::ranges::for_each(function.node_def(), check);
+  }
+}
 
 // Builds all the nodes aside, so that a malformed GraphDef leaves the graph as it was.
 class Importer {
@@ -30,6 +66,7 @@ class Importer {
         producer_(message.has_versions() ? message.versions().producer() : message.version()),
         library_(graph_.library),
         lowerer_(library_, prefix_, [this](const std::string& name) { return IsTaken(name); }) {
+    CheckLimits(message);
     if (message.has_library()) library_.Add(std::move(*message.mutable_library()));
     ReadNodes();
     MapInputs(options.input_map, scope.graph().get());
@@ -169,12 +206,19 @@ class Importer {
 
 std::vector<Operation> ImportGraphDef(proto::GraphDef&& message, const Scope& scope, const ImportOptions& options,
                                       const ImportSite& site) {
-  return Importer(message, scope, options, site).Commit();
+  try {
+    return Importer(message, scope, options, site).Commit();
+  } catch (const std::bad_alloc&) {
+    throw ResourceExhausted("there is not enough memory to import the graph");
+  }
 }
 
 std::vector<Operation> ImportGraphDef(std::string_view bytes, const Scope& scope, const ImportOptions& options,
                                       const ImportSite& site) {
-  proto::GraphDef message;
+  // Freed piece by piece, a large message would leave the heap in fragments for the graph and its plans to scatter
+  // over.
+  google::protobuf::Arena arena;
+  auto& message = *google::protobuf::Arena::CreateMessage<proto::GraphDef>(&arena);
   ParseMessage(bytes, message, "the GraphDef");
   return ImportGraphDef(std::move(message), scope, options, site);
 }

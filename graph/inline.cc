@@ -1,6 +1,7 @@
 // The part of Lowerer that copies a function's nodes.
 #include <algorithm>
 
+#include "core/limits.h"
 #include "graph/infer.h"
 #include "graph/lower.h"
 #include "graph/order.h"

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/limits.h"
 #include "graph/infer.h"
+#include "graph/order.h"
 #include "graph/set_aside.h"
 
 namespace sluice::internal {
 namespace {
-
-// Functions that each call the next twice would otherwise fill all memory.
-constexpr int64_t kMostInlinedNodes = 1 << 20;
 
 // Whether reading `source` leaves open in which iterations a node runs.
 bool IsInvariantEnter(Operation source) {
@@ -19,6 +18,16 @@ bool IsInvariantEnter(Operation source) {
 
 std::vector<Output> From(const std::vector<Output>& tensors, size_t first) {
   return {tensors.begin() + static_cast<ptrdiff_t>(first), tensors.end()};
+}
+
+// A Switch or an Enter that is nested too deeply fails only a run that needs it.
+void AssignRegion(Regions& regions, Node& node) {
+  try {
+    regions.Assign(node);
+  } catch (const Error& error) {
+    SetAside(node, error);
+    node.flow = Flow::kNone;
+  }
 }
 
 // The types that a bound call says it returns.
@@ -37,6 +46,7 @@ Lowerer::Lowerer(FunctionLibrary& library, std::string import_prefix, std::funct
     : library_(library), effects_(library), import_prefix_(std::move(import_prefix)), is_taken_(std::move(is_taken)) {}
 
 void Lowerer::Take(std::unique_ptr<Node> node, bool in_flow) {
+  CountOutputs(*node);
   const size_t first = nodes_.size();
   if (IsCall(node->op, library_)) {
     if (!node->def) node->written_attrs = static_cast<int>(node->attrs.size());
@@ -75,15 +85,27 @@ std::vector<Operation> Lowerer::Commit(GraphImpl& graph) {
   }
   // A loop's parent is known only once all its Enter nodes have been seen.
   for (int pass = 0; pass < 2; ++pass) {
-    for (Node* node : nodes) graph.regions.Assign(*node);
+    for (Node* node : nodes) AssignRegion(graph.regions, *node);
   }
   graph.Append(nodes_, std::move(calls_));
   return std::move(taken_);
 }
 
 void Lowerer::CountWork() {
-  if (++work_ <= kMostInlinedNodes) return;
-  throw ResourceExhausted("inlining the graph's functions makes over ", kMostInlinedNodes, " nodes");
+  if (++work_ <= kMaxInlinedNodes) return;
+  throw ResourceExhausted("inlining the graph's functions makes more than the limit of ", kMaxInlinedNodes, " nodes");
+}
+
+void Lowerer::CountOutputs(const Node& node) {
+  extra_outputs_ += std::max<int64_t>(std::ssize(node.outputs) - 1, 0);
+  // An op that sluice lacks has as many as are read.
+  for (const Output input : node.inputs) {
+    if (!input || NodeOf(input).def || ClosesALoop(node, input)) continue;
+    int& counted = outputs_read_[&NodeOf(input)];
+    if (input.index() > counted) extra_outputs_ += input.index() - std::exchange(counted, input.index());
+  }
+  if (extra_outputs_ <= kMaxExtraOutputs) return;
+  throw ResourceExhausted("the graph's nodes have more than the limit of ", kMaxExtraOutputs, " outputs between them");
 }
 
 std::string Lowerer::UniqueName(const std::string& wanted) {
@@ -100,6 +122,7 @@ Node& Lowerer::Keep(const Site& site, Node node) {
   if (node.device.empty()) node.device = site.device;
   node.written_attrs = static_cast<int>(node.attrs.size());
   BindOrSetAside(node);
+  CountOutputs(node);
   return *nodes_.emplace_back(std::make_unique<Node>(std::move(node)));
 }
 

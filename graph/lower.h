@@ -43,6 +43,7 @@ class Lowerer {
   using Body = FunctionRef<Lowered(const Site&, const Outputs&)>;
 
   void CountWork();
+  void CountOutputs(const Node& node);
   std::string UniqueName(const std::string& wanted);
   Node& Keep(const Site& site, Node node);
   Operation Add(const Site& site, std::string_view op, Outputs inputs, Attrs attrs = {}, Operations after = {});
@@ -74,7 +75,8 @@ class Lowerer {
   const std::function<bool(const std::string&)> is_taken_;
   NameSet names_;
   bool orders_reads_ = false;  // Whether the outermost call changes state, so that it matters when a read runs.
-  int64_t work_ = 0;
+  int64_t work_ = 0, extra_outputs_ = 0;
+  std::unordered_map<const Node*, int> outputs_read_;
   std::vector<std::unique_ptr<Node>> nodes_;
   Operations taken_;
   std::map<int, LoweredCall> calls_;

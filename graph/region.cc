@@ -1,4 +1,5 @@
 #include "graph/region.h"
+#include "core/limits.h"
 
 namespace sluice::internal {
 namespace {
@@ -9,6 +10,13 @@ Output Source(Output predicate) {
     predicate = NodeOf(predicate).inputs[0];
   }
   return predicate;
+}
+
+void CheckRoomWithin(const Region* region) {
+  int depth = 0;
+  for (; region->parent; region = region->parent) ++depth;
+  if (depth < kMaxRegionDepth) return;
+  throw InvalidArgument("branches and loops are nested deeper than the limit of ", kMaxRegionDepth);
 }
 
 }  // namespace
@@ -73,6 +81,7 @@ void Regions::Assign(Node& node) {
     return;
   }
   node.region = OfInputs(node);
+  if (node.flow == Flow::kSwitch || node.flow == Flow::kEnter) CheckRoomWithin(node.region);
   if (node.flow == Flow::kEnter) {
     node.region = Loop(node.region, node.attrs.Get<std::string>("frame_name"));
     node.region->parallel_iterations = node.attrs.Get<int64_t>("parallel_iterations");

@@ -63,6 +63,7 @@ void BindOrSetAside(Node& node) {
   try {
     const OpDef* op = OpRegistry::Global().Find(node.op);
     if (!op) throw NotFound("sluice has no op '", node.op, "'");
+    if (node.op.starts_with('_')) throw InvalidArgument("the op is only for plans");
     Bind(node, *op);
   } catch (const Error& error) {
     SetAside(node, error);

@@ -14,6 +14,7 @@
 #include <memory>
 #include <system_error>
 
+#include "core/limits.h"
 #include "io/file_policy.h"
 #include "io/text.h"
 #include "sluice/error.h"
@@ -186,8 +187,8 @@ InputFile InputFile::Spool(const std::string& name, const std::function<size_t(s
   std::vector<char> buffer(kChunkBytes);
   while (const size_t count = next(buffer)) {
     file.size_ += count;
-    if (file.size_ > kMaxSpooledBytes) {
-      throw ResourceExhausted("'", name, "' unpacks to more than the limit of ", kMaxSpooledBytes >> 30, " GiB");
+    if (file.size_ > kMaxUnpackedBytes) {
+      throw ResourceExhausted("'", name, "' unpacks to more than the limit of ", kMaxUnpackedBytes >> 30, " GiB");
     }
     WriteAll(file.descriptor(), {buffer.data(), count}, "a temporary copy of " + name);
   }

@@ -49,8 +49,6 @@ class Descriptor {
 // A file to read at any offset, from any thread. A pipe is first copied to an unnamed temporary file.
 class InputFile {
  public:
-  static constexpr uint64_t kMaxSpooledBytes = uint64_t{32} << 30;
-
   explicit InputFile(const std::string& path);
   // Opens `path`, or what it holds if it is gzipped.
   static InputFile Unzipped(const std::string& path);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/limits.h"
+#include "core/memory_limit.h"
 #include "io/coding.h"
 #include "io/image_codecs.h"
 
@@ -116,6 +118,7 @@ Tensor NewImage(DType dtype, const Shape& shape) {
   if (shape.size() > kMaxImageValues) {
     throw InvalidArgument("an image of shape ", shape, " is over the limit of ", kMaxImageValues, " values");
   }
+  MemoryLimit::Check(shape.size(), SizeOf(dtype));
   return Tensor::Zeros(dtype, shape);
 }
 
@@ -129,6 +132,7 @@ Tensor DecodeGif(std::string_view bytes, const DecodeOptions& options) {
     if (std::ssize(frames) + canvas.size() > kMaxImageValues) {
       throw InvalidArgument("the GIF's frames are over the limit of ", kMaxImageValues, " values");
     }
+    MemoryLimit::Check(std::ssize(frames) + canvas.size(), 1);
     frames.insert(frames.end(), canvas.values<uint8_t>().begin(), canvas.values<uint8_t>().end());
   } while (reader.NextFrame());
   const Shape shape = {std::ssize(frames) / canvas.size(), canvas.dim(0), canvas.dim(1), 3};

@@ -5,8 +5,6 @@
 
 namespace sluice::internal {
 
-inline constexpr int64_t kMaxImageValues = int64_t{1} << 30;
-
 // A black image. Throws kInvalidArgument if it would be empty or over the limit.
 Tensor NewImage(DType dtype, const Shape& shape);
 

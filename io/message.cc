@@ -11,6 +11,7 @@
 
 #include <climits>
 
+#include "core/limits.h"
 #include "io/file.h"
 #include "io/neighbours.h"
 #include "io/text.h"
@@ -20,8 +21,6 @@ namespace sluice::internal {
 namespace {
 
 namespace pb = google::protobuf;
-
-constexpr int kMaxNesting = 100;  // The binary parser's own limit.
 
 // Resolves the type in an Any, which files spell "tensorflow.X" or "tensorflow.serving.X", to our X.
 class AnyFinder : public pb::TextFormat::Finder {
@@ -47,7 +46,7 @@ std::string ParseText(std::string_view text, pb::Message& message, bool skip_unk
   pb::TextFormat::Parser parser;
   parser.SetFinder(&finder);
   parser.RecordErrorsTo(&error);
-  parser.SetRecursionLimit(kMaxNesting);
+  parser.SetRecursionLimit(kMaxMessageNesting);
   parser.AllowUnknownField(skip_unknown);
   pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
   if (parser.Parse(&stream, &message)) return "";
@@ -77,7 +76,8 @@ void ParseMessage(std::string_view bytes, pb::Message& message, std::string_view
   if (!LooksLikeText(bytes)) {
     if (TryParseBinary(bytes, message)) return;
     throw InvalidArgument(what, " is not a valid ", message.GetDescriptor()->name(),
-                          ": it is truncated, damaged or something else");
+                          ": it is truncated, damaged, nested deeper than the limit of ", kMaxMessageNesting,
+                          ", or something else");
   }
   const std::string converted = HasByteOrderMark(bytes) ? ToUtf8(bytes, what) : "";
   const std::string_view text = HasByteOrderMark(bytes) ? converted : bytes;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/limits.h"
+#include "core/memory_limit.h"
 #include "io/coding.h"
 #include "io/variant_proto.h"
 #include "sluice/proto/graph.pb.h"
@@ -100,6 +102,11 @@ Tensor FromProto(const TensorProto& message, std::string* content_to_take) {
   const Shape shape = ShapeFromProto(message.tensor_shape()).ToShape();
   const std::string& content = message.tensor_content();
   if (shape.size() == 0) return {dtype, shape};
+  if (DeclaredBytes(message) > kMaxConstantBytes) {
+    throw ResourceExhausted("a stored ", dtype, shape, " tensor is over the limit of ", kMaxConstantBytes >> 30,
+                            " GiB");
+  }
+  MemoryLimit::Check(shape.size(), SizeOf(dtype));
   if (dtype == DType::kVariant) return VariantsFromProto(message, shape);
   if (content.empty() || StorageType(dtype) == DType::kResource) return FromPaddedList(message, dtype, shape);
   if (dtype == DType::kString) return StringsFromContent(content, shape);
@@ -134,6 +141,23 @@ Tensor TensorFromProto(const TensorProto& message) { return FromProto(message, n
 Tensor TensorFromProto(TensorProto&& message) {
   TensorProto taken = std::move(message);  // Frees a typed list as soon as it has been copied.
   return FromProto(taken, taken.mutable_tensor_content());
+}
+
+double DeclaredBytes(const TensorProto& message) {
+  double count = 1, bytes = 0;
+  for (const auto& dim : message.tensor_shape().dim()) {
+    if (dim.size() <= 0) return 0;
+    count *= static_cast<double>(dim.size());
+  }
+  for (const proto::VariantTensorDataProto& variant : message.variant_val()) {
+    for (const TensorProto& part : variant.tensors()) bytes += DeclaredBytes(part);
+  }
+  const double repeats = std::max(0.0, count - message.string_val_size());
+  if (repeats > 0 && message.string_val_size() > 0) {
+    bytes += repeats * static_cast<double>(message.string_val().rbegin()->size() + 1);
+  }
+  const size_t size = SizeOf(DTypeFromProto(message.dtype()));
+  return size ? bytes + count * static_cast<double>(size) : 0;
 }
 
 void TensorToProto(const Tensor& tensor, TensorProto* message) {

@@ -13,6 +13,8 @@ namespace sluice::internal {
 Tensor TensorFromProto(const proto::TensorProto& message);
 // Takes over `tensor_content`, where that is what holds the elements.
 Tensor TensorFromProto(proto::TensorProto&& message);
+// What the tensor would take in memory, by its shape and type alone.
+double DeclaredBytes(const proto::TensorProto& message);
 void TensorToProto(const Tensor& tensor, proto::TensorProto* message);
 
 // Just the typed list (`float_val` and its kin), which is all that a V1 checkpoint stores. The count must be exact.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/nesting.h"
 #include "core/variant.h"
 #include "io/coding.h"
 #include "io/message.h"
@@ -76,6 +77,7 @@ Tensor VariantsFromProto(const proto::TensorProto& message, const Shape& shape) 
 }
 
 void VariantsToProto(const Tensor& tensor, proto::TensorProto* message) {
+  const Nesting nesting;
   for (const Handle& element : tensor.values<Handle>()) {
     const Variant::Contents& contents = Variant::Of(element);
     const bool is_list = contents.kind == Variant::Kind::kList;

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <map>
 
+#include "core/limits.h"
 #include "ops/state/state.h"
 #include "session/loop_stages.h"
 #include "session/schedule.h"
 
 namespace sluice::internal {
 namespace {
-
-constexpr int kMaxLoopDepth = 256;
 
 bool IsCopy(const Node& node) {
   return node.op == "Identity" || node.op == "RefIdentity" || node.op == "_Send" || node.op == "_Recv";

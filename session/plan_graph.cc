@@ -7,6 +7,42 @@
 #include "session/prune.h"
 
 namespace sluice::internal {
+namespace {
+
+bool IsEnd(const Node& node) {
+  return node.op.starts_with('_') && (node.op == "_Fetch" || node.op == "_Targets" || node.op == "_Feed");
+}
+
+// Most passes change nothing in most graphs. Finding that out visits each node once, where tidying visits it many
+// times, and in a large graph each visit misses the cache.
+bool IsTidy(const std::vector<std::unique_ptr<Node>>& nodes) {
+  std::vector<int> inputs, starts = {0}, pending;
+  for (int id = 0; id < std::ssize(nodes); ++id) {
+    const Node& node = *nodes[id];
+    if (node.id != id) return false;
+    for (const Output input : node.inputs) {
+      if (inputs.emplace_back(NodeOf(input).id) >= id && !ClosesALoop(node, input)) return false;
+    }
+    int last = -1;
+    for (const Operation input : node.control_inputs) {
+      if (NodeOf(input).id <= last || NodeOf(input).id >= id) return false;
+      last = inputs.emplace_back(NodeOf(input).id);
+    }
+    starts.push_back(static_cast<int>(inputs.size()));
+    if (IsEnd(node)) pending.push_back(id);
+  }
+  std::vector<bool> needed(nodes.size());
+  while (!pending.empty()) {
+    const int id = pending.back();
+    pending.pop_back();
+    if (needed[id]) continue;
+    needed[id] = true;
+    pending.insert(pending.end(), inputs.begin() + starts[id], inputs.begin() + starts[id + 1]);
+  }
+  return std::ranges::count(needed, false) == 0;
+}
+
+}  // namespace
 
 PlanGraph::PlanGraph(const Graph& graph, const Request& request) : nodes_(Prune(graph, request)) { Tidy(); }
 
@@ -52,13 +88,14 @@ void PlanGraph::ForEach(FunctionRef<void(Node&)> visit) {
 }
 
 void PlanGraph::Tidy() {
+  if (replacements_.empty() && IsTidy(nodes_)) return;
   std::ranges::stable_sort(nodes_, {}, &Node::id);
   std::vector<const Node*> pending;
   for (int i = 0; i < size(); ++i) {
     Node& node = *nodes_[i];
     node.id = i;
     ApplyReplacements(node);
-    if (node.op == "_Fetch" || node.op == "_Targets" || node.op == "_Feed") pending.push_back(&node);
+    if (IsEnd(node)) pending.push_back(&node);
   }
   replacements_.clear();
 

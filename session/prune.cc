@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/graph_impl.h"
+#include "session/memory_spaces.h"
 
 namespace sluice::internal {
 namespace {
@@ -54,6 +55,13 @@ class Pruner {
   Node* Keep(Node node) {
     node.graph = nullptr;
     node.region = nullptr;
+    // Planning trusts its own notes, so a file must not supply them.
+    for (const std::string_view note : {kCopies, kInGpuMemory, "_stored_shape"}) {
+      if (!node.attrs.Find(note)) continue;
+      const auto written = std::span(node.attrs.begin(), node.written_attrs);
+      node.written_attrs -= static_cast<int>(std::ranges::count(written, note, &Attrs::Entry::name));
+      node.attrs.Erase(note);
+    }
     return nodes_.emplace_back(std::make_unique<Node>(std::move(node))).get();
   }
 

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "core/fork.h"
+#include "core/memory_limit.h"
 #include "ops/state/state.h"
 #include "session/partition.h"
 #include "session/rollback.h"
@@ -60,6 +61,7 @@ void SessionImpl::Run(const Plan& plan, std::span<const Tensor* const> feeds, st
   const FileFence fence(files());
   Rollback rollback(plan.restored());
   try {
+    const MemoryLimit limit(options_.memory_limit);
     plan.Run({state_, *options_.pool, *arenas, options, timeout, options_.memory_limit, closed_}, feeds, results);
   } catch (const Error&) {
     rollback.Undo();

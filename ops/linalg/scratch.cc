@@ -3,6 +3,7 @@
 #include <memory>
 #include <new>
 #include <vector>
+#include "core/memory_limit.h"
 
 namespace sluice::internal {
 namespace {
@@ -32,6 +33,7 @@ Scratch::Scratch(int64_t floats) {
   if (s.depth == s.blocks.size()) s.blocks.emplace_back();
   Block& block = s.blocks[s.depth];
   if (block.floats < floats) {
+    MemoryLimit::Check(floats, sizeof(float));
     block = {};
     block.data.reset(static_cast<float*>(::operator new(floats * sizeof(float), kAlignment)));
     block.floats = floats;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/copy.h"
+#include "core/memory_limit.h"
 #include "ops/common/schema.h"
 #include "ops/families.h"
 #include "ops/lists/variants.h"
@@ -12,9 +13,6 @@ namespace sluice::internal {
 namespace {
 
 using List = Variant::Contents;
-
-// A size that comes from a tensor shouldn't be able to take all memory with no error.
-constexpr int64_t kLongestList = 1 << 26;
 
 void CheckElementType(const KernelContext& k, const List& list) {
   const DType wanted = k.attrs().GetOr("element_dtype", list.element_type);
@@ -53,7 +51,7 @@ List& NewList(KernelContext& k, int shape_input) {
 
 void Resize(List& list, int64_t size) {
   if (size < 0) throw InvalidArgument("a list can't have ", size, " elements");
-  if (size > kLongestList) throw ResourceExhausted("a list of ", size, " elements is over the limit of ", kLongestList);
+  CheckListLength(size);
   list.tensors.resize(size);
 }
 
@@ -107,6 +105,7 @@ void Push(List& list, Tensor element) {
   if (list.max_size != -1 && std::ssize(list.tensors) >= list.max_size) {
     throw InvalidArgument("the list is full, at its max_num_elements of ", list.max_size);
   }
+  CheckListLength(std::ssize(list.tensors) + 1);
   list.tensors.push_back(std::move(element));
 }
 

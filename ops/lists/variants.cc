@@ -3,6 +3,7 @@
 
 #include "core/allocator.h"
 #include "core/copy.h"
+#include "core/nesting.h"
 #include "ops/common/accumulate.h"
 #include "ops/common/operands.h"
 
@@ -18,6 +19,7 @@ size_t CountOfValues(const Variant::Contents& contents) {
 Tensor ZerosLike(KernelContext& k, const Tensor& x) {
   if (!x || x.dtype() == DType::kResource) return x;
   if (x.dtype() != DType::kVariant) return ZerosOf(k, x.dtype(), x.shape());
+  const Nesting nesting;
   Tensor zeros = k.Allocate(DType::kVariant, x.shape());
   for (int64_t i = 0; i < x.size(); ++i) {
     Variant::Contents contents = Variant::Of(x.values<Handle>()[i]);
@@ -30,6 +32,7 @@ Tensor ZerosLike(KernelContext& k, const Tensor& x) {
 void AddInto(KernelContext& k, Tensor& total, const Tensor& term);
 
 void AddInto(KernelContext& k, Handle& total, const Handle& term) {
+  const Nesting nesting;
   const Variant::Contents& more = Variant::Of(term, Variant::Of(total).kind);
   if (!total.unique()) total = Handle::Make<Variant>(Variant::Of(total));
   Variant::Contents& sum = Variant::Of(total);

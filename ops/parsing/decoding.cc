@@ -6,6 +6,8 @@
 #include <algorithm>
 
 #include "core/copy.h"
+#include "core/limits.h"
+#include "core/memory_limit.h"
 #include "io/coding.h"
 #include "io/message.h"
 #include "io/tensor_proto.h"
@@ -117,7 +119,6 @@ void CsvCpu(KernelContext& k) {
 
 std::string Inflated(std::string_view bytes, bool gzip) {
   constexpr int kGzipHeader = 16;
-  constexpr size_t kLargest = size_t{1} << 31;
   z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data())),
                   .avail_in = static_cast<uInt>(bytes.size())};
   if (inflateInit2(&stream, MAX_WBITS + (gzip ? kGzipHeader : 0)) != Z_OK) throw std::bad_alloc();
@@ -131,7 +132,9 @@ std::string Inflated(std::string_view bytes, bool gzip) {
     status = inflate(&stream, Z_NO_FLUSH);
     if (status != Z_OK && status != Z_STREAM_END) throw DataLoss("the compressed data is damaged or cut short");
     plain.append(chunk.data(), chunk.size() - stream.avail_out);
-    if (plain.size() > kLargest) throw ResourceExhausted("the data is over 2 GiB when uncompressed");
+    MemoryLimit::Check(std::ssize(plain), 1);
+    if (plain.size() > kMaxInflatedBytes)
+      throw ResourceExhausted("the data unpacks to more than the limit of ", kMaxInflatedBytes >> 30, " GiB");
   }
   return plain;
 }

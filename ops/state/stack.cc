@@ -1,4 +1,5 @@
 // Stacks, which carry the values of a loop's iterations to its gradient.
+#include "core/memory_limit.h"
 #include "ops/state/run_resource.h"
 #include "ops/state/state.h"
 
@@ -35,6 +36,7 @@ void PushShape(ShapeContext& c) { c.set_output(0, c.input(1)); }
 void PushCpu(KernelContext& k) {
   Stack& stack = OpenStack(k);
   if (std::ssize(stack.items) == stack.limit) throw InvalidArgument(stack.Describe(), " is full at ", stack.limit);
+  CheckListLength(std::ssize(stack.items) + 1);
   // The output is a copy of a reference variable's value, so that the stack doesn't follow later writes.
   k.set_output(0, k.input(1));
   stack.items.push_back(k.output(0));

@@ -2,16 +2,12 @@
 
 #include "core/allocator.h"
 #include "core/copy.h"
+#include "core/memory_limit.h"
 #include "ops/common/accumulate.h"
 #include "ops/common/operands.h"
 #include "sluice/shape_context.h"
 
 namespace sluice::internal {
-namespace {
-
-constexpr int64_t kMaxElements = 1 << 26;
-
-}  // namespace
 
 TensorArrayState::TensorArrayState(std::string name, Options options, int64_t size)
     : name_(std::move(name)), options_(std::move(options)) {
@@ -26,7 +22,7 @@ void TensorArrayState::CheckOpen() const {
 }
 
 void TensorArrayState::Resize(int64_t size) {
-  if (size > kMaxElements) throw ResourceExhausted(size, " elements are over a TensorArray's limit of ", kMaxElements);
+  CheckListLength(size);
   elements_.resize(size);
   shapes_->resize(size);
 }

@@ -100,6 +100,7 @@ void GatherCpu(KernelContext& k) {
   for (int i = 0; i < indices.size(); ++i) {
     const Tensor element = array.Read(k, indices[i]);
     if (i == 0) k.output(0, PartialShape(first = element.shape()).WithNewDim(0, indices.size()).ToShape());
+    if (i == 0) ShapeContext::Merge(first, k.attr<PartialShape>("element_shape"));
     if (element.shape() != first) {
       throw InvalidArgument("the elements of ", array.Describe(), " differ in shape: ", first, " and ",
                             element.shape());
