@@ -1,3 +1,7 @@
+add_executable(sluice_scaling scaling/main.cc)
+target_link_libraries(sluice_scaling PRIVATE sluice)
+set_target_properties(sluice_scaling PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
 find_package(benchmark QUIET)
 if(NOT benchmark_FOUND)
   return()
