@@ -32,6 +32,20 @@ foreach(folder ${folders})
   gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endforeach()
 
+target_sources(properties_test PRIVATE properties/op_case.cc)
+
+# The fuzzers' targets are ordinary code, which fuzz_test runs in every build.
+add_library(sluice_fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/data.cc fuzz/graph.cc fuzz/model.cc fuzz/mutate.cc)
+target_link_libraries(sluice_fuzz_targets PUBLIC sluice_test_support)
+target_precompile_headers(sluice_fuzz_targets REUSE_FROM sluice_test_support)
+target_link_libraries(fuzz_test PRIVATE sluice_fuzz_targets PkgConfig::FileFormats)
+foreach(target data graph model)
+  add_executable(fuzz_${target} EXCLUDE_FROM_ALL fuzz/main.cc)
+  target_link_libraries(fuzz_${target} PRIVATE sluice_fuzz_targets)
+  target_compile_definitions(fuzz_${target} PRIVATE SLUICE_FUZZ_TARGET="${target}")
+  target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+endforeach()
+
 # These run once more, with the simulated GPU as every session's default device.
 foreach(folder gradients linalg model nn ops optimizers session train)
   add_test(NAME SimulatedGpu.${folder} COMMAND ${folder}_test --gtest_brief=1)

@@ -11,6 +11,7 @@
 #include "sluice/ops/containers.h"
 #include "sluice/ops/math.h"
 #include "tests/ops/run_op.h"
+#include "tests/support/seeds.h"
 
 namespace sluice {
 namespace {
@@ -71,6 +72,7 @@ class FunctionTest : public ::testing::Test {
   void Load(const std::string& nodes, const std::string& library) {
     graph = Graph::FromGraphDef(
         StrCat(Node("x Placeholder", kFloat), Node("n Placeholder", kInt), nodes, "library {", library, "}"));
+    SaveSeed(*graph);
     session.emplace(graph);
     session->InitializeVariables();
   }

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "tests/support/seeds.h"
 #include "tests/support/testing.h"
 
 namespace sluice::op_testing {
@@ -45,6 +46,7 @@ inline Tensors RunAll(std::string_view op, const Tensors& inputs, const Attrs& a
   const Operation node = s.Add(op, placeholders, attrs);
   Tensors results = Session(s.graph(), {.threads = 3}).Run(feeds, node.outputs());
   const Operation inferred = s.Add(op, InputList(inputs.begin(), inputs.end()), attrs);
+  SaveSeed(*s.graph());
   for (int i = 0; i < node.num_outputs(); ++i) {
     EXPECT_TRUE(inferred.output(i).shape().CouldBe(results[i].shape())) << op << " output " << i;
     EXPECT_TRUE(node.output(i).shape().CouldBe(results[i].shape())) << op << " output " << i;
