@@ -16,7 +16,7 @@ void AllReduce(benchmark::State& state) {
   const Callable sum = session.Prepare({x}, {}, {ops::AllReduce(s, x)});
   const std::vector<Tensor> feeds = {Tensor::Zeros(DType::kFloat, {state.range(0) / 4})};
   sum(feeds);
-  for (auto _ : state) sum(feeds);
+  for ([[maybe_unused]] auto _ : state) sum(feeds);
   state.SetBytesProcessed(state.iterations() * state.range(0));
 }
 

@@ -46,8 +46,11 @@ void Stepper::ShareAmongRanks() {
   } else if (objective_.has_loss() && metrics[0].shape().rank() <= 0) {
     reductions_[0] = sums ? internal::BatchReduction::kSum : internal::BatchReduction::kMean;
   }
+  std::vector<Operation> updates = objective_.updates();
+  std::ranges::copy_if(metrics, std::back_inserter(updates),
+                       [&](Operation op) { return model_.anatomy().HasSideEffects(op); });
   const Scope s = Scope(model_.impl().graph).WithName("shared_step");
-  step_ = model_.Prepare(inputs_, metrics, {internal::SharedStep(s, objective_.updates(), sums, data)});
+  step_ = model_.Prepare(inputs_, metrics, {internal::SharedStep(s, updates, sums, data)});
 }
 
 void Stepper::SplitData() {

@@ -69,7 +69,7 @@ class Sharer {
       Follow(edge);
     }
     for (const auto& [tensor, cut] : cuts_) {
-      const Output combined = Combine(cut.tensor, cut.rows);
+      const Output combined = Combine(cut);
       for (const Edge& edge : cut.edges) edge.node->inputs[edge.input] = combined;
     }
     graph_.Tidy();
@@ -210,7 +210,8 @@ class Sharer {
     return share.output(of_sum);
   }
 
-  Output Combine(Output tensor, bool rows) {
+  Output Combine(const Cut& cut) {
+    Output tensor = cut.tensor;
     const Node& source = NodeOf(tensor);
     const DType dtype = tensor.dtype();
     const bool is_gradient = after_[source.id] || !has_gradients_;
@@ -218,9 +219,16 @@ class Sharer {
       throw Unimplemented("the ranks can't combine '", tensor.name(), "' on its way to a variable, since it is ",
                           dtype);
     }
-    if (!IsFloating(dtype)) return graph_.Add(source, rows ? "AllGather" : "Broadcast", {tensor}).output();
-    if (!rows) return graph_.Add(source, "AllReduce", {tensor, Weight(tensor, is_gradient && sums_)}).output();
-    if (is_gradient) {
+    const auto sum = [&](bool of_sum) {
+      return graph_.Add(source, "AllReduce", {tensor, Weight(tensor, of_sum)}).output();
+    };
+    if (!cut.rows) {
+      if (IsFloating(dtype)) return sum(is_gradient && sums_);
+      const bool counts =
+          cut.edges[0].node->op.starts_with("AssignAdd") && (dtype == DType::kInt32 || dtype == DType::kInt64);
+      return counts ? sum(true) : graph_.Add(source, "Broadcast", {tensor}).output();
+    }
+    if (is_gradient && IsFloating(dtype)) {
       const Output weight = graph_.Add(source, "Cast", {Weight(tensor, sums_)}, {{"DstT", dtype}}).output();
       tensor = graph_.Add(source, "Mul", {tensor, weight}).output();
     }

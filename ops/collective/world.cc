@@ -16,9 +16,10 @@ using namespace std::chrono_literals;
 
 // A rank sums this much at a time, so that the terms are still in its cache.
 constexpr int64_t kSliceBytes = 512 << 10;
-// How long the helper thread sleeps when there is nothing to do but wait, and a caller once it has stopped spinning.
-constexpr auto kNap = 100us;
+// A caller that waits spins at first, and then naps. The helper thread shares a core with the computation, so it naps
+// between all its looks, and for longer while they find nothing done.
 constexpr auto kLongestSpin = 20ms;
+constexpr auto kNap = 100us, kLongestNap = 800us;
 
 // What a rank says at a meeting.
 struct Header {
@@ -132,8 +133,7 @@ void World::Leave(bool failed) {
   }
   helper_ = {};
   const std::lock_guard guard(mutex_);
-  // MPI may yet write to the memory of a transfer that is under way, so that is never freed.
-  if (!queue_.empty()) new std::shared_ptr(queue_.front()), new Tensor(std::move(received_));
+  if (!queue_.empty()) abandoned_.emplace_back(queue_.front(), std::move(received_));
   if (!failed) mpi_->Leave();
   queue_.clear();
   mpi_ = &alone;
@@ -318,7 +318,7 @@ Tensor World::Wait(Transfer& transfer, const Poll& poll) {
     out_of_step_ = true;
     transfer.failure = std::current_exception();
   }
-  --waiters_;
+  if (--waiters_ == 0 && !queue_.empty()) has_work_.notify_one();
   if (transfer.failure) std::rethrow_exception(transfer.failure);
   if (!transfer.done) throw Error(Code::kAborted, "another collective was cut short while this one waited");
   return std::move(transfer.values);
@@ -326,10 +326,11 @@ Tensor World::Wait(Transfer& transfer, const Poll& poll) {
 
 void World::KeepAdvancing(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (has_work_.wait(lock, stop, [&] { return !queue_.empty() && !out_of_step_; }) && !stop.stop_requested()) {
-    if (waiters_ == 0) Advance();
+  const auto is_needed = [&] { return !queue_.empty() && waiters_ == 0 && !out_of_step_; };
+  for (auto nap = kNap; has_work_.wait(lock, stop, is_needed) && !stop.stop_requested();) {
+    nap = Advance() ? kNap : std::min(2 * nap, kLongestNap);
     lock.unlock();
-    std::this_thread::sleep_for(kNap);
+    std::this_thread::sleep_for(nap);
     lock.lock();
   }
 }

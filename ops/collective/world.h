@@ -69,7 +69,9 @@ class World {
   std::deque<std::shared_ptr<Transfer>> queue_;
   Tensor received_;           // The other ranks' terms of a sum.
   bool out_of_step_ = false;  // A wait was given up, or MPI failed.
-  std::atomic<int> waiters_ = 0;
+  int waiters_ = 0;
+  // MPI may yet write to the memory of a transfer that was under way.
+  std::vector<std::pair<std::shared_ptr<Transfer>, Tensor>> abandoned_;
   std::condition_variable_any has_work_;
   std::jthread helper_;
 };

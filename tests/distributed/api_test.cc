@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <thread>
 
+#include "core/copy.h"
+#include "ops/collective/world.h"
 #include "sluice/distributed.h"
 #include "sluice/nn.h"
 #include "sluice/ops.h"
@@ -84,7 +86,7 @@ TEST_P(EachSettingTest, CollectivesAndTheirGradients) {
     const Tensor all = RandomTensor(DType::kFloat, {n * (n - 1) / 2, 2});
     EXPECT_THAT(session.Run({{x, all.Rows(r * (r - 1) / 2, r * (r + 1) / 2)}}, {rows})[0], IsTensor(all, 0));
     // From nothing, through fewer elements than ranks, to several rounds of slices.
-    for (const int64_t size : {0, 1, 2, 1000, 700001}) {
+    for (const int64_t size : {0, 1, 2, 1000, 400001}) {
       for (const DType dtype : {DType::kFloat, DType::kDouble, DType::kHalf, DType::kInt64}) {
         if (size > 1000 && dtype != DType::kFloat) continue;
         const Scope t;
@@ -184,6 +186,18 @@ TEST_P(EachSettingTest, BucketsTravelDuringBackpropagation) {
     const int64_t downloads = controls->downloads;
     session.Run({{x, RandomTensor(DType::kFloat, {2, 200})}}, {}, {step});
     EXPECT_EQ(controls->downloads, downloads) << "no gradient passes through the host";
+  });
+}
+
+TEST_F(RanksTest, ASumGoesOnWhileItsCallerDoesOtherThings) {
+  OnRanks(2, [&](const Ranks& ranks) {
+    internal::World& world = internal::World::Get();
+    const Tensor values = RandomTensor(DType::kFloat, {600000});
+    const auto sum = world.StartSum("a sum", values.Clone(), 0.5);
+    for (int i = 0; i < 6000 && ranks.rank() == 0 && !internal::IsFile("done"); ++i) std::this_thread::sleep_for(10ms);
+    EXPECT_EQ(internal::IsFile("done"), ranks.rank() == 0);
+    EXPECT_TRUE(internal::Identical(world.Wait(*sum), values));
+    if (ranks.rank() == 1) internal::WriteFile("done", "");
   });
 }
 

@@ -121,9 +121,16 @@ TEST_F(DistributedTest, TwoAndThreeRanksMatchOneProcess) {
 }
 
 TEST_F(DistributedTest, AModelsOwnOptimizerIsShared) {
-  train::RMSProp(0.01).Minimize(s.WithName("step"), loss, {.clip_norm = 0.3, .global_step = train::GlobalStep(s)});
+  // Every rank looks up the same rows of this table, so their gradients are summed before they are clipped.
+  const Output places = ops::Gather(s, ops::Variable(s, RandomTensor(DType::kFloat, {6})), {0, 2, 3, 5});
+  const Output x = s.graph()->output("x");
+  const Output whole = ops::Add(s.WithName("whole"), loss, ops::Mean(s, ops::Sin(s, x + places)));
+  const Operation count =
+      ops::AssignAdd(s, ops::Variable(s.WithName("seen"), 0, {.trainable = false}), ops::Size(s, x));
+  const train::MinimizeOptions options = {.clip_norm = 0.1, .global_step = train::GlobalStep(s)};
+  ops::Group(s.WithName("step"), {train::Momentum(0.1).Minimize(s, whole, options), count});
   WriteGraph("m.pb");
-  ExpectMatchesOneProcess(3, model + "--steps 20 --train-op step ");
+  ExpectMatchesOneProcess(3, model + "--steps 20 --train-op step --loss whole ");
 }
 
 TEST_F(DistributedTest, SimulatedGpusMatchOneProcess) {

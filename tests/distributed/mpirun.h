@@ -42,6 +42,7 @@ class MpirunTest : public CommandTest {
                                                     {"OMPI_MCA_btl", "self,vader"},
                                                     {"OMPI_MCA_oob_tcp_if_include", "lo"},
                                                     {"OMPI_MCA_btl_vader_backing_directory", folder.path()},
+                                                    {"LSAN_OPTIONS", "detect_leaks=0"},  // Open MPI has its own.
                                                     {"CUDA_VISIBLE_DEVICES", "-1"}};
 };
 
