@@ -2,7 +2,7 @@
 """Times `sluice train` on several ranks of one thread each, against one process on one thread.
 
 All that follows `--` is the rest of the train command. Speeds are the command's own, of its steps alone, and the rounds
-take each kind of run in turn. Run it with nothing else running.
+take each kind of run in turn. A ratio is the median of the rounds' own. Run it with nothing else running.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--sluice", default="build/sluice")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--batch", type=int, default=100, help="the global batch")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("train", nargs="+")
     args = parser.parse_args()
 
@@ -40,21 +40,22 @@ def main() -> None:
 
     mpirun = ["mpirun", "-np", str(args.ranks), *(["--allow-run-as-root"] if os.geteuid() == 0 else [])]
     share = args.batch // args.ranks
-    # A label, the commands, and the examples in a step of each.
+    # A label, the commands, and the examples in a step of each. The last two show what the machine and the model allow.
     kinds = [
         ("one process", [train(args.batch)], args.batch),
         (f"{args.ranks} ranks", [[*mpirun, *train(args.batch), "--distributed"]], args.batch),
-        (f"{args.ranks} processes that never meet", [train(share)] * args.ranks, share),
+        (f"{args.ranks} processes apart, a share each", [train(share)] * args.ranks, share),
+        (f"{args.ranks} processes apart, a batch each", [train(args.batch)] * args.ranks, args.batch),
     ]
-    print(f"load before: {os.getloadavg()[0]:.2f}")
     rounds = [[run_together(commands) for _, commands, _ in kinds] for _ in range(args.rounds)]
-    first = 0.0
+    alone = [1000 * args.batch / runs[0][0] for runs in rounds]
     for (label, _, batch), runs in zip(kinds, zip(*rounds, strict=True), strict=True):
         steps = [1000 * batch / speed for speed, _ in runs]
-        step, whole = statistics.median(steps), statistics.median(seconds for _, seconds in runs)
-        first = first or step
-        spread = f"{min(steps):.2f} to {max(steps):.2f}"
-        print(f"{label:30} {step:6.2f} ms a step ({spread}), {first / step:.2f}x; {whole:.2f} s with start-up")
+        ratios = [one / step for one, step in zip(alone, steps, strict=True)]
+        print(
+            f"{label:34} {statistics.median(steps):6.2f} ms a step, {statistics.median(ratios):.2f}x",
+            f"({min(ratios):.2f} to {max(ratios):.2f}); {statistics.median(s for _, s in runs):.2f} s with start-up",
+        )
 
 
 if __name__ == "__main__":
