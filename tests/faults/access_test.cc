@@ -204,17 +204,22 @@ TEST_F(CommandTest, HostileNamesStayTextEverywhere) {
   };
   for (const std::string& line :
        {"run m.pbtxt --feed x=1"s, "run m.pbtxt --data x=[1,2]"s, "run m.pbtxt --feed x=1 -o d"s, "inspect m.pbtxt"s,
-        "inspect m.pbtxt --nodes *"s, "export m.pbtxt --freeze -o f.pb"s}) {
+        "inspect m.pbtxt --nodes *"s, "export m.pbtxt --freeze -o f.pb"s,
+        "bench m.pbtxt --feed x=1 --runs 2 --profile --trace trace.json"s}) {
     const Outcome plain = Succeeds(line), json = Succeeds(line + " --json");
     EXPECT_PRED1(is_text, plain.out) << line;
     EXPECT_EQ(plain.err.find_first_of("\033\r\x9b\xae\xff"), std::string::npos) << line;
     EXPECT_PRED1(is_text, json.out) << line;
     EXPECT_TRUE(nlohmann::json::accept(json.out.substr(0, json.out.find('\n')))) << line;
   }
+  EXPECT_TRUE(nlohmann::json::accept(ReadFile(folder / "trace.json")));
   EXPECT_THAT(Succeeds("run m.pbtxt --data x=[1]").out, HasSubstr("\"'=../"));
   EXPECT_THAT(ListFolder(folder / "d"), ElementsAre(::testing::MatchesRegex("[_a-zA-Z0-9][-_.a-zA-Z0-9]*")));
   Succeeds("run m.pbtxt --feed x=1 -o r.npz");
   EXPECT_THAT(ReadNpz(folder / "r.npz").begin()->first, AllOf(::testing::Truly(is_text), Not(HasSubstr("/../"))));
+  Succeeds("inspect m.pbtxt --svg g.svg");
+  EXPECT_THAT(ReadFile(folder / "g.svg"),
+              AllOf(::testing::Truly(is_text), HasSubstr("&lt;script"), Not(HasSubstr("<script"))));
 }
 
 }  // namespace
