@@ -136,12 +136,22 @@ HWY_INLINE Floats Erf(Floats x) {
   return hn::CopySignToAbs(hn::IfThenElse(a > Splat(3.92f), Splat(1), AtMost(a * p / q, 1)), x);
 }
 
+// How far `square`, which is a * a rounded, is above the exact product.
+HWY_INLINE Floats RoundingOfSquare(Floats a, Floats square) {
+#if HWY_NATIVE_FMA
+  return hn::NegMulAdd(a, a, square);
+#else
+  const Floats scaled = a * Splat(4097), high = scaled - (scaled - a), low = a - high;  // Halves with exact products.
+  return square - high * high - (high + high) * low - low * low;
+#endif
+}
+
 HWY_INLINE Floats Erfc(Floats x) {
   // A fit of erfc(a) exp(a^2) / t in t, up to where erfc underflows. The second factor undoes the rounding of a^2.
   const Floats a = AtMost(hn::Abs(x), 10.2f), t = Splat(2) / (a + Splat(2)), square = a * a;
   const Floats fit = Polynomial(t, -0.0601549409f, 0.289665937f, -0.497271866f, 0.289005101f, -0.0337246135f,
                                 0.205492795f, 0.242447361f, 0.282458037f, 0.28208214f);
-  const Floats y = Exp(hn::Neg(square)) * (Splat(1) + hn::NegMulAdd(a, a, square)) * (t * fit);
+  const Floats y = Exp(hn::Neg(square)) * (Splat(1) + RoundingOfSquare(a, square)) * (t * fit);
   return hn::IfThenElse(x < Splat(0), Splat(2) - y, y);
 }
 

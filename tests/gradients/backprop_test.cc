@@ -174,7 +174,7 @@ TEST_F(Backprop, AccumulateNHoldsTheSumAndOneTermWhereAddNHoldsAll) {
     RunMetadata metadata;
     Session(s.graph()).Run({{w, RandomTensor(DType::kFloat, {kBytes / 4})}, {start, Tensor::Scalar(1.F)}},
                            Gradients(s, {y}, {w}, {.aggregation = method}), {}, {.metadata = &metadata});
-    return metadata.peak_bytes.begin()->second;
+    return metadata.peak_bytes.rbegin()->second;  // A GPU's, if there is one.
   };
   EXPECT_GE(peak(Aggregation::kAddN), kTerms * kBytes);
   EXPECT_LT(peak(Aggregation::kTree), 5 * kBytes);

@@ -4,6 +4,7 @@
 
 #include "sluice/ops/nn.h"
 #include "tests/support/each_target.h"
+#include "tests/support/on_gpu.h"
 
 namespace sluice {
 namespace {
@@ -131,7 +132,7 @@ TEST(LossTest, TakesAClassForEachRow) {
     return Evaluate(ops::SparseSoftmaxCrossEntropyWithLogits(Scope(), logits, labels));
   };
   EXPECT_THAT(loss({1, 0}), IsTensor(Floats({std::log(2.0F), std::log(4.0F)})));
-  EXPECT_THAT(([&] { loss({0, 2}); }), ThrowsError(Code::kInvalidArgument, HasSubstr("label 1 is 2")));
+  EXPECT_THAT(([&] { loss({0, 2}); }), ThrowsError(Code::kInvalidArgument, HasSubstr(BadIndex("label 1 is 2", 2, 2))));
 }
 
 TEST(TopKTest, PutsTheEarlierOfEqualsFirst) {

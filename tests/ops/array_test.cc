@@ -5,6 +5,7 @@
 #include "sluice/ops/random.h"
 #include "tests/ops/run_op.h"
 #include "tests/support/each_target.h"
+#include "tests/support/on_gpu.h"
 
 namespace sluice::op_testing {
 namespace {
@@ -120,7 +121,7 @@ TEST(ArrayTest, RearrangesAndPads) {
   ExpectRefusals({
       {"Transpose", {x, I({1, 1})}, "each axis once"},
       {"BroadcastTo", {x, I({1, 3})}, "broadcast"},
-      {"ReverseSequence", {x, L({2, 4})}, "seq_lengths[1] = 4", {{"seq_dim", 1}}},
+      {"ReverseSequence", {x, L({2, 4})}, BadIndex("seq_lengths[1] = 4", 4, 4), {{"seq_dim", 1}}},
       {"Pad", {x, I({0, -1, 0, 0}, {2, 2})}, "negative"},
       {"MirrorPad", {x, I({2, 0, 0, 0}, {2, 2})}, "too short", {{"mode", "REFLECT"}}},
       {"SpaceToDepth", {image}, "multiple of 3", {{"block_size", 3}}},
@@ -144,9 +145,9 @@ TEST(ArrayTest, Indexes) {
       {"DynamicStitch", {I({3, 0}), One(0), F({1, 2}), One(5.f)}, {F({5, 0, 0, 1})}},
   });
   ExpectRefusals({
-      {"Gather", {x, I({0, 2}, {1, 2})}, "indices[0,1] = 2 is not in [0, 2)"},
-      {"GatherNd", {x, I({0, -1})}, "[0,-1]"},
-      {"ScatterNd", {I({3}, {1, 1}), F({2}), I({3})}, "outside"},
+      {"Gather", {x, I({0, 2}, {1, 2})}, BadIndex("indices[0,1] = 2 is not in [0, 2)", 2, 2)},
+      {"GatherNd", {x, I({0, -1})}, BadIndex("[0,-1]", -1, 3)},
+      {"ScatterNd", {I({3}, {1, 1}), F({2}), I({3})}, BadIndex("outside", 3, 3)},
       {"DynamicPartition", {F({1}), I({2})}, "partitions[0] = 2", {{"num_partitions", 2}}},
       {"DynamicStitch", {I({-1}), F({1})}, "-1"},
   });
@@ -164,8 +165,9 @@ TEST(ArrayTest, ScattersIntoBothKindsOfVariableOrChangesNothing) {
         {}, {},
         {s.Add(resource ? "ResourceStridedSliceAssign" : "StridedSliceAssign", {v.handle, {1}, {2}, {1}, One(-1.f)})});
     EXPECT_THAT([&] { session.Run({}, {}, {ops::ScatterSub(s, v, {0, 3}, 1)}); },
-                ThrowsError(Code::kInvalidArgument, HasSubstr("indices[1] = 3")));
-    EXPECT_THAT(session.Run({}, {ops::Gather(s, v, {2, 1, 0})})[0], IsTensor(F({6, 9, -1, -1, 9, 9}, {3, 2})));
+                ThrowsError(Code::kInvalidArgument, HasSubstr(BadIndex("indices[1] = 3", 3, 3))));
+    const float first = OnGpu() ? 7 : 9;  // A GPU can't stop, so it does the rows that exist.
+    EXPECT_THAT(session.Run({}, {ops::Gather(s, v, {2, 1, 0})})[0], IsTensor(F({6, 9, -1, -1, first, first}, {3, 2})));
   }
 }
 

@@ -5,6 +5,7 @@
 #include "ops/math/loop_table.h"
 #include "tests/ops/run_op.h"
 #include "tests/support/each_target.h"
+#include "tests/support/on_gpu.h"
 
 namespace sluice::op_testing {
 namespace {
@@ -212,7 +213,7 @@ TEST(ReductionTest, Examples) {
       {"Sum", {rows, One(2)}, "axis 2"},
       {"ArgMax", {Iota({2, 0}), One(1)}, "empty"},
       {"SegmentSum", {rows, I({1, 0, 1})}, "sorted"},
-      {"UnsortedSegmentSum", {rows, I({0, 5, 1}), One(2)}, "segment_ids[1] = 5"},
+      {"UnsortedSegmentSum", {rows, I({0, 5, 1}), One(2)}, BadIndex("segment_ids[1] = 5", 5, 2)},
       {"UnsortedSegmentSum", {rows, I({0, 0, 0}), I({2})}, "rank 0"},
       {"SparseSegmentSum", {rows, I({3}), I({0})}, "indices[0] = 3"},
       {"SparseSegmentMeanGrad", {rows, I({0}), I({3}), One(1)}, "segment_ids[0] = 3"},

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "tests/support/each_target.h"
+#include "tests/support/on_gpu.h"
 
 namespace sluice {
 namespace {
@@ -112,7 +113,7 @@ TEST(SparseApplyTest, StepsTwiceForARowNamedTwiceAndRefusesOneOutOfRange) {
   const Dims twice = {1, 1}, outside = {0, 3};
   EXPECT_THAT(Step(momentum, DType::kFloat, true, &twice)[0].Row(1), IsTensor(Filled(DType::kFloat, {37}, -0.25)));
   EXPECT_THAT([&] { Step(momentum, DType::kFloat, true, &outside); },
-              ThrowsError(Code::kInvalidArgument, HasSubstr("indices[1] = 3")));
+              ThrowsError(Code::kInvalidArgument, HasSubstr(BadIndex("indices[1] = 3", 3, 3))));
 }
 
 TEST(DenseApplyTest, RefusesAGradientOfAnotherShape) {

@@ -187,7 +187,7 @@ TEST_P(SessionTest, ALoopSpansDevicesThroughSendAndRecv) {
         return {v[0] + 1, ops::Add(s.WithDevice("CPU:2"), scaled, scaled)};
       })[1];
   RunMetadata metadata;
-  Session session = Start({.cpu_devices = 3, .allow_soft_placement = true});
+  Session session = Start({.cpu_devices = 3, .gpu = {.use = GpuOptions::Use::kNever}});
   EXPECT_THAT(session.Run({{x, Floats({1})}}, {y}, {}, {.metadata = &metadata, .partition_graphs = true})[0],
               IsTensor(Floats({64})));
 
