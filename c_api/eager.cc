@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "c_api/messages.h"
+#include "core/device.h"
 #include "core/variable.h"
 #include "graph/graph_def.h"
 #include "sluice/ops/state.h"
@@ -171,7 +172,10 @@ void TFE_Execute(TFE_Op* op, TFE_TensorHandle** results, int* count, TF_Status* 
     if (values.size() > room.size())
       throw InvalidArgument(op->def->name, " gives ", values.size(), " results, but there is room for ", room.size());
     *count = static_cast<int>(values.size());
-    for (size_t i = 0; i < values.size(); ++i) room[i] = new TFE_TensorHandle{std::move(values[i])};
+    for (size_t i = 0; i < values.size(); ++i) {
+      // A handle shares its data with the tensors that it resolves to, so even a small one needs a buffer.
+      room[i] = new TFE_TensorHandle{TensorAccess::buffer(values[i]) ? values[i] : CopyTo(nullptr, values[i], "")};
+    }
   });
 }
 

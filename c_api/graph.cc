@@ -128,8 +128,10 @@ TF_Operation* TF_GraphNextOperation(TF_Graph* graph, size_t* position) {
   if (!graph || !position) return nullptr;
   const GraphImpl& impl = graph->graph->impl();
   const std::shared_lock lock(impl.mutex);
-  while (*position < impl.nodes.size()) {
-    if (const Node& node = *impl.nodes[(*position)++]; !IsInlined(node)) return ToC(Operation(&node));
+  // Clients print the position, which in TensorFlow is 2 at the first node.
+  for (size_t i = std::max<size_t>(*position, 1) - 1; i < impl.nodes.size(); ++i) {
+    *position = i + 2;
+    if (const Node& node = *impl.nodes[i]; !IsInlined(node)) return ToC(Operation(&node));
   }
   return nullptr;
 }

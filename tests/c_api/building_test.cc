@@ -39,6 +39,9 @@ TEST_F(Client, BuildsNodesAndWalksTheirEdges) {
   size_t position = 0;
   while (TF_Operation* op = TF_GraphNextOperation(graph, &position)) names.emplace_back(TF_OperationName(op));
   EXPECT_THAT(names, ElementsAre("x", "two", "sum"));
+  position = 0;
+  TF_GraphNextOperation(graph, &position);
+  EXPECT_EQ(position, 2);
 }
 
 TEST_F(Client, ReadsAttributesBack) {
@@ -233,9 +236,12 @@ TEST_F(Client, RunsOpsEagerly) {
     int count = 1;
     TFE_Execute(op.get(), &result, &count, status);
     const Owned<TFE_TensorHandle> owned(result, TFE_DeleteTensorHandle);
-    return TF_GetCode(status) == TF_OK ? ValuesOf(TFE_TensorHandleResolve(result, status)) : Floats();
+    if (TF_GetCode(status) != TF_OK) return Floats();
+    const Owned<TF_Tensor> alias(TFE_TensorHandleResolve(result, status), TF_DeleteTensor);
+    *static_cast<float*>(TF_TensorData(alias.get())) += 10;
+    return ValuesOf(TFE_TensorHandleResolve(result, status));
   };
-  EXPECT_THAT(product(true), ElementsAre(1, 2, 2, 4));
+  EXPECT_THAT(product(true), ElementsAre(11, 2, 2, 4));
   product(false);
   EXPECT_TRUE(Is(TF_INVALID_ARGUMENT));
   EXPECT_EQ(TFE_NewOp(context.get(), "Nonesuch", status), nullptr);
