@@ -1,4 +1,5 @@
 // Statuses and buffers.
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
