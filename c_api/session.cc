@@ -24,6 +24,26 @@ void FromC(std::span<From> from, std::vector<To>& to) {
   for (const From& item : from) to.push_back(internal::FromC(item));
 }
 
+// libtensorflow doesn't check a feed against its placeholder's shape, and clients rely on that, as when they give a
+// convolutional net a larger image. So such a run is tried, and the misfit is named only if it fails.
+void Run(SessionImpl& session, Arguments& arguments, const RunOptions& options) {
+  Request request = {arguments.feeds, arguments.fetches, arguments.targets};
+  const auto plan = session.PlanFor(request);
+  for (size_t i = 0; i < arguments.feeds.size(); ++i) {
+    const Output input = arguments.feeds[i];
+    const Shape& shape = arguments.values[i]->shape();
+    if (FeedFits(input.shape(), shape)) continue;
+    try {
+      request.any_shapes = true;
+      return session.Run(*session.PlanFor(request), arguments.values, arguments.results, options);
+    } catch (const Error& error) {
+      throw error.WithContext(
+          StrCat("'", input.op().name(), "' takes shape ", input.shape(), ", but was fed shape ", shape));
+    }
+  }
+  session.Run(*plan, arguments.values, arguments.results, options);
+}
+
 }  // namespace
 
 const SessionOptions& internal::LocalOptions(const TF_SessionOptions* options) {
@@ -89,8 +109,7 @@ void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_O
     if (run_metadata) options.metadata = &metadata.emplace();
     const auto start = metadata ? std::chrono::system_clock::now() : std::chrono::system_clock::time_point();
 
-    const auto plan = impl.PlanFor({arguments.feeds, arguments.fetches, arguments.targets});
-    impl.Run(*plan, arguments.values, arguments.results, options);
+    Run(impl, arguments, options);
     if (metadata) FillBuffer(run_metadata, RunMetadataToProto(*metadata, start));
     for (int i = 0; i < noutputs; ++i) fetched[i] = new TF_Tensor{std::move(arguments.results[i])};
     spare = std::move(arguments);

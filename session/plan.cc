@@ -21,13 +21,17 @@ void CheckFeed(const Node& node, const Tensor& value) {
   if (value.dtype() != wanted.dtype && wanted.dtype != DType::kInvalid) {
     throw InvalidArgument("'", node.name, "' takes ", wanted.dtype, ", but was fed ", value.dtype());
   }
-  const auto fits = [](int64_t size, int64_t found) { return size < 0 || size == found; };
-  if (wanted.shape.has_rank() && !std::ranges::equal(wanted.shape.dims(), value.shape().dims(), fits)) {
+  if (!FeedFits(wanted.shape, value.shape())) {
     throw InvalidArgument("'", node.name, "' takes shape ", wanted.shape, ", but was fed shape ", value.shape());
   }
 }
 
 }  // namespace
+
+bool FeedFits(const PartialShape& wanted, const Shape& found) {
+  const auto fits = [](int64_t size, int64_t fed) { return size < 0 || size == fed; };
+  return !wanted.has_rank() || std::ranges::equal(wanted.dims(), found.dims(), fits);
+}
 
 Plan::Plan(const Graph& graph, const Request& request, Placer& placer, SessionState& session, bool optimize)
     : graph_(graph, request), restored_(RestoredVariables(graph_, session)) {

@@ -8,6 +8,8 @@ namespace sluice::internal {
 
 class VariableState;
 
+bool FeedFits(const PartialShape& wanted, const Shape& found);
+
 // One request, compiled. It never changes, and any number of threads may run it at once.
 class Plan {
  public:

@@ -23,6 +23,7 @@ class PlanCache {
   struct Entry {
     std::vector<Output> feeds, fetches;
     std::vector<Operation> targets;
+    bool any_shapes;
     std::shared_ptr<const Plan> plan;
   };
 

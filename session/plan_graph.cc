@@ -44,7 +44,10 @@ bool IsTidy(const std::vector<std::unique_ptr<Node>>& nodes) {
 
 }  // namespace
 
-PlanGraph::PlanGraph(const Graph& graph, const Request& request) : nodes_(Prune(graph, request)) { Tidy(); }
+PlanGraph::PlanGraph(const Graph& graph, const Request& request) : nodes_(Prune(graph, request)) {
+  Tidy();
+  if (request.any_shapes) Infer();
+}
 
 Node& PlanGraph::Add(const Node& like, std::string_view op, std::vector<Output> inputs, Attrs attrs) {
   auto node = std::make_unique<Node>(Node{.name = like.name, .device = like.device, .id = like.id});

@@ -14,6 +14,7 @@ namespace sluice::internal {
 struct Request {
   std::span<const Output> feeds, fetches;
   std::span<const Operation> targets;
+  bool any_shapes = false;  // Ignores the shapes that the graph gives the feeds, and all that follows from them.
 };
 
 // A private copy of the nodes that one request needs, which the steps of planning rewrite.

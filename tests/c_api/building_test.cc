@@ -206,6 +206,14 @@ TEST_F(Client, RewiresAnEdgeToANewerNodeAndFoldsConstants) {
   EXPECT_TRUE(Is(TF_OK));
 }
 
+TEST_F(Client, AFeedNeedNotHaveItsPlaceholdersShape) {
+  const TF_Output x = Input(graph, "x", {2, 2});
+  TF_OperationDescription* description = TF_NewOperation(graph, "Cast", "count");
+  TF_AddInput(description, Apply(graph, "Size", "size", {x}));
+  TF_SetAttrType(description, "DstT", TF_FLOAT);
+  EXPECT_THAT(Evaluate(Apply(graph, "Add", "y", {x, Finish(description)}), x, 5), ElementsAre(6));
+}
+
 TEST_F(Client, ListsDevicesAndOps) {
   const Owned<TF_SessionOptions> options(TF_NewSessionOptions(), TF_DeleteSessionOptions);
   TF_Session* session = TF_NewSession(graph, options.get(), status);

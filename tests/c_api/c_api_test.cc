@@ -124,6 +124,15 @@ TEST_F(CApi, LeavesSignalsAndFloatingPointModesAlone) {
   }
 }
 
+TEST_F(CApi, AFeedOfAnotherShapeIsNamedIfTheRunFails) {
+  const Scope s;
+  const Output matrix = ops::Placeholder(s.WithName("matrix"), DType::kFloat, {2, 2});
+  s.WithName("square").Add("MatMul", {matrix, matrix});
+  TF_GraphImportGraphDef(graph.get(), BufferOf(s.graph()->ToGraphDef()).get(), nullptr, status.get());
+  EXPECT_FALSE(Run(Named("matrix"), Vector(TF_FLOAT, 4, 4).get(), Named("square")));
+  EXPECT_THAT(TF_Message(status.get()), HasSubstr("'matrix' takes shape [2,2], but was fed shape [4]"));
+}
+
 TEST_F(CApi, MistakesSetAStatus) {
   const Owned<TF_Tensor> ints = Vector(TF_INT32, 2, 4), floats = Vector(TF_FLOAT, 2, 4);
   EXPECT_FALSE(Run(Named("x"), ints.get(), Named("y")));
