@@ -4,6 +4,7 @@
 
 #include "core/copy.h"
 #include "core/float_mode.h"
+#include "core/limits.h"
 #include "core/memory_limit.h"
 
 namespace sluice {
@@ -84,7 +85,11 @@ bool HasNothingToDo(const Node& node, const CallState& state) {
   ShapeContext context(node, run.shape_inputs, outputs);
   if (node.def->shape) node.def->shape(context);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].shape.IsFullyKnown()) state.output_shapes[i] = Shape(outputs[i].shape.dims());
+    if (!outputs[i].shape.IsFullyKnown()) continue;
+    // A kernel may work out strides and offsets before it asks for the memory.
+    const Shape& shape = state.output_shapes[i].emplace(outputs[i].shape.dims());
+    if (shape.size() <= kMaxTensorElements) continue;
+    throw ResourceExhausted("a tensor of shape ", shape, " is over the limit of ", kMaxTensorElements, " elements");
   }
   if (HasNothingToDo(node, state)) return false;
   for (int i = 0; i < inputs; ++i) {

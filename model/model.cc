@@ -51,7 +51,9 @@ std::string CheckpointBeside(const ModelImpl& model) {
     const Checkpoint latest(folder.empty() ? "." : folder);
     const SaverLayout layout(*model.graph, model.info.restore_op);
     return MatchCheckpoint(layout.keys, latest.impl()).empty() ? "" : latest.prefix();
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    // It may well hold the weights, and initial values would give wrong answers.
+    if (error.code() == Code::kDataLoss) throw;
     return "";
   }
 }

@@ -45,15 +45,20 @@ void FillRun(const T value, T* to, int64_t count) {
 }
 
 void Transpose4x4(const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride) {
-  using Quad = uint32_t __attribute__((vector_size(16), aligned(4), may_alias));
-  const auto row = [&](int i) -> Quad { return *reinterpret_cast<const Quad*>(from + i * from_stride); };
+  using Quad = uint32_t __attribute__((vector_size(16)));
+  const auto row = [&](int i) {
+    Quad quad;
+    std::memcpy(&quad, from + i * from_stride, sizeof quad);
+    return quad;
+  };
+  const auto put = [&](int i, Quad quad) { std::memcpy(to + i * to_stride, &quad, sizeof quad); };
   const Quad a = row(0), b = row(1), c = row(2), d = row(3);
   const Quad ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5), ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
   const Quad cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5), cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
-  *reinterpret_cast<Quad*>(to) = __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5);
-  *reinterpret_cast<Quad*>(to + to_stride) = __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7);
-  *reinterpret_cast<Quad*>(to + 2 * to_stride) = __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5);
-  *reinterpret_cast<Quad*>(to + 3 * to_stride) = __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7);
+  put(0, __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5));
+  put(1, __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7));
+  put(2, __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5));
+  put(3, __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7));
 }
 
 template <typename T>

@@ -9,9 +9,9 @@
 namespace sluice::internal {
 
 // A table of scalars, which is filled once.
-class HashTable final : public Table {
+class HashTable final : public LookupTable {
  public:
-  using Table::Table;
+  using LookupTable::LookupTable;
 
   bool is_initialized() const { return initialized_.load(std::memory_order_acquire); }
   int64_t size() const override { return is_initialized() ? std::ssize(positions_) : 0; }

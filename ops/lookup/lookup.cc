@@ -15,7 +15,7 @@ namespace {
 // Sets tables apart from variables of the same name.
 constexpr std::string_view kTablePrefix = "table:";
 
-Table& AsTable(const Handle& handle) { return static_cast<Table&>(*handle.get()); }
+LookupTable& AsTable(const Handle& handle) { return static_cast<LookupTable&>(*handle.get()); }
 
 // A table whose keys are scalars holds its values' shape, for shape inference.
 void HandleShape(ShapeContext& c) {
@@ -25,7 +25,7 @@ void HandleShape(ShapeContext& c) {
   c.set_held(0, c.attr<DType>("value_dtype"), c.attrs().GetOr("value_shape", PartialShape()));
 }
 
-Handle NewTable(const KernelContext& k, Table::Schema schema) {
+Handle NewTable(const KernelContext& k, LookupTable::Schema schema) {
   if (!k.op().starts_with("Mutable")) return Handle::Make<HashTable>(std::move(schema));
   schema.value_shape = k.attrs().GetOr("value_shape", PartialShape()).ToShape();
   if (schema.value_shape.rank() > 1)
@@ -54,8 +54,8 @@ void TableCpu(KernelContext& k) {
   }
 }
 
-Table& TableOf(KernelContext& k) {
-  if (k.input(0).dtype() != DType::kString) return k.resource<Table>(0);
+LookupTable& TableOf(KernelContext& k) {
+  if (k.input(0).dtype() != DType::kString) return k.resource<LookupTable>(0);
   const std::span<const String> handle = k.input(0).values<String>();
   if (handle.size() != 2)
     throw InvalidArgument("a table's handle is two strings, but this has shape ", k.input(0).shape());
@@ -88,7 +88,7 @@ void FindShape(ShapeContext& c) {
 }
 
 void FindCpu(KernelContext& k) {
-  const Table& table = TableOf(k);
+  const LookupTable& table = TableOf(k);
   const Tensor &keys = k.input(1), &fallback = k.input(2);
   table.CheckTypes(keys.dtype(), fallback.dtype());
   const Shape shape = table.ShapeOfValues(keys);

@@ -22,7 +22,7 @@ uint64_t BucketHash(const Tensor& key) {
 }  // namespace
 
 MutableTable::MutableTable(Schema schema, std::optional<Buckets> buckets)
-    : Table(std::move(schema)), buckets_(std::move(buckets)) {
+    : LookupTable(std::move(schema)), buckets_(std::move(buckets)) {
   if (!buckets_) return;
   const auto& [empty, deleted, count, max_load] = *buckets_;
   if (empty.shape() != deleted.shape() || empty.rank() > 1 || empty.size() == 0 || Identical(empty, deleted)) {

@@ -8,7 +8,7 @@
 
 namespace sluice::internal {
 
-class MutableTable final : public Table {
+class MutableTable final : public LookupTable {
  public:
   // TensorFlow's dense table marks free buckets with two reserved keys, and its checkpoints hold all the buckets.
   struct Buckets {

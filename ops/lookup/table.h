@@ -6,7 +6,7 @@ namespace sluice::internal {
 
 // A map from keys to values, each a tensor of a fixed shape. Any thread may use it. The arguments of its methods are
 // batches, whose last axes are those of one key or value.
-class Table : public Resource {
+class LookupTable : public Resource {
  public:
   struct Schema {
     std::string name;
@@ -14,7 +14,7 @@ class Table : public Resource {
     Shape key_shape, value_shape;
   };
 
-  explicit Table(Schema schema) : schema_(std::move(schema)) {}
+  explicit LookupTable(Schema schema) : schema_(std::move(schema)) {}
 
   std::string Describe() const override { return StrCat("table '", schema_.name, "'"); }
   const Schema& schema() const { return schema_; }

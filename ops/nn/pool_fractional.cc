@@ -57,8 +57,8 @@ Dims DrawEdges(int64_t size, int64_t cells, bool pseudo_random, Philox& stream) 
   return edges;
 }
 
-Regions CellsOf(KernelContext& k, const Shape& input, const std::array<Dims, 2>& edges) {
-  Regions::Spans spans = {{{{0, 1}}}};
+PoolRegions CellsOf(KernelContext& k, const Shape& input, const std::array<Dims, 2>& edges) {
+  PoolRegions::Spans spans = {{{{0, 1}}}};
   for (const int axis : {1, 2}) {
     const Dims& at = edges[axis - 1];
     for (int i = 1; i < at.size(); ++i) {
@@ -96,7 +96,7 @@ void GradientShape(ShapeContext& c) {
 void GradientCpu(KernelContext& k) {
   const int gradient = k.num_inputs() - 3;
   ComputeCanonical(k, 0, false, [&](Tensor& dx) {
-    const Regions cells = CellsOf(k, dx.shape(), {k.input(gradient + 1).ToInts(), k.input(gradient + 2).ToInts()});
+    const PoolRegions cells = CellsOf(k, dx.shape(), {k.input(gradient + 1).ToInts(), k.input(gradient + 2).ToInts()});
     const Tensor dy = CanonicalInput(k, gradient);
     gradient == 1 ? cells.MeanGradient(dy, dx) : SumAt(dy, cells.Winners(CanonicalInput(k, 0)), dx, k.pool());
   });
@@ -114,9 +114,9 @@ void RegisterFractionalPoolOps(OpRegistry& registry) {
       .Attr("seed: int = 0")
       .Attr("seed2: int = 0")
       .Shape(FractionalShape)
-      .Cpu(FractionalCpu<&Regions::Max>)
+      .Cpu(FractionalCpu<&PoolRegions::Max>)
       .Stateful();
-  registry.DefineLike("FractionalAvgPool", "FractionalMaxPool").Cpu(FractionalCpu<&Regions::Mean>);
+  registry.DefineLike("FractionalAvgPool", "FractionalMaxPool").Cpu(FractionalCpu<&PoolRegions::Mean>);
   Define(registry, "FractionalMaxPoolGrad", {"orig_input: T", "orig_output: T", "out_backprop: T", kRows, kColumns},
          {"output: T"}, shared)
       .Shape(GradientShape)

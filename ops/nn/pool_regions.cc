@@ -49,7 +49,7 @@ void Compute(KernelContext& k, FunctionRef<void(Tensor&)> compute) {
 
 std::vector<int64_t> Winners(KernelContext& k) {
   const Tensor x = Operand(k, 0);
-  return Regions(k, x.shape()).Winners(x);
+  return PoolRegions(k, x.shape()).Winners(x);
 }
 
 void TakeAt(const Tensor& values, std::span<const int64_t> places, Tensor& out) {
@@ -60,18 +60,18 @@ template <auto kPool>
 void PoolCpu(KernelContext& k) {
   Compute(k, [&](Tensor& y) {
     const Tensor x = Operand(k, 0);
-    (Regions(k, x.shape()).*kPool)(x, y);
+    (PoolRegions(k, x.shape()).*kPool)(x, y);
   });
 }
 
 void AvgGradCpu(KernelContext& k) {
-  Compute(k, [&](Tensor& dx) { Regions(k, dx.shape()).MeanGradient(Operand(k, 1), dx); });
+  Compute(k, [&](Tensor& dx) { PoolRegions(k, dx.shape()).MeanGradient(Operand(k, 1), dx); });
 }
 
 // Unlike TensorFlow's other max pools, this one gives a whole gradient to each of several equal maxima.
 void MaxGradCpu(KernelContext& k) {
   Compute(k, [&](Tensor& dx) {
-    Regions(k, dx.shape()).MaxGradientToTies(Operand(k, 0), Operand(k, 1), Operand(k, 2), dx);
+    PoolRegions(k, dx.shape()).MaxGradientToTies(Operand(k, 0), Operand(k, 1), Operand(k, 2), dx);
   });
 }
 
@@ -116,9 +116,9 @@ void RegisterRegionPoolOps(OpRegistry& registry) {
         .Cpu(kernel);
   };
   const Specs volumes = {"T: floattype = float", "data_format: {'NDHWC', 'NCDHW'} = 'NDHWC'"};
-  define("AvgPool3D", {"input: T"}, volumes, PoolShape<5>, PoolCpu<&Regions::Mean>);
+  define("AvgPool3D", {"input: T"}, volumes, PoolShape<5>, PoolCpu<&PoolRegions::Mean>);
   define("AvgPool3DGrad", {"orig_input_shape: int32", "grad: T"}, volumes, AvgGradShape, AvgGradCpu);
-  define("MaxPool3D", {"input: T"}, volumes, PoolShape<5>, PoolCpu<&Regions::Max>);
+  define("MaxPool3D", {"input: T"}, volumes, PoolShape<5>, PoolCpu<&PoolRegions::Max>);
   define("MaxPool3DGrad", {"orig_input: TInput", "orig_output: TInput", "grad: T"}, volumes, MaxGradShape<5>,
          MaxGradCpu)
       .Attr("T: {half, bfloat16, float} = float")

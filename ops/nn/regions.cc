@@ -9,9 +9,9 @@ namespace {
 
 using WorkingTypes = TypeList<float, double, int64_t>;
 
-Regions::Spans WindowSpans(const Attrs& attrs, const Shape& input) {
+PoolRegions::Spans WindowSpans(const Attrs& attrs, const Shape& input) {
   const Sliding sliding(attrs, input.rank());
-  Regions::Spans spans;
+  PoolRegions::Spans spans;
   int axis = 0;
   for (const Window& window : sliding.Resolve(input, sliding.Spatial("ksize"))) {
     for (int64_t o = 0; o < window.output; ++o) {
@@ -24,14 +24,14 @@ Regions::Spans WindowSpans(const Attrs& attrs, const Shape& input) {
 
 }  // namespace
 
-Regions::Regions(KernelContext& k, const Shape& input, Spans spans)
+PoolRegions::PoolRegions(KernelContext& k, const Shape& input, Spans spans)
     : k_(k),
       input_{input.dim(0), input.rank() == 5 ? input.dim(1) : 1, input.dim(-3), input.dim(-2), input.dim(-1)},
       spans_(std::move(spans)) {}
 
-Regions::Regions(KernelContext& k, const Shape& input) : Regions(k, input, WindowSpans(k.attrs(), input)) {}
+PoolRegions::PoolRegions(KernelContext& k, const Shape& input) : PoolRegions(k, input, WindowSpans(k.attrs(), input)) {}
 
-void Regions::ForEach(bool scatters, FunctionRef<void(int64_t, std::span<const int64_t>)> visit) const {
+void PoolRegions::ForEach(bool scatters, FunctionRef<void(int64_t, std::span<const int64_t>)> visit) const {
   if (input_.size() == 0) return;
   const Dims strides = input_.strides();
   const int64_t depth = std::ssize(spans_[0]), height = std::ssize(spans_[1]), width = std::ssize(spans_[2]);
@@ -56,7 +56,7 @@ void Regions::ForEach(bool scatters, FunctionRef<void(int64_t, std::span<const i
   });
 }
 
-void Regions::Reduce(std::string_view op, const Tensor& x, Tensor& y) const {
+void PoolRegions::Reduce(std::string_view op, const Tensor& x, Tensor& y) const {
   const ElementFunction combine = ElementFunction::Of(op, x.dtype());
   ForEach(false, [&](int64_t output, std::span<const int64_t> inputs) {
     CopyElements(x, inputs[0], y, output, x.dim(-1));
@@ -64,7 +64,7 @@ void Regions::Reduce(std::string_view op, const Tensor& x, Tensor& y) const {
   });
 }
 
-void Regions::DivideByCounts(const Tensor& sums, Tensor& means) const {
+void PoolRegions::DivideByCounts(const Tensor& sums, Tensor& means) const {
   const ElementFunction divide = ElementFunction::Of("Div", sums.dtype());
   ForEach(false, [&](int64_t output, std::span<const int64_t> inputs) {
     const Tensor count = Tensor::Scalar<int64_t>(std::ssize(inputs)).Cast(sums.dtype());
@@ -74,14 +74,14 @@ void Regions::DivideByCounts(const Tensor& sums, Tensor& means) const {
   });
 }
 
-void Regions::Max(const Tensor& x, Tensor& y) const { Reduce("Maximum", x, y); }
+void PoolRegions::Max(const Tensor& x, Tensor& y) const { Reduce("Maximum", x, y); }
 
-void Regions::Mean(const Tensor& x, Tensor& y) const {
+void PoolRegions::Mean(const Tensor& x, Tensor& y) const {
   Reduce("Add", x, y);
   DivideByCounts(y, y);
 }
 
-void Regions::MeanGradient(const Tensor& dy, Tensor& dx) const {
+void PoolRegions::MeanGradient(const Tensor& dy, Tensor& dx) const {
   Tensor shares = k_.Allocate(dy.dtype(), dy.shape());
   DivideByCounts(dy, shares);
   FillWithZeros(dx, k_.pool());
@@ -91,7 +91,7 @@ void Regions::MeanGradient(const Tensor& dy, Tensor& dx) const {
   });
 }
 
-void Regions::MaxGradientToTies(const Tensor& x, const Tensor& y, const Tensor& dy, Tensor& dx) const {
+void PoolRegions::MaxGradientToTies(const Tensor& x, const Tensor& y, const Tensor& dy, Tensor& dx) const {
   FillWithZeros(dx, k_.pool());
   const float *values = x.values<float>().data(), *maxima = y.values<float>().data(), *from = dy.values<float>().data();
   float* to = dx.mutable_values<float>().data();
@@ -104,7 +104,7 @@ void Regions::MaxGradientToTies(const Tensor& x, const Tensor& y, const Tensor& 
   });
 }
 
-std::vector<int64_t> Regions::Winners(const Tensor& x) const {
+std::vector<int64_t> PoolRegions::Winners(const Tensor& x) const {
   const int64_t channels = input_.dim(4);
   std::vector<int64_t> winners(input_.dim(0) * spans_[0].size() * spans_[1].size() * spans_[2].size() * channels);
   Dispatch<WorkingTypes>(x.dtype(), [&]<typename T>() {

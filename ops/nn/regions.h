@@ -6,14 +6,14 @@
 namespace sluice::internal {
 
 // Tensors here have their channels last and a working type. Results are made by the caller.
-class Regions {
+class PoolRegions {
  public:
   // For depth, height and width, the inputs that each output covers. None is empty.
   using Spans = std::array<std::vector<Range>, 3>;
 
-  Regions(KernelContext& k, const Shape& input, Spans spans);
+  PoolRegions(KernelContext& k, const Shape& input, Spans spans);
   // The windows of an op that has the attribute "ksize".
-  Regions(KernelContext& k, const Shape& input);
+  PoolRegions(KernelContext& k, const Shape& input);
 
   void Max(const Tensor& x, Tensor& y) const;
   void Mean(const Tensor& x, Tensor& y) const;
