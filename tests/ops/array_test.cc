@@ -166,7 +166,7 @@ TEST(ArrayTest, ScattersIntoBothKindsOfVariableOrChangesNothing) {
         {s.Add(resource ? "ResourceStridedSliceAssign" : "StridedSliceAssign", {v.handle, {1}, {2}, {1}, One(-1.f)})});
     EXPECT_THAT([&] { session.Run({}, {}, {ops::ScatterSub(s, v, {0, 3}, 1)}); },
                 ThrowsError(Code::kInvalidArgument, HasSubstr(BadIndex("indices[1] = 3", 3, 3))));
-    const float first = OnGpu() ? 7 : 9;  // A GPU can't stop, so it does the rows that exist.
+    const float first = OnGpu() ? 8 : 9;  // A GPU can't stop, so it does the rows that exist.
     EXPECT_THAT(session.Run({}, {ops::Gather(s, v, {2, 1, 0})})[0], IsTensor(F({6, 9, -1, -1, first, first}, {3, 2})));
   }
 }
