@@ -143,7 +143,9 @@ class Importer {
   Node& Find(std::string_view name, std::string_view wanted_by) {
     if (const auto found = index_.find(name); found != index_.end()) return *nodes_[found->second];
     Suggestion suggestion(name);
-    for (const auto& [known, index] : index_) suggestion.Consider(known);
+    for (const auto& [known, index] : index_) {
+      if (known != wanted_by) suggestion.Consider(known);
+    }
     throw InvalidArgument("'", wanted_by, "' refers to '", name, "', which is not in the GraphDef", suggestion.Hint());
   }
 

@@ -70,7 +70,7 @@ class Pruner {
     const TensorInfo& info = CheckedTensor(fed, "feed");
     const Node& original = NodeOf(fed);
     Node* feed = Keep({.name = fed.index() ? fed.name() : original.name, .device = original.device, .id = original.id});
-    const PartialShape shape = request_.any_shapes ? PartialShape() : info.shape;
+    const PartialShape shape = request_.any_shapes ? PartialShape::Unknown() : info.shape;
     PlanGraph::Rewrite(*feed, "_Feed", {}, {{"T", info.dtype}, {"shape", shape}, {"index", index}});
     if (!feeds_.emplace(fed, feed).second) throw InvalidArgument("'", fed.name(), "' is fed twice");
     // Nothing is left to run of a placeholder, a pipeline or an op that sluice lacks, once it is fed.

@@ -1,5 +1,6 @@
 #include "tensorflow/c/c_api.h"
 
+#include <algorithm>
 #include <cfenv>
 #include <csignal>
 
@@ -124,13 +125,19 @@ TEST_F(CApi, LeavesSignalsAndFloatingPointModesAlone) {
   }
 }
 
-TEST_F(CApi, AFeedOfAnotherShapeIsNamedIfTheRunFails) {
+TEST_F(CApi, AFeedOfAnotherShapeIsNamedOnlyIfTheRunFails) {
   const Scope s;
   const Output matrix = ops::Placeholder(s.WithName("matrix"), DType::kFloat, {2, 2});
   s.WithName("square").Add("MatMul", {matrix, matrix});
   TF_GraphImportGraphDef(graph.get(), BufferOf(s.graph()->ToGraphDef()).get(), nullptr, status.get());
   EXPECT_FALSE(Run(Named("matrix"), Vector(TF_FLOAT, 4, 4).get(), Named("square")));
   EXPECT_THAT(TF_Message(status.get()), HasSubstr("'matrix' takes shape [2,2], but was fed shape [4]"));
+  const int64_t larger[] = {3, 3};
+  const Owned<TF_Tensor> fed(TF_AllocateTensor(TF_FLOAT, larger, 2, 9 * sizeof(float)), TF_DeleteTensor);
+  std::fill_n(static_cast<float*>(TF_TensorData(fed.get())), 9, 1);
+  const Owned<TF_Tensor> square = Run(Named("matrix"), fed.get(), Named("square"));
+  ASSERT_TRUE(square) << TF_Message(status.get());
+  EXPECT_EQ(TF_TensorElementCount(square.get()), 9);
 }
 
 TEST_F(CApi, MistakesSetAStatus) {
