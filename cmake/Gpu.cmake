@@ -2,12 +2,10 @@
 
 # What the real module and the tests' simulated one have in common.
 function(sluice_gpu_module name architectures)
-  set(exports ${PROJECT_SOURCE_DIR}/ops/cuda/exports.map)
   target_link_libraries(${name} PRIVATE sluice sluice_ops_headers ${CMAKE_DL_LIBS})
   set_source_files_properties(${PROJECT_SOURCE_DIR}/ops/cuda/diagnosis.cc ${PROJECT_SOURCE_DIR}/ops/cuda/module.cc
     PROPERTIES COMPILE_DEFINITIONS "SLUICE_VERSION=\"${PROJECT_VERSION}\";SLUICE_CUDA_ARCHITECTURES=\"${architectures}\"")
-  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
-  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
+  sluice_exports(${name} ops/cuda/exports.map)
 endfunction()
 
 if(NOT SLUICE_CUDA)

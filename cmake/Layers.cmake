@@ -64,13 +64,18 @@ endfunction()
 # Links all the layers into one shared library.
 function(sluice_library name)
   get_property(layers GLOBAL PROPERTY sluice_layers)
-  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   add_library(${name} SHARED)
   add_library(sluice::${name} ALIAS ${name})
   target_link_libraries(${name} PUBLIC sluice_public_headers PRIVATE ${layers})
   target_compile_features(${name} PUBLIC cxx_std_20)
-  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions
-                      LINKER:--as-needed)
+  target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-needed)
+  sluice_exports(${name} cmake/exports.map)
+endfunction()
+
+# Has a shared library export only what `map` lists, and leave no symbol undefined.
+function(sluice_exports name map)
+  set(exports ${PROJECT_SOURCE_DIR}/${map})
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
   if(NOT SLUICE_SANITIZE)  # Clang leaves a sanitizer's functions for the program to supply.
     target_link_options(${name} PRIVATE LINKER:--no-undefined)
   endif()
