@@ -70,7 +70,8 @@ ModelFiles LocateInFolder(const std::string& folder) {
 }  // namespace
 
 ModelFiles LocateModel(const std::string& path) {
-  if (IsFolder(path) && !IsFile(path + ".index")) return LocateInFolder(path);
+  // A checkpoint's prefix may be a folder's name too.
+  if (IsFolder(path) && (ExportedGraphIn(path) || !IsFile(path + ".index"))) return LocateInFolder(path);
   if (path.ends_with(".meta")) return {path, ""};
   if (const auto prefix = FindCheckpoint(path)) return {GraphOfCheckpoint(*prefix), *prefix};
   if (IsFile(path) && LowerExtension(path) == ".npz") return {"", path};
