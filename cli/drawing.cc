@@ -17,7 +17,7 @@
 namespace sluice::cli {
 namespace {
 
-constexpr size_t kMostBoxes = 60, kMostUnscoped = 150;
+constexpr size_t kMostBoxes = 60, kMostUnscoped = 150, kMostEdgesOfMirror = 3;
 
 // One node, or several that are folded together.
 struct Box {
@@ -109,6 +109,7 @@ std::string ShortDevice(const std::string& device) {
 
 // What a box is most of, leaving aside the ops that only hand values on.
 std::string MainOps(const Box& box) {
+  if (IsDetail(box)) return "variable";
   const std::set<std::string_view> plumbing = {"Identity", "NoOp", "ReadVariableOp", "Switch", "Merge",
                                                "Enter",    "Exit", "NextIteration",  "Shape",  "Assign"};
   std::map<std::string, int> counts;
@@ -125,14 +126,16 @@ class DotWriter {
   DotWriter(const Graph& graph, const std::map<std::string, std::string>& devices)
       : devices_(devices), box_of_(graph.num_operations(), -1) {
     // Constants, and the nodes that only name them, say little and are many.
-    std::vector<Operation> shown;
+    std::vector<Operation> shown, reads;
     for (const Operation op : graph.operations()) {
       const bool names_constant = op.type() == "Identity" && op.num_inputs() == 1 && op.input(0).op().type() == "Const";
-      if (op.type() != "Const" && !names_constant) shown.push_back(op);
+      const bool is_read = op.type() == "ReadVariableOp" && op.num_inputs() == 1;
+      if (op.type() != "Const" && !names_constant) (is_read ? reads : shown).push_back(op);
     }
     const std::vector<Box> boxes = Fold(std::move(shown));
     for (int i = 0; i < std::ssize(boxes); ++i) AddBox(boxes[i], i);
-    for (const Box& box : boxes) AddEdgesInto(box);
+    for (const Operation read : reads) box_of_[read.id()] = box_of_[read.input(0).op().id()];
+    AddEdges(boxes);
     for (const auto& [device, colour] : colours_) {
       text_ += StrCat("  device", colour, " [shape=note, label=", Quoted({device}), ", fillcolor=", colour, "];\n");
     }
@@ -157,24 +160,31 @@ class DotWriter {
     const std::string device = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
     const int colour = colours_.emplace(device, colours_.size() % 8 + 2).first->second;
     const std::string& name = box.nodes.size() == 1 ? box.nodes[0].name() : box.name;
-    text_ += StrCat("  n", index, " [label=", Quoted({name, MainOps(box)}), ", fillcolor=", colour,
-                    box.nodes.size() > 1 ? ", penwidth=2" : "", "];\n");
+    const std::string ops = MainOps(box), label = name.ends_with(ops) ? Quoted({name}) : Quoted({name, ops});
+    text_ += StrCat("  n", index, " [label=", label, ", fillcolor=", colour, box.nodes.size() > 1 ? ", penwidth=2" : "",
+                    "];\n");
   }
 
-  void AddEdgesInto(const Box& box) {
-    const int to = box_of_[box.nodes[0].id()];
-    std::map<int, std::vector<Output>> sources;
-    for (const Operation op : box.nodes) {
-      for (const Output input : op.inputs()) {
-        const int from = box_of_[input.op().id()];
-        if (from >= 0 && from != to && std::ranges::count(sources[from], input) == 0) sources[from].push_back(input);
+  void AddEdges(const std::vector<Box>& boxes) {
+    std::map<std::pair<int, int>, std::map<std::string, PartialShape>> edges;  // The tensors from box to box.
+    for (int to = 0; to < std::ssize(boxes); ++to) {
+      for (const Operation op : boxes[to].nodes) {
+        for (const Output input : op.inputs()) {
+          const int from = box_of_[input.op().id()];
+          if (from >= 0 && from != to) edges[{from, to}].emplace(input.name(), input.shape());
+        }
       }
     }
-    if (sources.size() > 10 && StaysFolded(box)) return;  // It reads nearly everything.
-    for (const auto& [from, tensors] : sources) {
+    std::vector<size_t> degrees(boxes.size());
+    for (const auto& [ends, tensors] : edges) ++degrees[ends.first], ++degrees[ends.second];
+    // A saver or an optimizer touches every layer, and its edges would pull the layers side by side.
+    std::vector<bool> is_aside(boxes.size());
+    for (size_t i = 0; i < boxes.size(); ++i) is_aside[i] = degrees[i] > kMostEdgesOfMirror && StaysFolded(boxes[i]);
+    for (const auto& [ends, tensors] : edges) {
+      if (is_aside[ends.first] || is_aside[ends.second]) continue;
       const std::string label =
-          tensors.size() > 1 ? Plural(std::ssize(tensors), "tensor") : ToString(tensors[0].shape());
-      text_ += StrCat("  n", from, " -> n", to, " [label=", Quoted({" " + label}), "];\n");
+          tensors.size() > 1 ? Plural(std::ssize(tensors), "tensor") : ToString(tensors.begin()->second);
+      text_ += StrCat("  n", ends.first, " -> n", ends.second, " [label=", Quoted({" " + label}), "];\n");
     }
   }
 

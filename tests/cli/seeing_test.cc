@@ -1,6 +1,8 @@
+#include "sluice/nn.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/linalg.h"
 #include "sluice/ops/math.h"
+#include "sluice/train.h"
 #include "tests/cli/command.h"
 
 namespace sluice {
@@ -29,6 +31,20 @@ TEST_F(SeeingTest, DrawsFoldedScopesWithShapesAndDevices) {
     EXPECT_THAT(svg, HasSubstr(text));
   EXPECT_THAT(svg, Not(HasSubstr("block12/Tanh")));
   EXPECT_THAT(Fails("inspect m.pb --svg m.pb/m.svg"), HasSubstr("m.pb"));
+}
+
+TEST_F(SeeingTest, DrawsWeightsButNotTheEdgesOfTheirOptimizer) {
+  const Scope net;
+  Output y = ops::Placeholder(net.WithName("x"), DType::kFloat, {-1, 3});
+  for (int layer = 0; layer < 5; ++layer) y = nn::Dense(net, 3)(y);
+  train::Adam(0.1).Minimize(net, ops::Mean(net, y));
+  internal::WriteFile(folder / "net.pb", net.graph()->ToGraphDef());
+  Succeeds("inspect net.pb --svg net.dot");
+  const std::string dot = internal::ReadFile(folder / "net.dot");
+  const size_t label = dot.find(" [label=\"Adam\\n"), start = dot.rfind(' ', label - 1);
+  ASSERT_NE(label, std::string::npos);
+  const std::string adam = dot.substr(start, label + 1 - start);
+  EXPECT_THAT(dot, AllOf(HasSubstr("[3,3]"), Not(HasSubstr(adam + "->")), Not(HasSubstr("->" + adam))));
 }
 
 TEST_F(SeeingTest, BenchReportsLatencyCostsAndATimeline) {
