@@ -61,12 +61,13 @@ TEST_F(ModelTest, IsFoundByAnyNameAndKnownByItsContent) {
   Export(session, folder / "run [a]/model.meta");
   Export(session, folder / "served/9", {.outputs = {scaled}});
   Export(session, folder / "served/10", {.outputs = {y}});
-  Export(session, folder / "served/10.pb", {.outputs = {scaled}});  // Its checkpoint has the folder's name.
+  Export(session, folder / "twin", {.outputs = {y}});
+  Export(session, folder / "twin.pb", {.outputs = {scaled}});  // Its checkpoint has the folder's name.
   Export(session, folder / "frozen.pb", {.outputs = {y}, .freeze = true});
   WriteFile(folder / "binary.pbtxt", ReadFile(folder / "frozen.pb"));
   for (const char* name :
        {"run [a]", "run [a]/model", "run [a]/model.index", "run [a]/model.data-00000-of-00001", "run [a]/checkpoint",
-        "served", "served/10", "served/10/variables/variables.index", "binary.pbtxt"}) {
+        "served", "twin", "served/10/variables/variables.index", "binary.pbtxt"}) {
     EXPECT_THAT(Answer(Model::Load(folder / name)), IsTensor(answer)) << name;
   }
 }
