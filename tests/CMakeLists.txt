@@ -17,6 +17,11 @@ target_link_libraries(sluice_test_support PUBLIC sluice sluice_tests_headers GTe
                       nlohmann_json::nlohmann_json PkgConfig::Highway)
 target_precompile_headers(sluice_test_support PRIVATE <gmock/gmock.h> <chrono> <complex> <filesystem> <mutex> <stop_token>)
 
+set(timeout 300)
+if(SLUICE_SANITIZE)
+  set(timeout 3600)
+endif()
+
 # One program a folder.
 add_custom_target(tests)
 file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
@@ -29,10 +34,12 @@ foreach(folder ${folders})
   target_link_libraries(${folder}_test PRIVATE sluice_test_support)
   target_precompile_headers(${folder}_test REUSE_FROM sluice_test_support)
   add_dependencies(tests ${folder}_test)
-  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300 ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+  gtest_discover_tests(${folder}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT ${timeout} ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endforeach()
 
 target_sources(properties_test PRIVATE properties/op_case.cc)
+set_source_files_properties(faults/load_test.cc properties/limits_test.cc
+                            PROPERTIES COMPILE_DEFINITIONS SLUICE_SANITIZE="${SLUICE_SANITIZE}")
 
 # The fuzzers' targets are ordinary code, which fuzz_test runs in every build.
 add_library(sluice_fuzz_targets OBJECT EXCLUDE_FROM_ALL fuzz/data.cc fuzz/graph.cc fuzz/model.cc fuzz/mutate.cc)
@@ -49,7 +56,7 @@ endforeach()
 # These run once more, with the simulated GPU as every session's default device.
 foreach(folder gradients linalg model nn ops optimizers session train)
   add_test(NAME SimulatedGpu.${folder} COMMAND ${folder}_test --gtest_brief=1)
-  set_tests_properties(SimulatedGpu.${folder} PROPERTIES TIMEOUT 900
+  set_tests_properties(SimulatedGpu.${folder} PROPERTIES TIMEOUT ${timeout}
                        ENVIRONMENT "SLUICE_GPU_MODULE=$<TARGET_FILE:sluice_simulated_gpu>;CUDA_VISIBLE_DEVICES=0")
 endforeach()
 
@@ -83,8 +90,7 @@ if(TARGET cli_test)
 endif()
 add_dependencies(faults_test sluice_cli)
 target_compile_definitions(faults_test PRIVATE SLUICE_COMMAND="$<TARGET_FILE:sluice_cli>"
-                                               SLUICE_STORED="${CMAKE_CURRENT_SOURCE_DIR}/faults/stored"
-                                               SLUICE_SANITIZE="${SLUICE_SANITIZE}")
+                                               SLUICE_STORED="${CMAKE_CURRENT_SOURCE_DIR}/faults/stored")
 if(TARGET docs_test)
   target_compile_definitions(docs_test PRIVATE SLUICE_DOCS="${PROJECT_SOURCE_DIR}/docs")
 endif()

@@ -72,23 +72,20 @@ void CheckDnnVersion(const std::vector<std::string>& foreign) {
 
 // Asks the driver's management library. CUDA could tell too, but only after taking memory on the card itself.
 bool AskManagementLibrary(Card& card) {
-  struct Memory {
-    unsigned long long total, free, used;
-  };
   static void* const library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
   const auto start = reinterpret_cast<int (*)()>(dlsym(library, "nvmlInit_v2"));
   const auto stop = reinterpret_cast<int (*)()>(dlsym(library, "nvmlShutdown"));
   const auto find = reinterpret_cast<int (*)(const char*, void**)>(dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2"));
-  const auto ask = reinterpret_cast<int (*)(void*, Memory*)>(dlsym(library, "nvmlDeviceGetMemoryInfo"));
+  const auto ask = reinterpret_cast<int (*)(void*, unsigned long long*)>(dlsym(library, "nvmlDeviceGetMemoryInfo"));
   char bus[32] = {};
   if (!start || !stop || !find || !ask || cudaDeviceGetPCIBusId(bus, sizeof bus, card.number) != cudaSuccess)
     return false;
   if (start() != 0) return false;
   void* device = nullptr;
-  Memory memory = {};
-  const bool answered = find(bus, &device) == 0 && ask(device, &memory) == 0;
+  unsigned long long total_free_used[3] = {};
+  const bool answered = find(bus, &device) == 0 && ask(device, total_free_used) == 0;
   stop();
-  if (answered) card.free_bytes = std::min<size_t>(memory.free, card.total_bytes);
+  if (answered) card.free_bytes = std::min<size_t>(total_free_used[1], card.total_bytes);
   return answered;
 }
 

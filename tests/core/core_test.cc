@@ -78,7 +78,7 @@ TEST(String, HoldsShortAndLongTextAndMayBeGivenPartOfItself) {
 TEST(Arena, NeverHandsOutTheSameBytesTwiceAndRejoinsThem) {
   const internal::Arena::Pointer arena = internal::Arena::Create();
   const auto allocate = [&](int64_t size) { return internal::TensorAccess::Allocate(*arena, DType::kInt32, {size}); };
-  const void* first = allocate(100).data();
+  const void* first = internal::TensorAccess::buffer(allocate(100));
   std::mt19937 random(1);
   std::vector<Tensor> held(50);
   for (int step = 0; step < 5000; ++step) {
@@ -88,7 +88,7 @@ TEST(Arena, NeverHandsOutTheSameBytesTwiceAndRejoinsThem) {
     std::ranges::fill(held[i].mutable_values<int32_t>(), i);
   }
   held.clear();
-  EXPECT_EQ(allocate(60000).data(), first);
+  EXPECT_EQ(internal::TensorAccess::buffer(allocate(60000)), first);
 }
 
 TEST(ThreadPool, CoversTheRangeOnceEvenWhenNestedAndRethrowsTheFirstError) {

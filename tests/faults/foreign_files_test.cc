@@ -8,6 +8,9 @@
 #include "sluice/ops/math.h"
 #include "tests/cli/command.h"
 
+// glibc never frees its copy of LOCPATH.
+extern "C" const char* __lsan_default_suppressions() { return "leak:argz_add_sep"; }
+
 namespace sluice {
 namespace {
 

@@ -16,6 +16,7 @@
 #include "sluice/ops/nn.h"
 #include "sluice/proto/config.pb.h"
 #include "tensorflow/c/c_api.h"
+#include "tests/support/sanitized.h"
 #include "tests/support/testing.h"
 
 namespace sluice {
@@ -23,9 +24,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using ops::Outputs;
-
-// Sanitizers bring an allocator of their own, which holds on to what is freed.
-constexpr bool kSanitized = !std::string_view(SLUICE_SANITIZE).empty();
 
 size_t Count(const char* what) { return internal::ListFolder(StrCat("/proc/self/", what)).size(); }
 

@@ -7,6 +7,7 @@
 #include "sluice/ops/array.h"
 #include "sluice/ops/containers.h"
 #include "sluice/ops/math.h"
+#include "tests/support/sanitized.h"
 #include "tests/support/testing.h"
 
 namespace sluice {
@@ -36,7 +37,7 @@ void ExpectRefused(const std::string& graph_def, Code code, std::string_view wor
 void OnSmallStack(std::function<void()> work) {
   pthread_attr_t settings;
   pthread_attr_init(&settings);
-  pthread_attr_setstacksize(&settings, 256 << 10);
+  pthread_attr_setstacksize(&settings, (kSanitized ? 2048 : 256) << 10);
   pthread_t thread;
   const auto start = [](void* f) -> void* { return (*static_cast<std::function<void()>*>(f))(), nullptr; };
   ASSERT_EQ(pthread_create(&thread, &settings, start, &work), 0);
