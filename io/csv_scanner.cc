@@ -161,7 +161,7 @@ size_t CsvRecord::used() const {
 }
 
 CsvScanner::CsvScanner(const InputFile& file, char delimiter, TextPosition start)
-    : file_(file), delimiter_(delimiter), buffer_offset_(start.offset), line_(start.line) {}
+    : file_(file), delimiter_(static_cast<unsigned char>(delimiter)), buffer_offset_(start.offset), line_(start.line) {}
 
 void CsvScanner::Seek(TextPosition position) {
   buffer_.clear();

@@ -46,7 +46,7 @@ class CsvScanner {
   void ReadCell(CsvRecord& record);
 
   const InputFile& file_;
-  char delimiter_;
+  int delimiter_;  // As Peek gives it, so that no byte is taken for the end.
   std::string buffer_;
   uint64_t buffer_offset_;
   size_t at_ = 0;

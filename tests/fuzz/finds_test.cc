@@ -1,6 +1,7 @@
 // What the fuzzers, the property tests and damaged copies of real models have found.
 #include "io/file.h"
 #include "sluice/checkpoint.h"
+#include "sluice/data.h"
 #include "sluice/model.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
@@ -48,6 +49,12 @@ TEST(FindsTest, AnOversizedResultIsRefusedBeforeItsKernelRuns) {
   const Scope s;
   const Output vast = ops::BroadcastTo(s, 1.0, Tensor::Of<int64_t>({INT64_MAX - 1}));
   EXPECT_THAT([&] { Evaluate(vast); }, ThrowsError(Code::kResourceExhausted, HasSubstr("over the limit")));
+}
+
+TEST(FindsTest, AnyByteMayDelimitATable) {
+  const ScratchFolder folder;
+  internal::WriteFile(folder / "t.csv", StrCat("sep=\xff\n1.5\xff", "2"));
+  EXPECT_THAT(ReadTensor(folder / "t.csv"), IsTensor(Tensor::Of({1.5F, 2.F}, {1, 2})));
 }
 
 TEST(FindsTest, RowsOfNothingTakeNoTime) {
