@@ -51,6 +51,9 @@ target_include_directories(sluice_cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 # nvcc's warnings about host code that is called from a kernel mark silently wrong programs.
 target_compile_options(sluice_cuda PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda;--expt-relaxed-constexpr;-Werror=all-warnings;-Xfatbin=-compress-all>")
+if(CUDAToolkit_VERSION VERSION_LESS 13)  # Old cards are the reason to build with it.
+  target_compile_options(sluice_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Wno-deprecated-gpu-targets>)
+endif()
 # clang-tidy reads these sources as the simulated GPU compiles them.
 set_target_properties(sluice_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static EXPORT_COMPILE_COMMANDS OFF)
 
