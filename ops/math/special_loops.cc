@@ -1,4 +1,5 @@
 // The special functions, computed in double by Eigen.
+#include <algorithm>
 #include <numbers>
 #include <unsupported/Eigen/SpecialFunctions>
 
@@ -11,8 +12,11 @@ namespace eigen = Eigen::numext;
 
 constexpr int kSeries = 3000;
 
-// Eigen steps from a negative `x` up to 0, one at a time.
-bool TooNegative(double x) { return x < -1e6; }
+// Where `x` is not positive, Eigen's zeta steps from it up to 0, one at a time, and casts the order to a long.
+double Guarded(double (*series)(const double&, const double&), double order, double x) {
+  if (x < -1e6) return NAN;
+  return series(x <= 0 ? std::min(order, 0x1p62) : order, x);
+}
 
 template <typename F>
 void AddUnary(Lister& list, std::string_view op, F) {
@@ -48,8 +52,8 @@ void AddSpecialLoops(LoopTable& table) {
   AddBinary(list, "Igammac", [](double a, double x) { return eigen::igammac(a, x); });
   AddBinary(list, "IgammaGradA", [](double a, double x) { return eigen::igamma_der_a(a, x); });
   AddBinary(list, "RandomGammaGrad", [](double a, double x) { return eigen::gamma_sample_der_alpha(a, x); });
-  AddBinary(list, "Polygamma", [](double n, double x) { return TooNegative(x) ? NAN : eigen::polygamma(n, x); });
-  AddBinary(list, "Zeta", [](double s, double x) { return TooNegative(x) ? NAN : eigen::zeta(s, x); });
+  AddBinary(list, "Polygamma", [](double n, double x) { return Guarded(eigen::polygamma, n, x); });
+  AddBinary(list, "Zeta", [](double s, double x) { return Guarded(eigen::zeta, s, x); });
   list.Ternary("Betainc", Floats(), kSeries,
                []<typename T>(T a, T b, T x) { return T(eigen::betainc<double>(a, b, x)); });
 }

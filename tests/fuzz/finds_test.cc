@@ -57,6 +57,11 @@ TEST(FindsTest, AnyByteMayDelimitATable) {
   EXPECT_THAT(ReadTensor(folder / "t.csv"), IsTensor(Tensor::Of({1.5F, 2.F}, {1, 2})));
 }
 
+TEST(FindsTest, ZetaHasItsPoleAtAnOrderBeyondAnyInteger) {
+  const Scope s;
+  EXPECT_THAT(Evaluate(s.Apply("Zeta", {1e19, 0.0})), IsTensor(Tensor::Scalar<float>(INFINITY)));
+}
+
 TEST(FindsTest, RowsOfNothingTakeNoTime) {
   const Scope s;
   const Tensor nothing(DType::kFloat, {int64_t{1} << 46, 2, 0});
