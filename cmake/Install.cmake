@@ -9,8 +9,16 @@ set(staged ${PROJECT_BINARY_DIR}/package)
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH prefix_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
 
+# One search path serves the build tree and the prefix. To rewrite it at install time, CMake would pad it with empty
+# entries, which the loader reads as the current directory.
+function(sluice_search_path target)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${ARGN}" INSTALL_RPATH_USE_LINK_PATH ON
+                                             BUILD_WITH_INSTALL_RPATH ${PROJECT_IS_TOP_LEVEL})
+endfunction()
+
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME sluice)
-set_target_properties(sluice_cli PROPERTIES INSTALL_RPATH $ORIGIN/${lib_from_bin})
+sluice_search_path(sluice)
+sluice_search_path(sluice_cli $ORIGIN $ORIGIN/${lib_from_bin})
 install(TARGETS sluice sluice_public_headers EXPORT sluice INCLUDES DESTINATION ${headers})
 install(TARGETS sluice_cli)
 install(DIRECTORY include/sluice ${PROJECT_BINARY_DIR}/generated/sluice DESTINATION ${headers} FILES_MATCHING PATTERN *.h)
@@ -18,12 +26,12 @@ install(FILES cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-comp
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 if(TARGET sluice_cuda)
-  set_target_properties(sluice_cuda PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  sluice_search_path(sluice_cuda $ORIGIN)
   install(TARGETS sluice_cuda LIBRARY DESTINATION ${lib} COMPONENT cuda OPTIONAL)
 endif()
 
 if(TARGET sluice_mpi)
-  set_target_properties(sluice_mpi PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  sluice_search_path(sluice_mpi $ORIGIN)
   install(TARGETS sluice_mpi LIBRARY DESTINATION ${lib} COMPONENT mpi OPTIONAL)
 endif()
 
