@@ -62,7 +62,9 @@ class BlockedProduct {
     // element is used too seldom to repay a copy.
     streaming_ = plain_b_ && !narrow_b && !small_b && rows.size() <= 80;
     b_in_place_ = narrow_b || small_b || (streaming_ && rows.size() <= 32);
-    const int64_t slab = rows.size() < kTileRows ? kStreams : b_in_place_ ? 2 * kStreams : 4 * kStreams;
+    // A narrow tile needs a deeper slab to repay loading and storing its sums.
+    const bool shallow = b_in_place_ && kernels_.panel_width > kLineFloats;
+    const int64_t slab = rows.size() < kTileRows ? kStreams : shallow ? 2 * kStreams : 4 * kStreams;
     block_depth_ = BlockLength(p_.depth(), streaming_ ? slab : kernels_.max_depth, 1);
     const int64_t fitting_rows = CacheFloats() / 2 / std::max<int64_t>(block_depth_, 1);
     block_rows_ = BlockLength(rows.size(), std::clamp(fitting_rows, 8 * kTileRows, kMaxRows), 4 * kTileRows);

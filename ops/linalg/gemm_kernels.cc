@@ -102,6 +102,25 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, Lookahead ahe
   FinishTile(p, row, sums);
 }
 
+// One row has too few sums to hide the latency of an addition, so successive steps along the depth take turns with
+// several sets of them.
+template <int kVectors>
+HWY_NOINLINE void MultiplyRow(const PanelProduct& p, int64_t row) {
+  constexpr int kSets = kVectors <= 2 ? 4 : 2;
+  Vector sums[kSets][kVectors], total[1][kVectors];
+  ForTile<kSets, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat(0); });
+  const float *a = p.a + p.a_rows[row], *b = p.b;
+  const int64_t *col = p.a_cols, *const end = col + p.depth, b_stride = p.b_stride;
+  const auto step = SLUICE_TILE_LAMBDA {
+    sums[i][j] = hn::MulAdd(Splat(a[col[i]]), Load(b + i * b_stride + j * kLanes), sums[i][j]);
+  };
+  for (; end - col >= kSets; col += kSets, b += kSets * b_stride) ForTile<kSets, kVectors>(step);
+  for (; col != end; ++col, b += b_stride) ForTile<1, kVectors>(step);
+  ForTile<kSets, kVectors>(
+      SLUICE_TILE_LAMBDA { total[0][j] = i == 0 ? sums[0][j] : hn::Add(total[0][j], sums[i][j]); });
+  FinishTile(p, row, total);
+}
+
 template <int kVectors>
 void MultiplyPanelOf(const PanelProduct& p) {
   const float* const* run = p.runs_ahead.data();
@@ -116,14 +135,15 @@ void MultiplyPanelOf(const PanelProduct& p) {
     for (; row + 8 <= p.rows; row += 8) MultiplyTile<8, kVectors>(p, row, {});
   }
   // Tiles of four finish the job where sixes would leave one or two rows, or too few tiles to prefetch.
-  const int64_t left = p.rows - row,
-                sixes = left == 16 || left == 12 ? 0 : left / 6 - (left > 6 && (left % 6 == 1 || left % 6 == 2));
+  const int64_t left = p.rows - row;
+  const bool too_few = kPanelVectors * kLanes > kLineFloats && (left == 16 || left == 12);
+  const int64_t sixes = too_few ? 0 : left / 6 - (left > 6 && (left % 6 == 1 || left % 6 == 2));
   for (int64_t i = 0; i < sixes; ++i, row += 6) MultiplyTile<6, kVectors>(p, row, ahead());
   for (; row + 4 <= p.rows; row += 4) MultiplyTile<4, kVectors>(p, row, ahead_twice());
   switch (p.rows - row) {
     case 3: return MultiplyTile<3, kVectors>(p, row, ahead_twice());
     case 2: return MultiplyTile<2, kVectors>(p, row, ahead());
-    case 1: return MultiplyTile<1, kVectors>(p, row, ahead());
+    case 1: return MultiplyRow<kVectors>(p, row);
     default: return;
   }
 }

@@ -13,10 +13,10 @@ SLUICE_FOR_EACH_TARGET(GemmTest);
 
 // The sizes reach every path: dot products, swapped operands, streaming, packing, several blocks, and ragged edges.
 TEST_P(GemmTest, AgreesWithFloat64ForEveryLayout) {
-  constexpr std::array<int64_t, 3> kSizes[] = {{1, 1, 1},      {1, 16, 5},    {1, 300, 200}, {2, 70, 131},
-                                               {3, 5, 17},     {5, 600, 70},  {7, 33, 49},   {16, 140, 260},
-                                               {37, 53, 29},   {70, 40, 1},   {90, 64, 3},   {410, 20, 70},
-                                               {140, 530, 90}, {200, 3, 300}, {4, 0, 3},     {0, 3, 4}};
+  constexpr std::array<int64_t, 3> kSizes[] = {
+      {1, 1, 1},      {1, 16, 5},   {1, 300, 200}, {2, 70, 131}, {3, 5, 17},    {5, 600, 70},   {7, 33, 49},
+      {16, 140, 260}, {37, 53, 29}, {70, 40, 1},   {90, 64, 3},  {410, 20, 70}, {140, 530, 90}, {200, 3, 300},
+      {4, 0, 3},      {0, 3, 4},    {1, 7, 13},    {1, 67, 45},  {9, 35, 6},    {12, 130, 90}};
   for (const auto [rows, depth, cols] : kSizes) {
     for (int layout = 0; layout < 4; ++layout) {
       const ops::MatMulOptions t{.transpose_a = (layout & 1) != 0, .transpose_b = (layout & 2) != 0};
