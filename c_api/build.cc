@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "c_api/messages.h"
-#include "graph/function.h"
-#include "graph/graph_def.h"
+#include "graph/functions/function.h"
+#include "graph/ir/graph_def.h"
 #include "io/tensor_proto.h"
 
 using namespace sluice;

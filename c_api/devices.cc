@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "c_api/handles.h"
-#include "session/session_impl.h"
+#include "session/runtime/session_impl.h"
 
 using namespace sluice;
 using namespace sluice::internal;

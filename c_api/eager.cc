@@ -4,7 +4,7 @@
 #include "c_api/messages.h"
 #include "core/device.h"
 #include "core/variable.h"
-#include "graph/graph_def.h"
+#include "graph/ir/graph_def.h"
 #include "sluice/ops/state.h"
 #include "tensorflow/c/eager/c_api.h"
 

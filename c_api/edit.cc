@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "c_api/messages.h"
-#include "graph/graph_def.h"
-#include "graph/infer.h"
+#include "graph/ir/graph_def.h"
+#include "graph/schema/infer.h"
 #include "io/tensor_proto.h"
 #include "sluice/proto/registry.pb.h"
 

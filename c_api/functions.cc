@@ -3,8 +3,8 @@
 #include <unordered_set>
 
 #include "c_api/messages.h"
-#include "graph/graph_def.h"
-#include "graph/infer.h"
+#include "graph/ir/graph_def.h"
+#include "graph/schema/infer.h"
 
 using namespace sluice;
 using namespace sluice::internal;

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "c_api/handles.h"
-#include "graph/infer.h"
-#include "model/walk.h"
+#include "graph/algorithms/walk.h"
+#include "graph/schema/infer.h"
 
 using namespace sluice;
 using namespace sluice::internal;

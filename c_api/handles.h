@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "graph/graph_impl.h"
+#include "graph/ir/graph_impl.h"
 #include "io/neighbours.h"
 #include "sluice/scope.h"
 #include "sluice/session.h"

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/graph_def.h"
-#include "graph/tensor_name.h"
+#include "graph/ir/graph_def.h"
+#include "graph/ir/tensor_name.h"
 
 using namespace sluice;
 using namespace sluice::internal;

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "c_api/messages.h"
-#include "graph/graph_def.h"
+#include "graph/ir/graph_def.h"
 #include "sluice/proto/registry.pb.h"
 
 using namespace sluice;

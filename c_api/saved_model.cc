@@ -2,7 +2,7 @@
 
 #include "c_api/config.h"
 #include "c_api/handles.h"
-#include "graph/graph_def.h"
+#include "graph/ir/graph_def.h"
 #include "io/file.h"
 #include "io/message.h"
 #include "io/text.h"

@@ -3,7 +3,7 @@
 
 #include "c_api/config.h"
 #include "c_api/handles.h"
-#include "session/session_impl.h"
+#include "session/runtime/session_impl.h"
 
 using namespace sluice;
 using namespace sluice::internal;

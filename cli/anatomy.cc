@@ -4,9 +4,9 @@
 #include <span>
 #include <unordered_set>
 
-#include "graph/graph_impl.h"
+#include "graph/algorithms/walk.h"
+#include "graph/ir/graph_impl.h"
 #include "io/text.h"
-#include "model/walk.h"
 
 namespace sluice::cli {
 namespace {

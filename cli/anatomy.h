@@ -6,7 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "model/model_impl.h"
 
 namespace sluice::cli {

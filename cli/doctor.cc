@@ -3,8 +3,8 @@
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/terminal.h"
-#include "ops/common/instructions.h"
-#include "session/gpu_loader.h"
+#include "kernels/vector/instructions.h"
+#include "session/compiler/placement/gpu_loader.h"
 
 namespace sluice::cli {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "cli/terminal.h"
 #include "core/device_spec.h"
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "io/file.h"
 
 namespace sluice::cli {

@@ -5,7 +5,7 @@
 
 #include "cli/evaluator.h"
 #include "cli/json.h"
-#include "io/array_file.h"
+#include "io/data/array_file.h"
 
 namespace sluice::cli {
 

@@ -1,4 +1,4 @@
-#include "model/export.h"
+#include "model/export/export.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "cli/terminal.h"
 #include "io/file.h"
 #include "io/text.h"
-#include "model/locate.h"
+#include "model/load/locate.h"
 #include "sluice/checkpoint.h"
 
 namespace sluice::cli {

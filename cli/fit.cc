@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "io/convert.h"
+#include "io/data/convert.h"
 
 namespace sluice::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include "cli/json.h"
 #include "cli/open_model.h"
 #include "cli/terminal.h"
-#include "model/export.h"
+#include "model/export/export.h"
 #include "sluice/ops/state.h"
 
 namespace sluice::cli {

@@ -5,12 +5,12 @@
 
 #include "cli/json.h"
 #include "cli/terminal.h"
-#include "io/array_file.h"
+#include "io/data/array_file.h"
+#include "io/data/source.h"
+#include "io/data/table.h"
 #include "io/file_policy.h"
-#include "io/source.h"
-#include "io/table.h"
 #include "io/text.h"
-#include "session/session_impl.h"
+#include "session/runtime/session_impl.h"
 
 namespace sluice::cli {
 namespace {

@@ -6,11 +6,11 @@
 #include "cli/json.h"
 #include "cli/parts.h"
 #include "cli/terminal.h"
-#include "graph/node.h"
+#include "graph/algorithms/walk.h"
+#include "graph/ir/node.h"
 #include "io/file.h"
 #include "io/text.h"
-#include "model/locate.h"
-#include "model/walk.h"
+#include "model/load/locate.h"
 #include "sluice/checkpoint.h"
 
 namespace sluice::cli {

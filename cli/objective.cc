@@ -5,8 +5,8 @@
 
 #include "cli/inputs.h"
 #include "cli/terminal.h"
+#include "graph/algorithms/walk.h"
 #include "io/text.h"
-#include "model/walk.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/linalg.h"
 #include "sluice/ops/math.h"

@@ -5,8 +5,8 @@
 
 #include "cli/terminal.h"
 #include "core/suggest.h"
+#include "graph/algorithms/walk.h"
 #include "io/text.h"
-#include "model/walk.h"
 
 namespace sluice::cli {
 namespace {

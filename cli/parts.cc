@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/terminal.h"
-#include "session/session_impl.h"
+#include "session/runtime/session_impl.h"
 
 namespace sluice::cli {
 namespace {

@@ -3,10 +3,10 @@
 #include "cli/inputs.h"
 #include "cli/results.h"
 #include "cli/terminal.h"
-#include "graph/node.h"
-#include "io/convert.h"
+#include "graph/ir/node.h"
+#include "io/data/convert.h"
 #include "io/text.h"
-#include "session/session_impl.h"
+#include "session/runtime/session_impl.h"
 
 namespace sluice::cli {
 namespace {

@@ -4,10 +4,10 @@
 #include <csignal>
 
 #include "cli/terminal.h"
+#include "distributed/steps/agreement.h"
+#include "distributed/world/world.h"
 #include "io/coding.h"
 #include "io/text.h"
-#include "ops/collective/world.h"
-#include "train/agreement.h"
 
 namespace sluice::cli {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "cli/terminal.h"
 #include "core/copy.h"
-#include "io/checkpoint_paths.h"
+#include "io/checkpoint/paths.h"
 #include "io/file.h"
 
 namespace sluice::cli {

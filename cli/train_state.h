@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cli/open_model.h"
-#include "model/export.h"
+#include "model/export/export.h"
 
 namespace sluice::cli {
 

@@ -6,8 +6,8 @@
 #include "cli/evaluator.h"
 #include "cli/train_ranks.h"
 #include "core/copy.h"
+#include "distributed/world/world.h"
 #include "io/text.h"
-#include "ops/collective/world.h"
 
 namespace sluice::cli {
 

@@ -6,7 +6,7 @@
 #include "cli/inputs.h"
 #include "cli/objective.h"
 #include "cli/train_state.h"
-#include "train/batch_reduction.h"
+#include "distributed/steps/batch_reduction.h"
 
 namespace sluice::cli {
 

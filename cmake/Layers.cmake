@@ -10,24 +10,27 @@ target_precompile_headers(sluice_precompiled PRIVATE
   <algorithm> <array> <atomic> <bit> <chrono> <cmath> <complex> <cstring> <functional> <map> <memory> <mutex> <numeric>
   <optional> <set> <span> <sstream> <stop_token> <string> <unordered_map> <unordered_set> <variant> <vector>)
 
-# Makes "NAME/x.h" includable. The include path holds a link to that one folder, so that no other comes with it.
-function(sluice_headers name)
+# Makes "FOLDER/x.h" includable. The include path holds a link to that one folder, so that no other comes with it.
+function(sluice_headers folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE")
+  string(REPLACE "/" "_" name ${folder})
   set(view ${PROJECT_BINARY_DIR}/layers/${name})
-  file(MAKE_DIRECTORY ${view})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${view}/${name} SYMBOLIC)
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${view}/${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${view}/${folder} SYMBOLIC)
   add_library(sluice_${name}_headers INTERFACE)
   target_include_directories(sluice_${name}_headers INTERFACE ${view})
+  list(TRANSFORM arg_ABOVE REPLACE "/" "_")
   list(TRANSFORM arg_ABOVE REPLACE ".+" "sluice_\\0_headers")
   target_link_libraries(sluice_${name}_headers INTERFACE sluice_public_headers ${arg_ABOVE})
 endfunction()
 
-# sluice_layer(NAME [ABOVE layers...] [USES libraries...]) compiles the sources under the folder NAME.
-function(sluice_layer name)
+# sluice_layer(FOLDER [ABOVE layers...] [USES libraries...]) compiles the sources under FOLDER.
+function(sluice_layer folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ABOVE;USES")
-  sluice_headers(${name} ABOVE ${arg_ABOVE})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
-  list(FILTER sources EXCLUDE REGEX "/ops/(cuda|mpi)/")  # Modules of their own.
+  string(REPLACE "/" "_" name ${folder})
+  sluice_headers(${folder} ABOVE ${arg_ABOVE})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
   if(sources)
     add_library(sluice_${name} OBJECT ${sources})
     target_link_libraries(sluice_${name} PRIVATE sluice_${name}_headers ${arg_USES})

@@ -1,6 +1,6 @@
 # libsluice_mpi.so, which is built where there is an MPI library.
 
-set_source_files_properties(ops/collective/mpi_loader.cc ops/mpi/module.cc
+set_source_files_properties(distributed/world/mpi_loader.cc distributed/mpi/module.cc
                             PROPERTIES COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}")
 if(NOT SLUICE_MPI)
   return()
@@ -11,7 +11,7 @@ if(NOT MPI_C_FOUND)
   return()
 endif()
 
-add_library(sluice_mpi MODULE ops/mpi/module.cc)
-target_link_libraries(sluice_mpi PRIVATE sluice sluice_ops_headers MPI::MPI_C)
+add_library(sluice_mpi MODULE distributed/mpi/module.cc)
+target_link_libraries(sluice_mpi PRIVATE sluice sluice_distributed_world_headers MPI::MPI_C)
 target_compile_definitions(sluice_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-sluice_exports(sluice_mpi ops/mpi/exports.map)
+sluice_exports(sluice_mpi distributed/mpi/exports.map)

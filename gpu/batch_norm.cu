@@ -2,8 +2,8 @@
 // either half may run on either device.
 #include <cmath>
 
-#include "ops/cuda/dnn.h"
-#include "ops/cuda/launch.h"
+#include "gpu/dnn.h"
+#include "gpu/launch.h"
 #include "ops/nn/canonical.h"
 
 namespace sluice::internal::gpu {

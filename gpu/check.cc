@@ -1,4 +1,4 @@
-#include "ops/cuda/check.h"
+#include "gpu/check.h"
 
 #include "sluice/error.h"
 

@@ -1,12 +1,12 @@
 // Collectives between the ranks' GPUs, through NCCL. They run on a stream of their own, beside the session's kernels.
 #include <dlfcn.h>
 
-#include "graph/run_context.h"
+#include "distributed/world/world.h"
+#include "gpu/kernel_table.h"
+#include "gpu/launch.h"
+#include "gpu/nccl_api.h"
+#include "graph/schema/run_context.h"
 #include "ops/collective/collectives.h"
-#include "ops/collective/world.h"
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/launch.h"
-#include "ops/cuda/nccl_api.h"
 
 namespace sluice::internal::gpu {
 namespace {

@@ -1,6 +1,6 @@
 // Convolutions and their gradients: from TensorFlow's layouts and padding to cuDNN's, and back.
+#include "gpu/conv_call.h"
 #include "ops/common/operands.h"
-#include "ops/cuda/conv_call.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/window_attrs.h"
 

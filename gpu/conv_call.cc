@@ -1,5 +1,5 @@
 // Chooses among cuDNN's algorithms for a convolution, and runs one.
-#include "ops/cuda/conv_call.h"
+#include "gpu/conv_call.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/cuda/dnn.h"
+#include "gpu/dnn.h"
 
 namespace sluice::internal::gpu {
 

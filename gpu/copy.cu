@@ -1,8 +1,8 @@
 // The kernels behind a Device's own calls.
-#include "ops/cuda/diagnosis.h"
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/launch.h"
-#include "ops/cuda/walk.h"
+#include "gpu/diagnosis.h"
+#include "gpu/kernel_table.h"
+#include "gpu/launch.h"
+#include "gpu/walk.h"
 #include "ops/math/formulas.h"
 
 namespace sluice::internal::gpu {

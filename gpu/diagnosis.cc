@@ -1,10 +1,10 @@
-#include "ops/cuda/diagnosis.h"
+#include "gpu/diagnosis.h"
 
 #include <dlfcn.h>
 
 #include <algorithm>
 
-#include "ops/cuda/gpu.h"
+#include "gpu/gpu.h"
 
 namespace sluice::internal::gpu {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/format_bytes.h"
-#include "graph/gpu_module.h"
-#include "ops/cuda/check.h"
+#include "gpu/check.h"
+#include "graph/schema/gpu_module.h"
 
 namespace sluice::internal::gpu {
 

@@ -1,4 +1,4 @@
-#include "ops/cuda/dnn.h"
+#include "gpu/dnn.h"
 
 #include "ops/common/operands.h"
 

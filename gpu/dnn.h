@@ -1,10 +1,10 @@
 // What the kernels that call cuDNN share. They compute in float32.
 #pragma once
 
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/operands.h"
-#include "ops/cuda/run.h"
-#include "ops/nn/window.h"
+#include "gpu/kernel_table.h"
+#include "gpu/operands.h"
+#include "gpu/run.h"
+#include "kernels/conv/window.h"
 
 namespace sluice::internal::gpu {
 

@@ -1,10 +1,10 @@
 // The ops that choose each element of their result by an index. A bad one gives zeros, until the run fails for it.
 #include "ops/array/gather.h"
 
+#include "gpu/kernel_table.h"
+#include "gpu/rows.h"
+#include "gpu/walk.h"
 #include "ops/array/coordinates.h"
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/rows.h"
-#include "ops/cuda/walk.h"
 
 namespace sluice::internal::gpu {
 namespace {

@@ -1,9 +1,9 @@
-#include "ops/cuda/gpu.h"
+#include "gpu/gpu.h"
 
 #include <algorithm>
 
-#include "ops/cuda/diagnosis.h"
-#include "ops/cuda/run.h"
+#include "gpu/diagnosis.h"
+#include "gpu/run.h"
 
 namespace sluice::internal::gpu {
 

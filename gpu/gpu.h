@@ -3,10 +3,10 @@
 #include <map>
 #include <mutex>
 
-#include "graph/gpu_module.h"
-#include "ops/cuda/check.h"
-#include "ops/cuda/memory_pool.h"
-#include "ops/cuda/pinned_pool.h"
+#include "gpu/check.h"
+#include "gpu/memory_pool.h"
+#include "gpu/pinned_pool.h"
+#include "graph/schema/gpu_module.h"
 
 namespace sluice::internal::gpu {
 

@@ -1,4 +1,4 @@
-#include "ops/cuda/kernel_table.h"
+#include "gpu/kernel_table.h"
 
 #include <algorithm>
 

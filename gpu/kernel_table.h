@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "graph/gpu_module.h"
+#include "graph/schema/gpu_module.h"
 
 namespace sluice::internal::gpu {
 

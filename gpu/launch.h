@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "ops/cuda/run.h"
+#include "gpu/run.h"
 
 #ifdef __CUDACC__
-#include "ops/cuda/launch.cuh"
+#include "gpu/launch.cuh"
 #else
 #include <simulated_launch.h>
 #endif

@@ -1,7 +1,7 @@
 // Matrix products, through cuBLAS.
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/operands.h"
-#include "ops/cuda/run.h"
+#include "gpu/kernel_table.h"
+#include "gpu/operands.h"
+#include "gpu/run.h"
 
 namespace sluice::internal::gpu {
 namespace {

@@ -1,10 +1,10 @@
-#include "ops/cuda/memory_pool.h"
+#include "gpu/memory_pool.h"
 
 #include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
-#include "ops/cuda/check.h"
+#include "gpu/check.h"
 
 namespace sluice::internal::gpu {
 namespace {

@@ -1,6 +1,6 @@
 // The module's entry point.
-#include "ops/cuda/diagnosis.h"
-#include "ops/cuda/kernel_table.h"
+#include "gpu/diagnosis.h"
+#include "gpu/kernel_table.h"
 
 namespace sluice::internal::gpu {
 namespace {

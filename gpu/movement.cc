@@ -1,5 +1,5 @@
 // The ops that only hold, view or rearrange tensors. Their CPU kernels serve a GPU too.
-#include "ops/cuda/kernel_table.h"
+#include "gpu/kernel_table.h"
 
 namespace sluice::internal::gpu {
 namespace {

@@ -1,8 +1,8 @@
-#include "ops/cuda/operands.h"
+#include "gpu/operands.h"
 
 #include <algorithm>
 
-#include "graph/gpu_module.h"
+#include "graph/schema/gpu_module.h"
 #include "ops/common/strided_copy.h"
 
 namespace sluice::internal::gpu {

@@ -1,9 +1,9 @@
 // The Apply ops, dense and sparse, from the CPU's table and rules.
 #include <cmath>
 
+#include "gpu/kernel_table.h"
+#include "gpu/rows.h"
 #include "ops/common/operands.h"
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/rows.h"
 #include "ops/optimizers/apply.h"
 
 namespace sluice::internal::gpu {

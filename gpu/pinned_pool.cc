@@ -1,4 +1,4 @@
-#include "ops/cuda/pinned_pool.h"
+#include "gpu/pinned_pool.h"
 
 #include <algorithm>
 #include <bit>

@@ -4,7 +4,7 @@
 #include <deque>
 #include <mutex>
 
-#include "ops/cuda/check.h"
+#include "gpu/check.h"
 
 namespace sluice::internal::gpu {
 

@@ -1,6 +1,6 @@
 // Pooling, through cuDNN, but for MaxPool's gradient: cuDNN doesn't say which of several equal inputs gets it.
-#include "ops/cuda/dnn.h"
-#include "ops/cuda/launch.h"
+#include "gpu/dnn.h"
+#include "gpu/launch.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/window_attrs.h"
 

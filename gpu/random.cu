@@ -1,6 +1,6 @@
 // Random numbers, from the same places of the same streams as a CPU's. A thread takes one block of words.
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/launch.h"
+#include "gpu/kernel_table.h"
+#include "gpu/launch.h"
 #include "ops/random/distributions.h"
 
 namespace sluice::internal::gpu {

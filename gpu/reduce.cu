@@ -1,9 +1,9 @@
 // Reductions, and the ops that walk along one axis.
 #include <limits>
 
+#include "gpu/kernel_table.h"
+#include "gpu/launch.h"
 #include "ops/common/operands.h"
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/launch.h"
 #include "ops/math/reduce.h"
 #include "ops/nn/canonical.h"
 

@@ -1,4 +1,4 @@
-#include "ops/cuda/rows.h"
+#include "gpu/rows.h"
 
 #include <bit>
 

@@ -1,7 +1,7 @@
 // The rows of a tensor that some indices name.
 #pragma once
 
-#include "ops/cuda/launch.h"
+#include "gpu/launch.h"
 
 namespace sluice::internal::gpu {
 

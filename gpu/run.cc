@@ -1,4 +1,4 @@
-#include "ops/cuda/run.h"
+#include "gpu/run.h"
 
 #include <algorithm>
 

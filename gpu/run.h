@@ -1,8 +1,8 @@
 #pragma once
 
 #include "core/host_device.h"
-#include "graph/run_context.h"
-#include "ops/cuda/gpu.h"
+#include "gpu/gpu.h"
+#include "graph/schema/run_context.h"
 
 namespace sluice::internal::gpu {
 

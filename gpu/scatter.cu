@@ -1,8 +1,8 @@
 // Scatters and segment reductions: the ops that combine updates into chosen rows.
+#include "gpu/kernel_table.h"
+#include "gpu/rows.h"
 #include "ops/array/coordinates.h"
 #include "ops/common/variable_update.h"
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/rows.h"
 #include "ops/math/reduce.h"
 
 namespace sluice::internal::gpu {

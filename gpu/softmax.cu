@@ -1,9 +1,9 @@
 // Softmax, LogSoftmax and the two cross-entropies.
 #include <limits>
 
-#include "ops/cuda/kernel_table.h"
-#include "ops/cuda/launch.h"
-#include "ops/cuda/operands.h"
+#include "gpu/kernel_table.h"
+#include "gpu/launch.h"
+#include "gpu/operands.h"
 #include "ops/math/formulas.h"
 
 namespace sluice::internal::gpu {

@@ -1,7 +1,7 @@
 // CUB is slow to compile, so no other file includes it.
 #include <cub/device/device_radix_sort.cuh>
 
-#include "ops/cuda/launch.h"
+#include "gpu/launch.h"
 
 namespace sluice::internal::gpu {
 

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <chrono>
 
+#include "io/data/records.h"
 #include "io/message.h"
-#include "io/records.h"
 #include "sluice/proto/event.pb.h"
 
 namespace sluice {

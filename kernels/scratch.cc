@@ -1,4 +1,4 @@
-#include "ops/linalg/scratch.h"
+#include "kernels/scratch.h"
 
 #include <memory>
 #include <new>

@@ -1,18 +1,18 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "graph/graph_def.h"
-#include "io/checkpoint_paths.h"
+#include "graph/ir/graph_def.h"
+#include "io/checkpoint/paths.h"
 #include "io/file.h"
 #include "io/file_policy.h"
 #include "io/text.h"
-#include "model/container.h"
-#include "model/export.h"
-#include "model/freeze.h"
-#include "model/locate.h"
-#include "model/meta_graph.h"
+#include "model/export/export.h"
+#include "model/export/freeze.h"
+#include "model/load/container.h"
+#include "model/load/locate.h"
+#include "model/load/meta_graph.h"
 #include "model/weights.h"
-#include "session/session_impl.h"
+#include "session/runtime/session_impl.h"
 #include "sluice/checkpoint.h"
 
 namespace sluice {

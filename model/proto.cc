@@ -1,6 +1,6 @@
 #include "sluice/proto.h"
 
-#include "graph/graph_def.h"
+#include "graph/ir/graph_def.h"
 #include "io/tensor_proto.h"
 
 namespace sluice {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "io/checkpoint_paths.h"
-#include "model/walk.h"
+#include "graph/algorithms/walk.h"
+#include "io/checkpoint/paths.h"
 #include "sluice/checkpoint.h"
 
 namespace sluice {

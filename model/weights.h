@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "io/checkpoint_reader.h"
+#include "io/checkpoint/reader.h"
 #include "sluice/session.h"
 
 namespace sluice::internal {

@@ -5,7 +5,7 @@ if(NOT TARGET GTest::gmock_main)
 endif()
 include(GoogleTest)
 
-sluice_headers(tests ABOVE c_api)
+sluice_headers(tests ABOVE c_api gpu)
 add_subdirectory(simulated_gpu)
 
 # The work is done in the library, so optimising the tests would only slow their build.
@@ -22,14 +22,18 @@ if(SLUICE_SANITIZE)
   set(timeout 3600)
 endif()
 
-# One program a folder.
+# One program a folder, named for the last part of its path.
 add_custom_target(tests)
-file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
-foreach(folder ${folders})
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
+file(GLOB paths CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} * */*)
+foreach(path ${paths})
+  if(NOT IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${path})
+    continue()
+  endif()
+  file(GLOB sources CONFIGURE_DEPENDS ${path}/*_test.cc)
   if(NOT sources)
     continue()
   endif()
+  cmake_path(GET path FILENAME folder)
   add_executable(${folder}_test EXCLUDE_FROM_ALL ${sources})
   target_link_libraries(${folder}_test PRIVATE sluice_test_support)
   target_precompile_headers(${folder}_test REUSE_FROM sluice_test_support)

@@ -1,8 +1,8 @@
 #include "sluice/distributed.h"
 
-#include "ops/collective/world.h"
-#include "train/agreement.h"
-#include "train/batch_reduction.h"
+#include "distributed/steps/agreement.h"
+#include "distributed/steps/batch_reduction.h"
+#include "distributed/world/world.h"
 
 namespace sluice {
 namespace {

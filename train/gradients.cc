@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "sluice/ops.h"
 #include "sluice/train.h"
 

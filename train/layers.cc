@@ -1,7 +1,7 @@
 // The base of all layers, and the feed-forward ones.
 #include <algorithm>
 
-#include "graph/build_in.h"
+#include "graph/ir/build_in.h"
 #include "sluice/nn.h"
 #include "sluice/ops.h"
 #include "train/sizes.h"

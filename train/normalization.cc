@@ -1,5 +1,5 @@
 // The layers that normalise, and dropout: those that may act differently in training.
-#include "graph/graph_impl.h"
+#include "graph/ir/graph_impl.h"
 #include "sluice/nn.h"
 #include "sluice/ops.h"
 

@@ -1,7 +1,7 @@
 // libsluice_mpi.so: the only code that calls MPI.
 #include <mpi.h>
 
-#include "ops/collective/mpi_module.h"
+#include "distributed/world/mpi_module.h"
 #include "sluice/error.h"
 
 namespace sluice::internal {

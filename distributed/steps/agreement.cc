@@ -1,11 +1,11 @@
-#include "train/agreement.h"
+#include "distributed/steps/agreement.h"
 
 #include <algorithm>
 
-#include "graph/node.h"
+#include "distributed/world/world.h"
+#include "graph/ir/node.h"
 #include "io/coding.h"
 #include "io/text.h"
-#include "ops/collective/world.h"
 
 namespace sluice::internal {
 namespace {

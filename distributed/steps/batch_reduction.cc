@@ -1,9 +1,9 @@
-#include "train/batch_reduction.h"
+#include "distributed/steps/batch_reduction.h"
 
 #include <algorithm>
 
-#include "graph/node.h"
-#include "session/ranks.h"
+#include "distributed/steps/shared_steps.h"
+#include "graph/ir/node.h"
 
 namespace sluice::internal {
 namespace {

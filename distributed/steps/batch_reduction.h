@@ -22,7 +22,7 @@ std::vector<BatchReduction> BatchReductionsOf(const std::vector<Output>& tensors
 // neither that nor a mean.
 bool SumsExamples(Output loss, const std::vector<Output>& data, std::string_view remedy);
 
-// A node that runs `updates` on all ranks together; see session/ranks.h.
+// A node that runs `updates` on all ranks together; see distributed/steps/shared_steps.h.
 Operation SharedStep(const Scope& s, const std::vector<Operation>& updates, bool sums, const std::vector<Output>& data);
 
 }  // namespace sluice::internal

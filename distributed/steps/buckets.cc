@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <map>
 
-#include "session/passes/dependencies.h"
-#include "session/ranks.h"
-#include "session/schedule.h"
+#include "distributed/steps/shared_steps.h"
+#include "session/compiler/analysis/dependencies.h"
+#include "session/compiler/schedule.h"
 
 namespace sluice::internal {
 namespace {

@@ -5,11 +5,11 @@
 #include <map>
 #include <set>
 
-#include "graph/graph_impl.h"
+#include "distributed/steps/shared_steps.h"
+#include "distributed/world/world.h"
+#include "graph/ir/graph_impl.h"
 #include "io/text.h"
-#include "ops/collective/world.h"
-#include "session/frames.h"
-#include "session/ranks.h"
+#include "session/compiler/analysis/frames.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,8 +1,8 @@
 // The two steps of planning that concern other ranks.
 #pragma once
 
-#include "graph/run_context.h"
-#include "session/plan_graph.h"
+#include "graph/schema/run_context.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 

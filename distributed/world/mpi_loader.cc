@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "ops/collective/mpi_module.h"
+#include "distributed/world/mpi_module.h"
 #include "sluice/error.h"
 
 namespace sluice::internal {

@@ -1,4 +1,4 @@
-#include "ops/collective/world.h"
+#include "distributed/world/world.h"
 
 #include <algorithm>
 #include <climits>

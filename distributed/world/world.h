@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-#include "ops/collective/mpi_module.h"
+#include "distributed/world/mpi_module.h"
 #include "sluice/tensor.h"
 
 namespace sluice::internal {

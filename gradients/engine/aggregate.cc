@@ -1,4 +1,4 @@
-#include "gradients/aggregate.h"
+#include "gradients/engine/aggregate.h"
 
 #include <algorithm>
 #include <map>

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <queue>
 
-#include "gradients/like.h"
-#include "gradients/loop_gradient.h"
+#include "gradients/engine/like.h"
+#include "gradients/engine/loop_gradient.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/state.h"
 

@@ -1,4 +1,4 @@
-#include "gradients/like.h"
+#include "gradients/engine/like.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 

@@ -1,6 +1,6 @@
-#include "gradients/like.h"
+#include "gradients/engine/like.h"
 
-#include "graph/build_in.h"
+#include "graph/ir/build_in.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/state.h"
 

@@ -1,9 +1,9 @@
-#include "gradients/loop_gradient.h"
+#include "gradients/engine/loop_gradient.h"
 
 #include <algorithm>
 
-#include "gradients/aggregate.h"
-#include "gradients/like.h"
+#include "gradients/engine/aggregate.h"
+#include "gradients/engine/like.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 #include "sluice/ops/state.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "gradients/path.h"
-#include "gradients/terms.h"
+#include "gradients/engine/path.h"
+#include "gradients/engine/terms.h"
 
 namespace sluice::internal {
 

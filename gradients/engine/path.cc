@@ -1,4 +1,4 @@
-#include "gradients/path.h"
+#include "gradients/engine/path.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "graph/graph_impl.h"
+#include "graph/ir/graph_impl.h"
 
 namespace sluice::internal {
 

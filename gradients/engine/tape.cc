@@ -1,4 +1,4 @@
-#include "gradients/tape.h"
+#include "gradients/engine/tape.h"
 
 #include <algorithm>
 

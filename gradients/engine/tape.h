@@ -3,7 +3,7 @@
 #include <list>
 #include <optional>
 
-#include "graph/loop_builder.h"
+#include "graph/algorithms/loop_builder.h"
 #include "sluice/scope.h"
 
 namespace sluice::internal {

@@ -1,9 +1,9 @@
-#include "gradients/terms.h"
+#include "gradients/engine/terms.h"
 
 #include <algorithm>
 
-#include "gradients/aggregate.h"
-#include "gradients/like.h"
+#include "gradients/engine/aggregate.h"
+#include "gradients/engine/like.h"
 #include "sluice/ops/math.h"
 #include "sluice/ops/state.h"
 

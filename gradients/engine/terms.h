@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradients/tape.h"
+#include "gradients/engine/tape.h"
 #include "sluice/gradients.h"
 
 namespace sluice::internal {

@@ -1,9 +1,9 @@
 // Ops that move elements to fixed places. The gradient of each moves them back.
 #include "sluice/ops/array.h"
 
-#include "gradients/families.h"
-#include "gradients/formula.h"
-#include "gradients/parts.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
+#include "gradients/rules/parts.h"
 #include "sluice/ops/math.h"
 
 namespace sluice::internal {

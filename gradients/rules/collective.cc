@@ -1,5 +1,5 @@
 // Each rank's input reaches every rank's output, so its gradient sums what comes back from all of them.
-#include "gradients/parts.h"
+#include "gradients/rules/parts.h"
 #include "sluice/distributed.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"

@@ -1,6 +1,6 @@
 // Ops that bring data into a graph, which gradients don't pass through.
-#include "gradients/families.h"
-#include "gradients/formula.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 
 namespace sluice::internal {
 

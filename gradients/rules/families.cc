@@ -1,4 +1,4 @@
-#include "gradients/families.h"
+#include "gradients/rules/families.h"
 
 namespace sluice {
 

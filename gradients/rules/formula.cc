@@ -1,4 +1,4 @@
-#include "gradients/formula.h"
+#include "gradients/rules/formula.h"
 
 #include <optional>
 

@@ -1,7 +1,7 @@
 // Calls are lowered before anything differentiates them, which leaves SymbolicGradient, and the functions that come
 // with a gradient of their own.
-#include "gradients/families.h"
-#include "graph/graph_impl.h"
+#include "gradients/rules/families.h"
+#include "graph/ir/graph_impl.h"
 #include "sluice/ops/state.h"
 
 namespace sluice::internal {

@@ -1,6 +1,6 @@
 // Each op that samples an image is linear in it, and so it and its *Grad op are each other's gradients.
-#include "gradients/families.h"
-#include "gradients/formula.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 #include "sluice/ops/array.h"
 
 namespace sluice::internal {

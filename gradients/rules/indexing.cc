@@ -1,6 +1,6 @@
 // Ops that move elements to the places that a tensor of indices names.
-#include "gradients/formula.h"
-#include "gradients/parts.h"
+#include "gradients/rules/formula.h"
+#include "gradients/rules/parts.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 

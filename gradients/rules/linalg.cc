@@ -1,9 +1,9 @@
 // The gradients of matrix products.
 #include "sluice/ops/linalg.h"
 
-#include "gradients/families.h"
-#include "gradients/formula.h"
-#include "gradients/parts.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
+#include "gradients/rules/parts.h"
 #include "ops/linalg/equation.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"

@@ -1,7 +1,7 @@
 // The gradient of a tensor list is a list of gradients, in which an element that isn't set stands for zeros.
-#include "gradients/families.h"
-#include "gradients/formula.h"
-#include "gradients/like.h"
+#include "gradients/engine/like.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 

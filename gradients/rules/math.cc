@@ -1,8 +1,8 @@
 // Reductions and scans, and the list of the other math gradients.
 #include "sluice/ops/math.h"
-#include "gradients/families.h"
-#include "gradients/formula.h"
-#include "gradients/parts.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
+#include "gradients/rules/parts.h"
 #include "ops/math/reduce.h"
 #include "sluice/ops/array.h"
 

@@ -1,7 +1,7 @@
 // The gradients of linear algebra. The formulas are those of Giles, "An extended collection of matrix derivative
 // results" (2008), and of Seeger and others, "Auto-differentiating linear algebra" (2017). A' is the adjoint of A.
-#include "gradients/formula.h"
-#include "gradients/parts.h"
+#include "gradients/rules/formula.h"
+#include "gradients/rules/parts.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/control.h"
 #include "sluice/ops/math.h"

@@ -1,10 +1,10 @@
 // The gradients of convolution, pooling, biases, softmax and the losses, and of their gradients.
-#include "gradients/nn.h"
+#include "gradients/rules/nn.h"
 
 #include <string>
 
-#include "gradients/families.h"
-#include "gradients/formula.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 #include "sluice/op_registry.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"

@@ -1,8 +1,8 @@
 // The gradients of batch norm and local response normalisation, and of their gradients.
 #include <string>
 
-#include "gradients/formula.h"
-#include "gradients/nn.h"
+#include "gradients/rules/formula.h"
+#include "gradients/rules/nn.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 #include "sluice/ops/nn.h"

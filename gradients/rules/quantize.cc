@@ -1,6 +1,6 @@
 // Rounding has gradient 0 almost everywhere, so training takes it as the identity: the straight-through estimator.
-#include "gradients/families.h"
-#include "gradients/formula.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,8 +1,8 @@
 // These ops only move values. So running one on the values' own numbers shows where each gradient has to go back to.
 #include <algorithm>
 
-#include "gradients/families.h"
-#include "gradients/formula.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 

@@ -1,7 +1,7 @@
 // Random numbers count as constants, but for gamma samples, which move with their parameter (Figurnov and others,
 // "Implicit reparameterization gradients").
-#include "gradients/families.h"
-#include "gradients/formula.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 
 namespace sluice::internal {
 namespace {

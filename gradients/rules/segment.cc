@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "gradients/formula.h"
-#include "gradients/parts.h"
+#include "gradients/rules/formula.h"
+#include "gradients/rules/parts.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 

@@ -1,7 +1,7 @@
 // The gradients of the fused recurrent cells and of CTC. As in TensorFlow, those of a cell flow only from its state,
 // and its gates count as constants.
-#include "gradients/families.h"
-#include "gradients/formula.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/linalg.h"
 #include "sluice/ops/math.h"

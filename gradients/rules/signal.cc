@@ -1,6 +1,6 @@
 // A Fourier transform is linear, and its adjoint is its inverse but for a factor.
-#include "gradients/families.h"
-#include "gradients/formula.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 

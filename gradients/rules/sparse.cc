@@ -1,5 +1,5 @@
-#include "gradients/families.h"
-#include "gradients/formula.h"
+#include "gradients/rules/families.h"
+#include "gradients/rules/formula.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 #include "sluice/ops/state.h"

@@ -1,6 +1,6 @@
 // Gradients of the ops that hand values on, and of TensorArrays. Backpropagation itself deals with loops and branches.
 #include "sluice/ops/state.h"
-#include "gradients/families.h"
+#include "gradients/rules/families.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/build_in.h"
+#include "graph/ir/build_in.h"
 
 namespace sluice::internal {
 

@@ -1,4 +1,4 @@
-#include "graph/order.h"
+#include "graph/algorithms/order.h"
 
 namespace sluice::internal {
 

@@ -1,9 +1,9 @@
-#include "model/walk.h"
+#include "graph/algorithms/walk.h"
 
 #include <algorithm>
 #include <unordered_set>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 
 namespace sluice::internal {
 

@@ -1,4 +1,4 @@
-#include "graph/effects.h"
+#include "graph/functions/effects.h"
 
 #include <algorithm>
 #include "core/limits.h"

@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "graph/function.h"
+#include "graph/functions/function.h"
 
 namespace sluice::internal {
 

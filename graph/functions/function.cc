@@ -1,11 +1,11 @@
-#include "graph/function.h"
+#include "graph/functions/function.h"
 
 #include <algorithm>
 #include <unordered_map>
 
-#include "graph/graph_def.h"
-#include "graph/order.h"
-#include "graph/tensor_name.h"
+#include "graph/algorithms/order.h"
+#include "graph/ir/graph_def.h"
+#include "graph/ir/tensor_name.h"
 #include "io/message.h"
 #include "io/tensor_proto.h"
 #include "sluice/proto/graph.pb.h"

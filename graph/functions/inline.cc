@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "core/limits.h"
-#include "graph/infer.h"
-#include "graph/lower.h"
-#include "graph/order.h"
-#include "graph/set_aside.h"
+#include "graph/algorithms/order.h"
+#include "graph/functions/lower.h"
+#include "graph/ir/set_aside.h"
+#include "graph/schema/infer.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,12 +1,12 @@
-#include "graph/lower.h"
+#include "graph/functions/lower.h"
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "core/limits.h"
-#include "graph/infer.h"
-#include "graph/order.h"
-#include "graph/set_aside.h"
+#include "graph/algorithms/order.h"
+#include "graph/ir/set_aside.h"
+#include "graph/schema/infer.h"
 
 namespace sluice::internal {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "graph/effects.h"
-#include "graph/graph_impl.h"
+#include "graph/functions/effects.h"
+#include "graph/ir/graph_impl.h"
 
 namespace sluice::internal {
 

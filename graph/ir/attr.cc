@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "core/copy.h"
-#include "graph/attr_visit.h"
-#include "graph/function.h"
+#include "graph/functions/function.h"
+#include "graph/ir/attr_visit.h"
 
 namespace sluice {
 namespace {

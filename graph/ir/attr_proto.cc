@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "graph/attr_visit.h"
-#include "graph/graph_def.h"
+#include "graph/ir/attr_visit.h"
+#include "graph/ir/graph_def.h"
 #include "io/message.h"
 #include "io/tensor_proto.h"
 #include "sluice/proto/graph.pb.h"

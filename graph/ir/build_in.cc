@@ -1,4 +1,4 @@
-#include "graph/build_in.h"
+#include "graph/ir/build_in.h"
 
 #include <algorithm>
 

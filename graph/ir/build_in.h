@@ -1,7 +1,7 @@
 // Adding nodes inside loops and branches.
 #pragma once
 
-#include "graph/graph_impl.h"
+#include "graph/ir/graph_impl.h"
 
 namespace sluice::internal {
 

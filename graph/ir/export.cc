@@ -1,7 +1,7 @@
 #include <set>
 
-#include "graph/graph_def.h"
-#include "graph/graph_impl.h"
+#include "graph/ir/graph_def.h"
+#include "graph/ir/graph_impl.h"
 #include "io/message.h"
 #include "sluice/proto/graph.pb.h"
 

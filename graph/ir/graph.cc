@@ -5,10 +5,10 @@
 
 #include "core/fork.h"
 #include "core/suggest.h"
-#include "graph/graph_impl.h"
-#include "graph/infer.h"
-#include "graph/lower.h"
-#include "graph/tensor_name.h"
+#include "graph/functions/lower.h"
+#include "graph/ir/graph_impl.h"
+#include "graph/ir/tensor_name.h"
+#include "graph/schema/infer.h"
 
 namespace sluice {
 namespace internal {

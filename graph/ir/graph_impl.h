@@ -6,8 +6,8 @@
 #include <shared_mutex>
 #include <unordered_map>
 
-#include "graph/function.h"
-#include "graph/region.h"
+#include "graph/functions/function.h"
+#include "graph/ir/region.h"
 
 namespace sluice::internal {
 

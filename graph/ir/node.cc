@@ -1,4 +1,4 @@
-#include "graph/node.h"
+#include "graph/ir/node.h"
 
 namespace sluice {
 namespace internal {

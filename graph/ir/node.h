@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/op_def.h"
+#include "graph/schema/op_def.h"
 #include "sluice/graph.h"
 
 namespace sluice::internal {

@@ -1,4 +1,4 @@
-#include "graph/region.h"
+#include "graph/ir/region.h"
 #include "core/limits.h"
 
 namespace sluice::internal {

@@ -5,7 +5,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 
 namespace sluice::internal {
 

@@ -4,9 +4,9 @@
 
 #include "core/copy.h"
 #include "core/suggest.h"
-#include "graph/build_in.h"
-#include "graph/graph_def.h"
-#include "graph/infer.h"
+#include "graph/ir/build_in.h"
+#include "graph/ir/graph_def.h"
+#include "graph/schema/infer.h"
 
 namespace sluice {
 namespace {

@@ -1,9 +1,9 @@
-#include "graph/set_aside.h"
+#include "graph/ir/set_aside.h"
 
 #include <algorithm>
 
-#include "graph/infer.h"
-#include "graph/order.h"
+#include "graph/algorithms/order.h"
+#include "graph/schema/infer.h"
 
 namespace sluice::internal {
 namespace {

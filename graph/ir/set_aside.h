@@ -1,7 +1,7 @@
 // Binding nodes that came from a file, where one that doesn't fit fails only the runs that need it.
 #pragma once
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 
 namespace sluice::internal {
 

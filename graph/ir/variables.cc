@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "core/suggest.h"
-#include "graph/graph_impl.h"
+#include "graph/ir/graph_impl.h"
 
 namespace sluice {
 namespace internal {

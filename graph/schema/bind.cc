@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "core/limits.h"
-#include "graph/attr_visit.h"
-#include "graph/infer.h"
+#include "graph/ir/attr_visit.h"
+#include "graph/schema/infer.h"
 
 namespace sluice::internal {
 namespace {

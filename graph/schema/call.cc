@@ -1,4 +1,4 @@
-#include "graph/call.h"
+#include "graph/schema/call.h"
 
 #include <algorithm>
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "graph/node.h"
-#include "graph/run_context.h"
+#include "graph/ir/node.h"
+#include "graph/schema/run_context.h"
 
 namespace sluice::internal {
 

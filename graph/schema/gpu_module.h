@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/device.h"
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "sluice/session.h"
 
 namespace sluice::internal {

@@ -1,8 +1,8 @@
-#include "graph/infer.h"
+#include "graph/schema/infer.h"
 
 #include <algorithm>
 
-#include "graph/call.h"
+#include "graph/schema/call.h"
 
 namespace sluice::internal {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <climits>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 
 namespace sluice::internal {
 

@@ -1,4 +1,4 @@
-#include "graph/op_def.h"
+#include "graph/schema/op_def.h"
 
 #include <algorithm>
 #include <cctype>

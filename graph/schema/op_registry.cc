@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "graph/op_def.h"
+#include "graph/schema/op_def.h"
 
 namespace sluice {
 

@@ -1,6 +1,6 @@
-#include "graph/run_context.h"
+#include "graph/schema/run_context.h"
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 
 namespace sluice::internal {
 

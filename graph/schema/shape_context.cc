@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/infer.h"
+#include "graph/schema/infer.h"
 
 namespace sluice {
 

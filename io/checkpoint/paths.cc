@@ -1,11 +1,11 @@
-#include "io/checkpoint_paths.h"
+#include "io/checkpoint/paths.h"
 
 #include <algorithm>
 #include <filesystem>
 
+#include "io/checkpoint/sorted_table.h"
 #include "io/file.h"
 #include "io/message.h"
-#include "io/sorted_table.h"
 #include "io/text.h"
 #include "sluice/error.h"
 #include "sluice/proto/checkpoint.pb.h"

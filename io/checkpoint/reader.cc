@@ -1,8 +1,8 @@
-#include "io/checkpoint_reader.h"
+#include "io/checkpoint/reader.h"
 
-#include "io/checkpoint_paths.h"
+#include "io/checkpoint/paths.h"
+#include "io/data/npz.h"
 #include "io/file.h"
-#include "io/npz.h"
 #include "sluice/checkpoint.h"
 
 namespace sluice {

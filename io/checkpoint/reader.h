@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "io/tensor_slice.h"
+#include "io/checkpoint/tensor_slice.h"
 
 namespace sluice::internal {
 

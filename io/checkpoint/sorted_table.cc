@@ -1,4 +1,4 @@
-#include "io/sorted_table.h"
+#include "io/checkpoint/sorted_table.h"
 
 #include <snappy.h>
 

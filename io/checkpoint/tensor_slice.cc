@@ -1,4 +1,4 @@
-#include "io/tensor_slice.h"
+#include "io/checkpoint/tensor_slice.h"
 
 #include <algorithm>
 #include <bit>

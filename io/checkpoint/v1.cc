@@ -1,6 +1,6 @@
-#include "io/checkpoint_reader.h"
+#include "io/checkpoint/reader.h"
+#include "io/checkpoint/sorted_table.h"
 #include "io/message.h"
-#include "io/sorted_table.h"
 #include "io/tensor_proto.h"
 #include "sluice/proto/checkpoint.pb.h"
 

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "io/checkpoint_paths.h"
-#include "io/checkpoint_reader.h"
+#include "io/checkpoint/paths.h"
+#include "io/checkpoint/reader.h"
+#include "io/checkpoint/sorted_table.h"
 #include "io/coding.h"
 #include "io/message.h"
-#include "io/sorted_table.h"
 #include "io/tensor_proto.h"
 #include "sluice/proto/checkpoint.pb.h"
 

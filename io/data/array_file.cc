@@ -1,4 +1,4 @@
-#include "io/array_file.h"
+#include "io/data/array_file.h"
 
 #include <algorithm>
 

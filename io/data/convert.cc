@@ -1,4 +1,4 @@
-#include "io/convert.h"
+#include "io/data/convert.h"
 
 #include <cmath>
 

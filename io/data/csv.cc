@@ -2,9 +2,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "io/convert.h"
-#include "io/csv_scanner.h"
-#include "io/table.h"
+#include "io/data/convert.h"
+#include "io/data/csv_scanner.h"
+#include "io/data/table.h"
 #include "io/text.h"
 
 namespace sluice::internal {

@@ -1,4 +1,4 @@
-#include "io/csv_scanner.h"
+#include "io/data/csv_scanner.h"
 
 #include <algorithm>
 #include <map>

@@ -2,8 +2,8 @@
 #include <numeric>
 #include <random>
 
-#include "io/array_file.h"
-#include "io/table.h"
+#include "io/data/array_file.h"
+#include "io/data/table.h"
 #include "io/text.h"
 
 namespace sluice {

@@ -1,4 +1,4 @@
-#include "io/convert.h"
+#include "io/data/convert.h"
 #include "io/message.h"
 #include "sluice/data.h"
 #include "sluice/proto/example.pb.h"

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "io/convert.h"
-#include "io/table.h"
+#include "io/data/convert.h"
+#include "io/data/table.h"
 #include "io/text.h"
 
 namespace sluice::internal {

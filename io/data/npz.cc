@@ -1,4 +1,4 @@
-#include "io/npz.h"
+#include "io/data/npz.h"
 
 #include <zip.h>
 

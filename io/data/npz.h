@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/array_file.h"
+#include "io/data/array_file.h"
 #include "sluice/data.h"
 
 struct zip;

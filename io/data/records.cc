@@ -1,4 +1,4 @@
-#include "io/records.h"
+#include "io/data/records.h"
 
 #include "io/coding.h"
 

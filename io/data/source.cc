@@ -1,16 +1,16 @@
 // Works out what a source such as "t.csv:age" names, by the content of its file, and opens it.
-#include "io/source.h"
+#include "io/data/source.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "io/array_file.h"
-#include "io/convert.h"
-#include "io/image.h"
-#include "io/image_prepare.h"
-#include "io/npz.h"
-#include "io/records.h"
-#include "io/table.h"
+#include "io/data/array_file.h"
+#include "io/data/convert.h"
+#include "io/data/npz.h"
+#include "io/data/records.h"
+#include "io/data/table.h"
+#include "io/image/image.h"
+#include "io/image/prepare.h"
 #include "io/text.h"
 
 namespace sluice {

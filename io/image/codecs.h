@@ -1,7 +1,7 @@
 // The decoders behind DecodeImage. Each may return other channels than were asked for, and uint8 in place of uint16.
 #pragma once
 
-#include "io/image.h"
+#include "io/image/image.h"
 
 namespace sluice::internal {
 

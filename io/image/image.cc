@@ -1,4 +1,4 @@
-#include "io/image.h"
+#include "io/image/image.h"
 
 #include <gif_lib.h>
 
@@ -8,7 +8,7 @@
 #include "core/limits.h"
 #include "core/memory_limit.h"
 #include "io/coding.h"
-#include "io/image_codecs.h"
+#include "io/image/codecs.h"
 
 namespace sluice::internal {
 namespace {

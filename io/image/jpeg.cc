@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "io/image_codecs.h"
+#include "io/image/codecs.h"
 
 namespace sluice::internal {
 namespace {

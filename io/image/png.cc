@@ -1,6 +1,6 @@
 #include <png.h>
 
-#include "io/image_codecs.h"
+#include "io/image/codecs.h"
 
 namespace sluice::internal {
 namespace {

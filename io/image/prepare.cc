@@ -1,8 +1,8 @@
-#include "io/image_prepare.h"
+#include "io/image/prepare.h"
 
 #include <algorithm>
 
-#include "io/image_codecs.h"
+#include "io/image/codecs.h"
 #include "io/text.h"
 
 namespace sluice {

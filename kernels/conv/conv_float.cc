@@ -1,12 +1,12 @@
-#include "ops/nn/conv_float.h"
+#include "kernels/conv/conv_float.h"
 
 #include <algorithm>
 #include <numeric>
 
-#include "ops/nn/conv_depthwise.h"
-#include "ops/nn/conv_direct.h"
-#include "ops/nn/conv_narrow.h"
-#include "ops/nn/conv_winograd.h"
+#include "kernels/conv/depthwise.h"
+#include "kernels/conv/direct.h"
+#include "kernels/conv/narrow.h"
+#include "kernels/conv/winograd.h"
 
 namespace sluice::internal {
 namespace {

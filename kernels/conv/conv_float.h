@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "ops/linalg/epilogue.h"
-#include "ops/linalg/grid.h"
-#include "ops/nn/window.h"
+#include "kernels/conv/window.h"
+#include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/grid.h"
 #include "sluice/tensor.h"
 #include "sluice/thread_pool.h"
 

@@ -1,14 +1,14 @@
-#include "ops/nn/conv_depthwise.h"
+#include "kernels/conv/depthwise.h"
 
 #include <algorithm>
 
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/nn/conv_depthwise.cc"
+#define HWY_TARGET_INCLUDE "kernels/conv/depthwise.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/linalg/vector-inl.h"
+#include "kernels/vector/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {

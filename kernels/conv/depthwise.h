@@ -1,7 +1,7 @@
 // Convolution of each channel with a filter of its own, vectorised across the channels.
 #pragma once
 
-#include "ops/nn/conv_float.h"
+#include "kernels/conv/conv_float.h"
 
 namespace sluice::internal {
 

@@ -1,10 +1,10 @@
-#include "ops/nn/conv_direct.h"
+#include "kernels/conv/direct.h"
 
 #include <algorithm>
 
-#include "ops/linalg/gemm.h"
-#include "ops/linalg/grid.h"
-#include "ops/linalg/scratch.h"
+#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/grid.h"
+#include "kernels/scratch.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,7 +1,7 @@
 // Convolution as one matrix product, whose left operand is the patches of the images, read where they lie.
 #pragma once
 
-#include "ops/nn/conv_float.h"
+#include "kernels/conv/conv_float.h"
 
 namespace sluice::internal {
 

@@ -1,4 +1,4 @@
-#include "ops/nn/conv_generic.h"
+#include "kernels/conv/generic.h"
 
 #include <cstring>
 

@@ -1,7 +1,7 @@
 // Convolution as plain loops, for the types that have no tuned kernel.
 #pragma once
 
-#include "ops/nn/window.h"
+#include "kernels/conv/window.h"
 #include "sluice/tensor.h"
 #include "sluice/thread_pool.h"
 

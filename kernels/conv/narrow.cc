@@ -1,11 +1,11 @@
-#include "ops/nn/conv_narrow.h"
+#include "kernels/conv/narrow.h"
 
 #include <algorithm>
 #include <array>
 
-#include "ops/linalg/gemm.h"
-#include "ops/linalg/gemm_kernels.h"
-#include "ops/linalg/scratch.h"
+#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/gemm_kernels.h"
+#include "kernels/scratch.h"
 
 namespace sluice::internal {
 namespace {

@@ -2,7 +2,7 @@
 // One product gives every tap's share of each input pixel, and each output then adds up its shares.
 #pragma once
 
-#include "ops/nn/conv_float.h"
+#include "kernels/conv/conv_float.h"
 
 namespace sluice::internal {
 

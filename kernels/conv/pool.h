@@ -1,7 +1,7 @@
 // The loops of pooling, over NHWC images of float32, float64 or int64.
 #pragma once
 
-#include "ops/nn/window.h"
+#include "kernels/conv/window.h"
 #include "sluice/tensor.h"
 #include "sluice/thread_pool.h"
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "ops/linalg/matrix_view.h"
+#include "kernels/gemm/matrix_view.h"
 
 namespace sluice::internal {
 

@@ -1,11 +1,11 @@
-#include "ops/nn/conv_winograd.h"
+#include "kernels/conv/winograd.h"
 
 #include <algorithm>
 
-#include "ops/linalg/gemm.h"
-#include "ops/linalg/gemm_kernels.h"
-#include "ops/linalg/scratch.h"
-#include "ops/nn/winograd_transforms.h"
+#include "kernels/conv/winograd_transforms.h"
+#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/gemm_kernels.h"
+#include "kernels/scratch.h"
 
 namespace sluice::internal {
 namespace {

@@ -2,7 +2,7 @@
 // for each pair of channels, where its 4x4 or 2x2 outputs would take 144 or 100.
 #pragma once
 
-#include "ops/nn/conv_float.h"
+#include "kernels/conv/conv_float.h"
 
 namespace sluice::internal {
 

@@ -1,14 +1,14 @@
-#include "ops/nn/winograd_transforms.h"
+#include "kernels/conv/winograd_transforms.h"
 
 #include <algorithm>
 
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/nn/winograd_transforms.cc"
+#define HWY_TARGET_INCLUDE "kernels/conv/winograd_transforms.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/linalg/vector-inl.h"
+#include "kernels/vector/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {

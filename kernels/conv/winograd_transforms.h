@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "ops/nn/conv_float.h"
+#include "kernels/conv/conv_float.h"
 
 namespace sluice::internal {
 

@@ -1,13 +1,13 @@
-#include "ops/linalg/gemm.h"
+#include "kernels/gemm/gemm.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <numeric>
 
-#include "ops/linalg/gemm_kernels.h"
-#include "ops/linalg/grid.h"
-#include "ops/linalg/scratch.h"
+#include "kernels/gemm/gemm_kernels.h"
+#include "kernels/gemm/grid.h"
+#include "kernels/scratch.h"
 
 namespace sluice::internal {
 namespace {

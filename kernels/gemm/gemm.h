@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "ops/linalg/epilogue.h"
-#include "ops/linalg/matrix_view.h"
+#include "kernels/gemm/epilogue.h"
+#include "kernels/gemm/matrix_view.h"
 #include "sluice/thread_pool.h"
 
 namespace sluice::internal {

@@ -1,14 +1,14 @@
-#include "ops/linalg/gemm_kernels.h"
+#include "kernels/gemm/gemm_kernels.h"
 
 #include <algorithm>
 
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/linalg/gemm_kernels.cc"
+#define HWY_TARGET_INCLUDE "kernels/gemm/gemm_kernels.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/linalg/vector-inl.h"
+#include "kernels/vector/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {

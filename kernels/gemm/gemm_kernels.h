@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "ops/linalg/epilogue.h"
+#include "kernels/gemm/epilogue.h"
 
 namespace sluice::internal {
 

@@ -1,4 +1,4 @@
-#include "ops/linalg/generic_product.h"
+#include "kernels/gemm/generic_product.h"
 
 #include <Eigen/Core>
 #include <vector>

@@ -1,9 +1,9 @@
-#include "ops/linalg/grid.h"
+#include "kernels/gemm/grid.h"
 
 #include <algorithm>
 #include <limits>
 
-#include "ops/linalg/gemm.h"
+#include "kernels/gemm/gemm.h"
 
 namespace sluice::internal {
 namespace {

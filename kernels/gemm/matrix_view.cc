@@ -1,4 +1,4 @@
-#include "ops/linalg/matrix_view.h"
+#include "kernels/gemm/matrix_view.h"
 
 #include <algorithm>
 

@@ -1,16 +1,16 @@
-#include "ops/nn/channels.h"
+#include "kernels/vector/channels.h"
 
 #include <algorithm>
 
-#include "ops/common/simd.h"
-#include "ops/linalg/matrix_view.h"
-#include "ops/linalg/scratch.h"
+#include "kernels/gemm/matrix_view.h"
+#include "kernels/scratch.h"
+#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/nn/channels.cc"
+#define HWY_TARGET_INCLUDE "kernels/vector/channels.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/linalg/vector-inl.h"
+#include "kernels/vector/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ops/linalg/epilogue.h"
+#include "kernels/gemm/epilogue.h"
 #include "sluice/thread_pool.h"
 
 namespace sluice::internal {

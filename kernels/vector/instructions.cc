@@ -1,6 +1,6 @@
-#include "ops/common/instructions.h"
+#include "kernels/vector/instructions.h"
 
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 // Highway reads the choice of targets above.
 #include <hwy/targets.h>
 

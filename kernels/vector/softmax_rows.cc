@@ -1,15 +1,15 @@
-#include "ops/nn/softmax_rows.h"
+#include "kernels/vector/softmax_rows.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "ops/nn/softmax_rows.cc"
+#define HWY_TARGET_INCLUDE "kernels/vector/softmax_rows.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/linalg/vector-inl.h"
+#include "kernels/vector/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "ops/linalg/matrix_view.h"
+#include "kernels/gemm/matrix_view.h"
 
 namespace sluice::internal {
 

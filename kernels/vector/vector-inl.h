@@ -10,7 +10,7 @@
 
 #include <cstdint>
 
-#include "ops/linalg/epilogue.h"
+#include "kernels/gemm/epilogue.h"
 
 // Register tiles are arrays, which stay in registers only if every loop over them is unrolled.
 #ifndef SLUICE_UNROLL

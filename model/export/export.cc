@@ -1,20 +1,20 @@
-#include "model/export.h"
+#include "model/export/export.h"
 
 #include <algorithm>
 #include <filesystem>
 
-#include "graph/graph_def.h"
-#include "graph/node.h"
-#include "io/checkpoint_paths.h"
+#include "graph/algorithms/walk.h"
+#include "graph/ir/graph_def.h"
+#include "graph/ir/node.h"
+#include "io/checkpoint/paths.h"
 #include "io/file.h"
 #include "io/file_policy.h"
 #include "io/message.h"
 #include "io/text.h"
-#include "model/freeze.h"
-#include "model/meta_graph.h"
-#include "model/meta_writer.h"
-#include "model/walk.h"
-#include "session/session_impl.h"
+#include "model/export/freeze.h"
+#include "model/export/meta_writer.h"
+#include "model/load/meta_graph.h"
+#include "session/runtime/session_impl.h"
 #include "sluice/data.h"
 
 namespace sluice {

@@ -1,10 +1,10 @@
-#include "model/freeze.h"
+#include "model/export/freeze.h"
 
 #include <algorithm>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "io/tensor_proto.h"
-#include "model/graph_editor.h"
+#include "model/export/graph_editor.h"
 
 namespace sluice::internal {
 namespace {

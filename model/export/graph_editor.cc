@@ -1,8 +1,8 @@
-#include "model/graph_editor.h"
+#include "model/export/graph_editor.h"
 
 #include <algorithm>
 
-#include "graph/graph_def.h"
+#include "graph/ir/graph_def.h"
 
 namespace sluice::internal {
 

@@ -1,12 +1,12 @@
-#include "model/meta_writer.h"
+#include "model/export/meta_writer.h"
 
 #include <algorithm>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "io/file.h"
 #include "io/message.h"
 #include "io/tensor_proto.h"
-#include "model/meta_graph.h"
+#include "model/load/meta_graph.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,7 +1,7 @@
 // Adds to a MetaGraphDef what TensorFlow needs to restore and use its graph.
 #pragma once
 
-#include "model/graph_editor.h"
+#include "model/export/graph_editor.h"
 #include "model/model_impl.h"
 #include "model/weights.h"
 #include "sluice/proto/model.pb.h"

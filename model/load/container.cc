@@ -1,4 +1,4 @@
-#include "model/container.h"
+#include "model/load/container.h"
 
 #include <algorithm>
 #include <set>
@@ -6,7 +6,7 @@
 #include "io/file.h"
 #include "io/message.h"
 #include "io/text.h"
-#include "model/locate.h"
+#include "model/load/locate.h"
 #include "sluice/error.h"
 
 namespace sluice::internal {

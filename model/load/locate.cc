@@ -1,11 +1,11 @@
-#include "model/locate.h"
+#include "model/load/locate.h"
 
 #include <algorithm>
 #include <optional>
 
-#include "io/checkpoint_paths.h"
+#include "io/checkpoint/paths.h"
 #include "io/file.h"
-#include "io/image.h"
+#include "io/image/image.h"
 #include "io/text.h"
 #include "sluice/error.h"
 

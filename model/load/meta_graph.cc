@@ -1,11 +1,11 @@
-#include "model/meta_graph.h"
+#include "model/load/meta_graph.h"
 
 #include <google/protobuf/unknown_field_set.h>
 
 #include <algorithm>
 #include <set>
 
-#include "graph/tensor_name.h"
+#include "graph/ir/tensor_name.h"
 #include "io/file.h"
 #include "io/message.h"
 #include "model/weights.h"

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/audio/spectra.cc"

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "core/copy.h"
-#include "graph/run_context.h"
-#include "ops/collective/world.h"
+#include "distributed/world/world.h"
+#include "graph/schema/run_context.h"
 #include "ops/common/schema.h"
 #include "sluice/distributed.h"
 

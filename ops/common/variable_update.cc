@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 
 namespace sluice::internal {
 

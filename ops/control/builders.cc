@@ -1,4 +1,4 @@
-#include "graph/loop_builder.h"
+#include "graph/algorithms/loop_builder.h"
 #include "sluice/ops/control.h"
 
 namespace sluice::ops {

@@ -1,5 +1,5 @@
 // The ops that the executor runs itself. They have schemas and shape functions, and no kernels.
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "ops/control/control.h"
 #include "ops/families.h"
 

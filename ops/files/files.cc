@@ -1,8 +1,8 @@
 // The ops that touch files: those that savers are made of, and those that read and write whole files.
 #include <algorithm>
 
-#include "io/checkpoint_paths.h"
-#include "io/checkpoint_reader.h"
+#include "io/checkpoint/paths.h"
+#include "io/checkpoint/reader.h"
 #include "io/file.h"
 #include "io/file_policy.h"
 #include "ops/families.h"

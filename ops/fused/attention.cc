@@ -6,11 +6,11 @@
 // the result transposed by its own order, which leaves the last axis last.
 #include <algorithm>
 
+#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/gemm_kernels.h"
+#include "kernels/scratch.h"
+#include "kernels/vector/softmax_rows.h"
 #include "ops/fused/fused.h"
-#include "ops/linalg/gemm.h"
-#include "ops/linalg/gemm_kernels.h"
-#include "ops/linalg/scratch.h"
-#include "ops/nn/softmax_rows.h"
 
 namespace sluice::internal {
 namespace {

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/conv/depthwise.h"
+#include "kernels/gemm/gemm.h"
+#include "kernels/scratch.h"
 #include "ops/fused/fused.h"
-#include "ops/linalg/gemm.h"
 #include "ops/linalg/packed_weights.h"
-#include "ops/linalg/scratch.h"
-#include "ops/nn/conv_depthwise.h"
 #include "ops/nn/window_attrs.h"
 
 namespace sluice::internal {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "kernels/gemm/matrix_view.h"
+#include "kernels/scratch.h"
 #include "ops/fused/fused.h"
-#include "ops/linalg/matrix_view.h"
-#include "ops/linalg/scratch.h"
 #include "ops/math/broadcast.h"
 
 namespace sluice::internal {

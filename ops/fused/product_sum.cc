@@ -6,9 +6,9 @@
 #include <algorithm>
 
 #include "core/allocator.h"
+#include "kernels/gemm/gemm.h"
 #include "ops/fused/fused.h"
 #include "ops/linalg/fused.h"
-#include "ops/linalg/gemm.h"
 
 namespace sluice::internal {
 namespace {

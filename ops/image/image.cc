@@ -1,5 +1,5 @@
 // Decoding and encoding. As in TensorFlow, each decoder reads any of the formats.
-#include "io/image.h"
+#include "io/image/image.h"
 
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"

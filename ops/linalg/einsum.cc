@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/generic_product.h"
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
 #include "ops/linalg/equation.h"
-#include "ops/linalg/gemm.h"
-#include "ops/linalg/generic_product.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/linalg/parts.h"
 

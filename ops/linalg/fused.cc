@@ -1,6 +1,6 @@
 #include "ops/linalg/fused.h"
 
-#include "ops/linalg/gemm_kernels.h"
+#include "kernels/gemm/gemm_kernels.h"
 #include "ops/math/broadcast.h"
 
 namespace sluice::internal {

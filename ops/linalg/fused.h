@@ -4,7 +4,7 @@
 // channel, and an addend. Its attributes say which it has, and give the activation.
 #pragma once
 
-#include "ops/linalg/epilogue.h"
+#include "kernels/gemm/epilogue.h"
 #include "sluice/op_registry.h"
 
 namespace sluice::internal {

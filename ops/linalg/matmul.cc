@@ -1,10 +1,10 @@
 // MatMul, the batched products, and the optimiser's fused product.
 #include "sluice/ops/linalg.h"
 
+#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/generic_product.h"
 #include "ops/families.h"
 #include "ops/linalg/fused.h"
-#include "ops/linalg/gemm.h"
-#include "ops/linalg/generic_product.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/linalg/parts.h"
 

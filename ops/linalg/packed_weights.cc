@@ -6,8 +6,8 @@
 #include <tuple>
 #include <vector>
 
-#include "graph/run_context.h"
-#include "ops/linalg/gemm.h"
+#include "graph/schema/run_context.h"
+#include "kernels/gemm/gemm.h"
 
 namespace sluice::internal {
 namespace {

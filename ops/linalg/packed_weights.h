@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "ops/linalg/matrix_view.h"
+#include "kernels/gemm/matrix_view.h"
 #include "sluice/kernel.h"
 
 namespace sluice::internal {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/gemm/gemm.h"
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
-#include "ops/linalg/gemm.h"
 #include "ops/linalg/parts.h"
 
 namespace sluice::internal {

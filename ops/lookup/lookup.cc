@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "core/convert.h"
-#include "graph/run_context.h"
+#include "graph/schema/run_context.h"
 #include "io/text.h"
 #include "ops/common/operands.h"
 #include "ops/families.h"

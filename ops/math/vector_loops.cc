@@ -1,5 +1,5 @@
 // Element-wise ops on float32, a vector at a time.
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 #include "ops/math/activation_constants.h"
 #include "ops/math/loop_table.h"
 
@@ -8,7 +8,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "ops/common/vector_math.h"
+#include "kernels/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE::vec {

@@ -1,5 +1,5 @@
 // Reductions of float32, a vector at a time.
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 #include "ops/math/reduce.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "ops/common/vector_math.h"
+#include "kernels/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {

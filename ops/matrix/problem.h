@@ -5,7 +5,7 @@
 #include <Eigen/Core>
 #include <span>
 
-#include "ops/linalg/generic_product.h"
+#include "kernels/gemm/generic_product.h"
 #include "sluice/op_registry.h"
 
 namespace sluice::internal {

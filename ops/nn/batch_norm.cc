@@ -2,8 +2,8 @@
 #include <cmath>
 #include <vector>
 
+#include "kernels/vector/channels.h"
 #include "ops/nn/canonical.h"
-#include "ops/nn/channels.h"
 #include "ops/nn/nn.h"
 
 namespace sluice {

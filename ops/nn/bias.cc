@@ -1,10 +1,10 @@
 // BiasAdd and its gradient, and L2Loss.
 #include <algorithm>
 
-#include "ops/linalg/gemm_kernels.h"
+#include "kernels/gemm/gemm_kernels.h"
+#include "kernels/vector/channels.h"
 #include "ops/math/reduce.h"
 #include "ops/nn/canonical.h"
-#include "ops/nn/channels.h"
 #include "ops/nn/nn.h"
 
 namespace sluice {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/linalg/gemm_kernels.h"
-#include "ops/linalg/matrix_view.h"
+#include "kernels/gemm/gemm_kernels.h"
+#include "kernels/gemm/matrix_view.h"
 
 namespace sluice::internal {
 namespace {

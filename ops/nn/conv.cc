@@ -1,12 +1,12 @@
 // Conv2D and DepthwiseConv2dNative, their gradients, and the optimiser's fused forms.
 #include <cstring>
 
+#include "kernels/conv/conv_float.h"
+#include "kernels/conv/generic.h"
+#include "kernels/gemm/gemm_kernels.h"
 #include "ops/linalg/fused.h"
-#include "ops/linalg/gemm_kernels.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/nn/canonical.h"
-#include "ops/nn/conv_float.h"
-#include "ops/nn/conv_generic.h"
 #include "ops/nn/into_channels.h"
 #include "ops/nn/nn.h"
 #include "ops/nn/window_attrs.h"

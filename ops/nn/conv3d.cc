@@ -1,11 +1,11 @@
 // Conv3D and its gradients. Laying the slices under each window side by side, as more channels, makes it a 2-D
 // convolution, for which there are tuned kernels.
+#include "kernels/conv/conv_float.h"
+#include "kernels/conv/generic.h"
 #include "ops/common/accumulate.h"
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
 #include "ops/nn/canonical.h"
-#include "ops/nn/conv_float.h"
-#include "ops/nn/conv_generic.h"
 #include "ops/nn/nn.h"
 #include "ops/nn/sliding.h"
 

@@ -2,9 +2,9 @@
 #include <cstring>
 #include <optional>
 
+#include "kernels/conv/pool.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
-#include "ops/nn/pool_kernels.h"
 #include "ops/nn/window_attrs.h"
 
 namespace sluice {

@@ -1,9 +1,9 @@
 // Softmax, LogSoftmax and the two cross-entropies.
 #include <cmath>
 
+#include "kernels/vector/softmax_rows.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
-#include "ops/nn/softmax_rows.h"
 
 namespace sluice {
 namespace internal {

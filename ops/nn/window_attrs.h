@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "ops/nn/window.h"
+#include "kernels/conv/window.h"
 #include "sluice/op_registry.h"
 #include "sluice/ops/nn.h"
 

@@ -2,13 +2,13 @@
 
 #include <cmath>
 
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/optimizers/rules.cc"
 #include <hwy/foreach_target.h>
 
-#include "ops/linalg/vector-inl.h"
+#include "kernels/vector/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {

@@ -2,7 +2,7 @@
 #include <random>
 
 #include "core/copy.h"
-#include "graph/run_context.h"
+#include "graph/schema/run_context.h"
 #include "ops/common/schema.h"
 #include "ops/common/strided_copy.h"
 #include "ops/families.h"

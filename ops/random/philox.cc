@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "ops/common/simd.h"
+#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/random/philox.cc"

@@ -1,8 +1,8 @@
 // Where an op's random words come from: its own seeds and the session's count of its runs, or else its inputs.
 #include <random>
 
-#include "graph/node.h"
-#include "graph/run_context.h"
+#include "graph/ir/node.h"
+#include "graph/schema/run_context.h"
 #include "ops/common/variable_update.h"
 #include "ops/random/distributions.h"
 #include "ops/random/parts.h"

@@ -1,7 +1,7 @@
 // What the fused recurrent cells share. They compute in float32, on matrices with a row for each sequence.
 #pragma once
 
-#include "ops/linalg/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "ops/math/loops.h"
 #include "sluice/op_registry.h"
 

@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "graph/run_context.h"
+#include "graph/schema/run_context.h"
 
 namespace sluice::internal {
 

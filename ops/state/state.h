@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/run_context.h"
+#include "graph/schema/run_context.h"
 #include "sluice/op_registry.h"
 
 namespace sluice::internal {

@@ -1,6 +1,6 @@
 // Reference, resource and temporary variables.
 #include "core/copy.h"
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "ops/common/accumulate.h"
 #include "ops/common/variable_update.h"
 #include "ops/state/state.h"

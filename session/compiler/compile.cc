@@ -1,12 +1,12 @@
-#include "session/compile.h"
+#include "session/compiler/compile.h"
 
 #include <algorithm>
 #include <map>
 
 #include "core/limits.h"
 #include "ops/state/state.h"
-#include "session/loop_stages.h"
-#include "session/schedule.h"
+#include "session/compiler/analysis/loop_stages.h"
+#include "session/compiler/schedule.h"
 
 namespace sluice::internal {
 namespace {
@@ -247,7 +247,7 @@ class Compiler {
     const int frame = frames_.RunsIn(node);
     Call& call = instruction.call;
     instruction.index = program_.calls++;
-    if (devices_) instruction.site = std::make_unique<Site>(call, *devices_);
+    if (devices_) instruction.site = std::make_unique<CallSite>(call, *devices_);
     if (session_.runs_once && frame == 0) call.constant_inputs = 0;
     if (call.constant_inputs || !call.steady_inputs.empty()) call.packed = std::make_unique<Call::PackedCache>();
     if (stages_.IsBatched(node)) return Batch(node, instruction);

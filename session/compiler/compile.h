@@ -1,8 +1,8 @@
 #pragma once
 
-#include "session/devices.h"
-#include "session/plan_graph.h"
-#include "session/program.h"
+#include "session/compiler/placement/devices.h"
+#include "session/compiler/plan_graph.h"
+#include "session/compiler/program.h"
 
 namespace sluice::internal {
 

@@ -1,10 +1,10 @@
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 #include <algorithm>
 
-#include "graph/infer.h"
-#include "graph/order.h"
-#include "session/prune.h"
+#include "graph/algorithms/order.h"
+#include "graph/schema/infer.h"
+#include "session/compiler/prune.h"
 
 namespace sluice::internal {
 namespace {

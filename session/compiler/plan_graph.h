@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 
 namespace sluice::internal {
 

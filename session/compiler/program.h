@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "graph/call.h"
-#include "session/gpu_runs.h"
-#include "session/scalar_ops.h"
+#include "graph/schema/call.h"
+#include "session/compiler/placement/call_site.h"
+#include "session/compiler/scalar_ops.h"
 
 namespace sluice::internal {
 
@@ -44,10 +44,10 @@ struct Instruction {
   // Emptied afterwards, whether or not it ran.
   std::vector<int> releases;
   Call call;
-  std::unique_ptr<Site> site;  // For the calls of a program that uses GPUs.
+  std::unique_ptr<CallSite> site;  // For the calls of a program that uses GPUs.
 };
 
-// See session/loop_stages.h.
+// See session/compiler/analysis/loop_stages.h.
 struct Stage {
   std::vector<Instruction> code;
   std::vector<int> batches;

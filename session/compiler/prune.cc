@@ -1,11 +1,11 @@
-#include "session/prune.h"
+#include "session/compiler/prune.h"
 
 #include <algorithm>
 #include <map>
 #include <unordered_set>
 
-#include "graph/graph_impl.h"
-#include "session/memory_spaces.h"
+#include "graph/ir/graph_impl.h"
+#include "session/compiler/placement/memory_spaces.h"
 
 namespace sluice::internal {
 namespace {

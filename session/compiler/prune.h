@@ -1,6 +1,6 @@
 #pragma once
 
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 

@@ -1,9 +1,9 @@
-#include "session/scalar_ops.h"
+#include "session/compiler/scalar_ops.h"
 
 #include <algorithm>
 #include <functional>
 
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 namespace {

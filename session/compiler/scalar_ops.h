@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/allocator.h"
-#include "graph/node.h"
+#include "graph/ir/node.h"
 
 namespace sluice::internal {
 

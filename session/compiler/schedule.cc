@@ -1,11 +1,11 @@
-#include "session/schedule.h"
+#include "session/compiler/schedule.h"
 
 #include <algorithm>
 #include <map>
 #include <queue>
 #include <set>
 
-#include "session/memory_spaces.h"
+#include "session/compiler/placement/memory_spaces.h"
 
 namespace sluice::internal {
 namespace {

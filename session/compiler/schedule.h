@@ -1,6 +1,6 @@
 #pragma once
 
-#include "session/frames.h"
+#include "session/compiler/analysis/frames.h"
 
 namespace sluice::internal {
 

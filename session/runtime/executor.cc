@@ -1,4 +1,4 @@
-#include "session/executor.h"
+#include "session/runtime/executor.h"
 
 #include <algorithm>
 

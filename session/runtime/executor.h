@@ -4,8 +4,9 @@
 #include <span>
 
 #include "core/arena.h"
-#include "session/product_batch.h"
-#include "session/program.h"
+#include "session/compiler/program.h"
+#include "session/runtime/gpu_runs.h"
+#include "session/runtime/product_batch.h"
 #include "sluice/session.h"
 
 namespace sluice::internal {

@@ -1,9 +1,9 @@
-#include "session/gpu_runs.h"
+#include "session/runtime/gpu_runs.h"
 
 #include <algorithm>
 
 #include "core/variable.h"
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 namespace {
@@ -24,7 +24,7 @@ VariableState* VariableIn(const Tensor& tensor) {
 }
 
 // The plan's copies see to this, but for a variable that an earlier plan put elsewhere, and what is read from one.
-bool OperandsAreInPlace(const Site& site, const Call& call, const Tensor* slots) {
+bool OperandsAreInPlace(const CallSite& site, const Call& call, const Tensor* slots) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const Tensor& input = slots[call.inputs[i].slot];
     if (const VariableState* variable = VariableIn(input)) {
@@ -98,18 +98,6 @@ class Detour {
 
 }  // namespace
 
-Site::Site(Call& call, Devices& devices) {
-  const Node& node = *call.node;
-  for (int i = 0; i < std::ssize(node.inputs); ++i) inputs.push_back(InputMemory(node, i, devices));
-  for (int i = 0; i < std::ssize(node.outputs); ++i) {
-    outputs.push_back(MemoryOf(node.output(i), devices));
-    if (outputs.back() == Memory::kHost && !IsOnCpu(node)) call.host_outputs |= uint64_t{1} << std::min(i, 63);
-  }
-  if (IsOnCpu(node)) return;
-  gpu = &devices.Gpu(Devices::IndexOf(node.device));
-  if (const GpuKernel* kernel = devices.KernelFor(node)) call.gpu_kernel = kernel->run;
-}
-
 GpuRuns::GpuRuns(std::span<Device* const> gpus, size_t memory_limit) {
   for (Device* gpu : gpus) runs_.push_back(gpu->BeginRun(memory_limit));
 }
@@ -122,7 +110,7 @@ void GpuRuns::Finish() {
   for (const auto& run : runs_) run->Finish();
 }
 
-void GpuRuns::Receive(const Site& site, const Call& call, Tensor* slots, RunContext& run) {
+void GpuRuns::Receive(const CallSite& site, const Call& call, Tensor* slots, RunContext& run) {
   const Tensor& sent = slots[call.inputs[0].slot];
   Tensor& received = slots[call.first_output];
   Device* const wanted = site.outputs[0] == Memory::kGpu ? site.gpu : nullptr;
@@ -136,7 +124,7 @@ void GpuRuns::Receive(const Site& site, const Call& call, Tensor* slots, RunCont
   for (const auto& each : runs_) each->CheckKernels();
 }
 
-void GpuRuns::Execute(const Site& site, const Call& call, CallState& state, Tensor* slots, RunContext& run) {
+void GpuRuns::Execute(const CallSite& site, const Call& call, CallState& state, Tensor* slots, RunContext& run) {
   const Node& node = *call.node;
   DeviceRun* const gpu = site.gpu ? On(site.gpu) : nullptr;
   if (gpu) gpu->owner = node.name;

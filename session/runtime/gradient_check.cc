@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "sluice/ops/state.h"
 
 namespace sluice {

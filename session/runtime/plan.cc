@@ -1,15 +1,15 @@
-#include "session/plan.h"
+#include "session/runtime/plan.h"
 
 #include <algorithm>
 
 #include "core/variable.h"
+#include "distributed/steps/shared_steps.h"
 #include "ops/state/state.h"
-#include "session/compile.h"
-#include "session/gpu_placement.h"
-#include "session/partition.h"
-#include "session/passes/passes.h"
-#include "session/ranks.h"
-#include "session/rollback.h"
+#include "session/compiler/compile.h"
+#include "session/compiler/passes/passes.h"
+#include "session/compiler/placement/gpu_placement.h"
+#include "session/compiler/placement/partition.h"
+#include "session/runtime/rollback.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "session/executor.h"
-#include "session/placer.h"
-#include "session/spare_pool.h"
+#include "session/compiler/placement/placer.h"
+#include "session/runtime/executor.h"
+#include "session/runtime/spare_pool.h"
 
 namespace sluice::internal {
 

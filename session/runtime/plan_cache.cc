@@ -1,4 +1,4 @@
-#include "session/plan_cache.h"
+#include "session/runtime/plan_cache.h"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 

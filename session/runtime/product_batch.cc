@@ -1,4 +1,4 @@
-#include "session/product_batch.h"
+#include "session/runtime/product_batch.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The products that one node of a loop owes for a block of iterations.
 #pragma once
 
-#include "graph/call.h"
+#include "graph/schema/call.h"
 
 namespace sluice::internal {
 

@@ -1,4 +1,4 @@
-#include "session/rollback.h"
+#include "session/runtime/rollback.h"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/variable.h"
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 

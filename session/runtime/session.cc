@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/fork.h"
-#include "graph/graph_impl.h"
-#include "session/session_impl.h"
+#include "graph/ir/graph_impl.h"
+#include "session/runtime/session_impl.h"
 
 namespace sluice {
 namespace {

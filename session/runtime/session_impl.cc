@@ -1,12 +1,12 @@
-#include "session/session_impl.h"
+#include "session/runtime/session_impl.h"
 
 #include <cstdlib>
 
 #include "core/fork.h"
 #include "core/memory_limit.h"
 #include "ops/state/state.h"
-#include "session/partition.h"
-#include "session/rollback.h"
+#include "session/compiler/placement/partition.h"
+#include "session/runtime/rollback.h"
 
 namespace sluice::internal {
 

@@ -2,8 +2,8 @@
 
 #include "core/variable.h"
 #include "io/file_policy.h"
-#include "session/plan.h"
-#include "session/plan_cache.h"
+#include "session/runtime/plan.h"
+#include "session/runtime/plan_cache.h"
 
 namespace sluice::internal {
 

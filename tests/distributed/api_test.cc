@@ -5,13 +5,13 @@
 #include <thread>
 
 #include "core/copy.h"
-#include "ops/collective/world.h"
+#include "distributed/steps/batch_reduction.h"
+#include "distributed/world/world.h"
 #include "sluice/distributed.h"
 #include "sluice/nn.h"
 #include "sluice/ops.h"
 #include "tests/distributed/mpirun.h"
 #include "tests/simulated_gpu/controls.h"
-#include "train/batch_reduction.h"
 
 namespace sluice {
 namespace {

@@ -2,8 +2,8 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "gradients/formula.h"
-#include "graph/node.h"
+#include "gradients/rules/formula.h"
+#include "graph/ir/node.h"
 #include "io/file.h"
 #include "sluice/gradients.h"
 #include "tests/support/testing.h"

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <locale>
 
-#include "io/image.h"
+#include "io/image/image.h"
 #include "sluice/checkpoint.h"
 #include "sluice/ops/math.h"
 #include "tests/cli/command.h"

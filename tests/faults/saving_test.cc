@@ -6,8 +6,8 @@
 
 #include <csignal>
 
-#include "io/checkpoint_paths.h"
-#include "io/checkpoint_reader.h"
+#include "io/checkpoint/paths.h"
+#include "io/checkpoint/reader.h"
 #include "io/file.h"
 #include "sluice/checkpoint.h"
 #include "sluice/data.h"

@@ -1,7 +1,7 @@
 // Stored files keep opening. stored/ has a folder for each release, written by that release and never changed.
 #include <filesystem>
 
-#include "io/checkpoint_reader.h"
+#include "io/checkpoint/reader.h"
 #include "sluice/checkpoint.h"
 #include "sluice/ops/containers.h"
 #include "sluice/ops/math.h"

@@ -4,8 +4,8 @@
 #include <fstream>
 
 #include "core/device_spec.h"
-#include "io/table.h"
-#include "io/tensor_slice.h"
+#include "io/checkpoint/tensor_slice.h"
+#include "io/data/table.h"
 #include "sluice/scope.h"
 #include "tests/fuzz/targets.h"
 #include "tests/support/testing.h"

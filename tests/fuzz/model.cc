@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include "io/checkpoint/sorted_table.h"
 #include "io/coding.h"
 #include "io/file.h"
 #include "io/message.h"
-#include "io/sorted_table.h"
 #include "sluice/checkpoint.h"
 #include "sluice/proto/checkpoint.pb.h"
 #include "sluice/proto/model.pb.h"

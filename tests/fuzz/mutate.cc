@@ -1,5 +1,5 @@
 // Changes to messages that leave them well formed.
-#include "graph/graph_def.h"
+#include "graph/ir/graph_def.h"
 #include "io/message.h"
 #include "sluice/proto/graph.pb.h"
 #include "tests/fuzz/targets.h"

@@ -1,7 +1,7 @@
 // Sound inputs for each fuzz target, which must get through it, and damaged copies, which must not stop it.
 #include <zlib.h>
 
-#include "io/checkpoint_reader.h"
+#include "io/checkpoint/reader.h"
 #include "io/file.h"
 #include "sluice/checkpoint.h"
 #include "sluice/data.h"

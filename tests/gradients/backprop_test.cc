@@ -1,4 +1,4 @@
-#include "graph/node.h"
+#include "graph/ir/node.h"
 #include "sluice/gradient_check.h"
 #include "sluice/op_registry.h"
 #include "sluice/ops.h"

@@ -7,11 +7,11 @@
 #include <numeric>
 #include <thread>
 
-#include "io/checkpoint_paths.h"
-#include "io/checkpoint_reader.h"
+#include "io/checkpoint/paths.h"
+#include "io/checkpoint/reader.h"
+#include "io/checkpoint/sorted_table.h"
 #include "io/coding.h"
 #include "io/file.h"
-#include "io/sorted_table.h"
 #include "sluice/data.h"
 #include "tests/support/testing.h"
 

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "io/file.h"
-#include "io/image.h"
+#include "io/image/image.h"
 #include "io/message.h"
 #include "io/tensor_proto.h"
 #include "sluice/proto/event.pb.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/infer.h"
-#include "graph/node.h"
+#include "graph/ir/node.h"
+#include "graph/schema/infer.h"
 #include "sluice/gradients.h"
 #include "sluice/ops/state.h"
 #include "tests/support/seeds.h"

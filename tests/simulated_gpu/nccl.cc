@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "ops/cuda/nccl_api.h"
+#include "gpu/nccl_api.h"
 #include "tests/simulated_gpu/machine.h"
 
 using namespace sluice::simulated;

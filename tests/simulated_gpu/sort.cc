@@ -1,7 +1,7 @@
 // A stand-in for CUB's radix sort, which sees only the low bits of a key.
 #include <numeric>
 
-#include "ops/cuda/launch.h"
+#include "gpu/launch.h"
 
 namespace sluice::internal::gpu {
 

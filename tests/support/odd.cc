@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "core/copy.h"
-#include "io/image.h"
+#include "io/image/image.h"
 #include "ops/audio/wav.h"
 #include "sluice/data.h"
 

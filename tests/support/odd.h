@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/op_def.h"
+#include "graph/schema/op_def.h"
 
 namespace sluice {
 

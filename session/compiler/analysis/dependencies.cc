@@ -1,4 +1,4 @@
-#include "session/passes/dependencies.h"
+#include "session/compiler/analysis/dependencies.h"
 
 #include <algorithm>
 

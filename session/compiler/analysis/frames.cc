@@ -1,4 +1,4 @@
-#include "session/frames.h"
+#include "session/compiler/analysis/frames.h"
 
 #include <map>
 

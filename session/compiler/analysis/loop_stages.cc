@@ -1,4 +1,4 @@
-#include "session/loop_stages.h"
+#include "session/compiler/analysis/loop_stages.h"
 
 #include <algorithm>
 #include <map>

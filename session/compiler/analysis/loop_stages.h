@@ -5,7 +5,7 @@
 // in the cache.
 #pragma once
 
-#include "session/steadiness.h"
+#include "session/compiler/analysis/steadiness.h"
 
 namespace sluice::internal {
 

@@ -1,8 +1,8 @@
-#include "session/steadiness.h"
+#include "session/compiler/analysis/steadiness.h"
 
 #include <algorithm>
 
-#include "graph/run_context.h"
+#include "graph/schema/run_context.h"
 
 namespace sluice::internal {
 namespace {

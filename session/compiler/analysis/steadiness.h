@@ -3,7 +3,7 @@
 
 #include <unordered_set>
 
-#include "session/frames.h"
+#include "session/compiler/analysis/frames.h"
 
 namespace sluice::internal {
 

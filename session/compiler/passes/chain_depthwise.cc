@@ -1,8 +1,8 @@
 // Joins a depthwise convolution of large images with the 1x1 convolutions around it. See ops/fused/depthwise_chain.cc.
 #include <algorithm>
 
-#include "session/passes/fusion.h"
-#include "session/passes/passes.h"
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

@@ -2,8 +2,8 @@
 // transposes nodes, and moves them down the graph until they meet and cancel.
 #include <algorithm>
 
-#include "session/passes/fusion.h"
-#include "session/passes/passes.h"
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

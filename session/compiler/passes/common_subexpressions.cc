@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "session/passes/passes.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,8 +1,8 @@
 // Lets convolutions write their channels straight into the image that joins them, as in an Inception block.
 #include <algorithm>
 
-#include "session/passes/fusion.h"
-#include "session/passes/passes.h"
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

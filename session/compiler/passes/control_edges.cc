@@ -1,8 +1,8 @@
 // Passes that drop control edges which carry neither an effect nor deadness.
 #include <algorithm>
 
-#include "session/passes/dependencies.h"
-#include "session/passes/passes.h"
+#include "session/compiler/analysis/dependencies.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 

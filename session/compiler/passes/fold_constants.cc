@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "graph/call.h"
-#include "graph/infer.h"
-#include "session/passes/passes.h"
+#include "graph/schema/call.h"
+#include "graph/schema/infer.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "ops/math/loops.h"
-#include "session/passes/fusion.h"
-#include "session/passes/passes.h"
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

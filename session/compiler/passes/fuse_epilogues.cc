@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/linalg/epilogue.h"
-#include "session/loop_stages.h"
-#include "session/passes/fusion.h"
-#include "session/passes/passes.h"
+#include "kernels/gemm/epilogue.h"
+#include "session/compiler/analysis/loop_stages.h"
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,4 +1,4 @@
-#include "session/passes/fusion.h"
+#include "session/compiler/passes/fusion.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 

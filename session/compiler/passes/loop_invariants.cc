@@ -1,5 +1,5 @@
 // TensorFlow 2 hands a loop its weights and inputs as loop variables that each iteration passes on.
-#include "session/passes/passes.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

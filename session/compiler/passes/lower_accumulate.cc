@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "session/passes/passes.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 

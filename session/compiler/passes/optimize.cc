@@ -1,4 +1,4 @@
-#include "session/passes/passes.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 

@@ -1,7 +1,7 @@
 // The optimiser. No pass changes what a fetch, a feed or a stateful op observes.
 #pragma once
 
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 

@@ -1,7 +1,7 @@
 // Takes out a branch whose predicate is known, as `is_training` often is, so that the other passes see across it.
 #include <algorithm>
 
-#include "session/passes/passes.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

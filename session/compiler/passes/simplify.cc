@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "session/passes/fusion.h"
-#include "session/passes/passes.h"
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,13 +1,13 @@
 // Takes a product apart where one of its operands is joined from pieces, or its result is cut into them.
 //
 // In a recurrent layer, that separates the part which feeds back from the part which doesn't, and which the loop can
-// then do for many iterations at once. See session/loop_stages.h.
+// then do for many iterations at once. See session/compiler/analysis/loop_stages.h.
 #include <algorithm>
 
-#include "ops/linalg/epilogue.h"
-#include "session/loop_stages.h"
-#include "session/passes/fusion.h"
-#include "session/passes/passes.h"
+#include "kernels/gemm/epilogue.h"
+#include "session/compiler/analysis/loop_stages.h"
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,8 +1,8 @@
 // Follows shapes through stacks and TensorArrays, without which little is known about the inside of a gradient's loop.
 #include <map>
 
-#include "session/passes/passes.h"
-#include "session/steadiness.h"
+#include "session/compiler/analysis/steadiness.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

@@ -2,8 +2,8 @@
 // See ops/fused/product_sum.cc.
 #include <algorithm>
 
-#include "session/passes/fusion.h"
-#include "session/passes/passes.h"
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {

@@ -1,4 +1,4 @@
-#include "session/colocation.h"
+#include "session/compiler/placement/colocation.h"
 
 #include <numeric>
 

@@ -1,7 +1,7 @@
 // Sets of nodes that share a device.
 #pragma once
 
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 

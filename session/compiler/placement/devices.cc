@@ -1,9 +1,9 @@
-#include "session/devices.h"
+#include "session/compiler/placement/devices.h"
 
 #include <algorithm>
 
-#include "ops/collective/world.h"
-#include "session/gpu_loader.h"
+#include "distributed/world/world.h"
+#include "session/compiler/placement/gpu_loader.h"
 
 namespace sluice::internal {
 namespace {

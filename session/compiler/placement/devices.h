@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "core/device_spec.h"
-#include "graph/gpu_module.h"
+#include "graph/schema/gpu_module.h"
 
 namespace sluice::internal {
 

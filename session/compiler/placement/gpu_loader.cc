@@ -1,4 +1,4 @@
-#include "session/gpu_loader.h"
+#include "session/compiler/placement/gpu_loader.h"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -1,7 +1,7 @@
 // Finds and loads libsluice_cuda.so.
 #pragma once
 
-#include "graph/gpu_module.h"
+#include "graph/schema/gpu_module.h"
 
 namespace sluice::internal {
 

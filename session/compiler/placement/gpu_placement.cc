@@ -1,9 +1,9 @@
-#include "session/gpu_placement.h"
+#include "session/compiler/placement/gpu_placement.h"
 
 #include <algorithm>
 
-#include "session/colocation.h"
-#include "session/memory_spaces.h"
+#include "session/compiler/placement/colocation.h"
+#include "session/compiler/placement/memory_spaces.h"
 
 namespace sluice::internal {
 namespace {

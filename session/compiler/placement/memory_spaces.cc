@@ -1,8 +1,8 @@
-#include "session/memory_spaces.h"
+#include "session/compiler/placement/memory_spaces.h"
 
 #include <algorithm>
 
-#include "session/plan_graph.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 namespace {

@@ -2,7 +2,7 @@
 // handles in the host's.
 #pragma once
 
-#include "session/devices.h"
+#include "session/compiler/placement/devices.h"
 
 namespace sluice::internal {
 

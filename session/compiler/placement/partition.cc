@@ -1,10 +1,10 @@
-#include "session/partition.h"
+#include "session/compiler/placement/partition.h"
 
-#include "graph/graph_def.h"
-#include "graph/graph_impl.h"
+#include "graph/ir/graph_def.h"
+#include "graph/ir/graph_impl.h"
 #include "io/message.h"
-#include "session/frames.h"
-#include "session/memory_spaces.h"
+#include "session/compiler/analysis/frames.h"
+#include "session/compiler/placement/memory_spaces.h"
 #include "sluice/proto/graph.pb.h"
 
 namespace sluice::internal {

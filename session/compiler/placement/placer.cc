@@ -1,12 +1,12 @@
-#include "session/placer.h"
+#include "session/compiler/placement/placer.h"
 
 #include <algorithm>
 #include <cstdio>
 
-#include "graph/run_context.h"
+#include "graph/schema/run_context.h"
 #include "io/text.h"
-#include "session/colocation.h"
-#include "session/gpu_placement.h"
+#include "session/compiler/placement/colocation.h"
+#include "session/compiler/placement/gpu_placement.h"
 
 namespace sluice::internal {
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "session/devices.h"
-#include "session/plan_graph.h"
+#include "session/compiler/placement/devices.h"
+#include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
 

@@ -1,9 +1,9 @@
 // Graphs with function libraries, written here in a short notation.
 #include <regex>
 
-#include "graph/graph_def.h"
-#include "graph/node.h"
-#include "io/checkpoint_reader.h"
+#include "graph/ir/graph_def.h"
+#include "graph/ir/node.h"
+#include "io/checkpoint/reader.h"
 #include "io/file.h"
 #include "io/text.h"
 #include "sluice/gradient_check.h"

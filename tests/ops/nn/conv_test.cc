@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ops/nn/conv_float.h"
+#include "kernels/conv/conv_float.h"
 #include "sluice/ops/nn.h"
 #include "tests/support/each_target.h"
 

@@ -1,7 +1,7 @@
 // Each fusion gives the answers of the graph as written, and holds off where it wouldn't.
 #include <limits>
 
-#include "tests/fusion/fusion_test.h"
+#include "tests/session/compiler/fusion_test.h"
 
 namespace sluice {
 namespace {

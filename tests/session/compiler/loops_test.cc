@@ -1,7 +1,7 @@
 // Work that isn't repeated: within a loop, and from one run to the next.
 #include <thread>
 
-#include "tests/fusion/fusion_test.h"
+#include "tests/session/compiler/fusion_test.h"
 
 namespace sluice {
 namespace {

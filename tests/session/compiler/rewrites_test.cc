@@ -1,7 +1,7 @@
 // The passes that take out branches, copies and arithmetic that changes nothing.
 #include <cmath>
 
-#include "tests/fusion/fusion_test.h"
+#include "tests/session/compiler/fusion_test.h"
 
 namespace sluice {
 namespace {

@@ -1,4 +1,4 @@
-// The simulated GPU's version of ops/cuda/launch.cuh.
+// The simulated GPU's version of gpu/launch.cuh.
 #pragma once
 
 #include <vector>

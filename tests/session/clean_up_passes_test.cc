@@ -1,5 +1,5 @@
 // The passes that remove work: what they remove, and what they must leave.
-#include "session/passes/passes.h"
+#include "session/compiler/passes/passes.h"
 #include "sluice/ops.h"
 #include "tests/support/testing.h"
 
