@@ -7,29 +7,27 @@
 
 namespace sluice::internal {
 
-// Each includes those before it.
-enum class Effect : uint8_t {
-  kNone,
-  kReads,    // Its result depends on state, but nothing shows whether it ran.
-  kChecks,   // It prints, or may fail on purpose.
-  kChanges,  // It writes a variable, a table, a queue or a file.
-};
+// Whether a later read of a variable, a table, a TensorArray or a file could tell that it ran.
+bool ChangesState(EffectSet effects);
+// Whether anything could tell that it ran, though its results are not used.
+bool IsObservable(EffectSet effects);
 
 // Whether `op` runs functions: a call, If, Case, While, For or SymbolicGradient, or else a function's own name.
 bool IsCall(const std::string& op, const FunctionLibrary& library);
 
-class Effects {
+// The effects of a node, or of all the nodes in the functions that it calls.
+class CallEffects {
  public:
-  explicit Effects(FunctionLibrary& library) : library_(library) {}
+  explicit CallEffects(FunctionLibrary& library) : library_(library) {}
 
   // `node` needn't be bound.
-  Effect Of(const Node& node);
+  EffectSet Of(const Node& node);
 
  private:
-  Effect Of(const Callee& callee);
+  EffectSet Of(const Callee& callee);
 
   FunctionLibrary& library_;
-  std::unordered_map<const Function*, Effect> known_;
+  std::unordered_map<const Function*, EffectSet> known_;
   int depth_ = 0;
 };
 

@@ -81,7 +81,7 @@ Lowerer::Lowered Lowerer::Inline(const Function& function, const Site& site, con
   // Every effect happens, whether or not anything waits for it. One in a branch of the function's own can't be awaited.
   Operations awaited = function.control_results;
   for (const auto& node : function.nodes) {
-    if (!has_flow && !site.prunes && effects_.Of(*node) >= Effect::kChecks) awaited.emplace_back(node.get());
+    if (!has_flow && !site.prunes && IsObservable(effects_.Of(*node))) awaited.emplace_back(node.get());
   }
   const std::vector<bool> needed = Needed(function, awaited);
 
@@ -107,7 +107,9 @@ Lowerer::Lowered Lowerer::Inline(const Function& function, const Site& site, con
     Operations nodes;
     for (const Operation original : originals) {
       const Lowered& copy = copies[original.id()];
-      const bool idle = copy.node && !has_flow && !orders_reads_ && effects_.Of(*copy.node) == Effect::kReads;
+      const bool only_reads =
+          copy.node && copy.node->def && copy.node->def->stateful && !IsObservable(copy.node->def->effects);
+      const bool idle = only_reads && !has_flow && !orders_reads_;
       const Operations& more = idle ? copy.node->control_inputs : copy.done;
       nodes.insert(nodes.end(), more.begin(), more.end());
     }

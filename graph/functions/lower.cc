@@ -50,7 +50,7 @@ void Lowerer::Take(std::unique_ptr<Node> node, bool in_flow) {
   const size_t first = nodes_.size();
   if (IsCall(node->op, library_)) {
     if (!node->def) node->written_attrs = static_cast<int>(node->attrs.size());
-    orders_reads_ = effects_.Of(*node) == Effect::kChanges;
+    orders_reads_ = ChangesState(effects_.Of(*node));
     if (std::optional<Lowered> lowered = TryExpand(*node, {}, in_flow)) {
       calls_[static_cast<int>(nodes_.size())] = {*node, static_cast<int>(nodes_.size() - first)};
       std::vector<DType> types;
@@ -181,7 +181,7 @@ Lowerer::Lowered Lowerer::Expand(const Node& call, Site site, bool in_flow) {
   if (call.def) CheckResults(call, lowered.results);
   lowered.done.insert(lowered.done.end(), gate.begin(), gate.end());
   // Whoever has a result may count on the call's writes.
-  if (!library_.open.empty() && effects_.Of(call) == Effect::kChanges) {
+  if (!library_.open.empty() && ChangesState(effects_.Of(call))) {
     for (Output& result : lowered.results) result = Add(site, "Identity", {result}, {}, lowered.done).output();
   }
   return lowered;

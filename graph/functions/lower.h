@@ -70,7 +70,7 @@ class Lowerer {
   Lowered SymbolicGradient(const Node& call, const Site& site, const Outputs& inputs);
 
   FunctionLibrary& library_;
-  Effects effects_;
+  CallEffects effects_;
   const std::string import_prefix_;
   const std::function<bool(const std::string&)> is_taken_;
   NameSet names_;

@@ -24,4 +24,7 @@ PartialShape Input::shape() const {
   return is_variable_ ? Variable{output_}.shape() : output_.shape();
 }
 
+HandleTest internal::BothHold(bool a, bool b) { return HandleTest(a && b); }
+HandleTest internal::EitherHolds(bool a, bool b) { return HandleTest(a || b); }
+
 }  // namespace sluice

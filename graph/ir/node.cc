@@ -40,6 +40,8 @@ const std::string& Operation::name() const { return Checked(node_).name; }
 const std::string& Operation::type() const { return Checked(node_).op; }
 const std::string& Operation::device() const { return Checked(node_).device; }
 const Attrs& Operation::attrs() const { return Checked(node_).attrs; }
+bool Operation::Has(Effect effect) const { return is_supported() && node_->Has(effect); }
+bool Operation::Is(Trait trait) const { return is_supported() && node_->Is(trait); }
 bool Operation::is_supported() const { return Checked(node_).def != nullptr; }
 int Operation::id() const { return Checked(node_).id; }
 int Operation::num_inputs() const { return static_cast<int>(Checked(node_).inputs.size()); }

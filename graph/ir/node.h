@@ -20,6 +20,11 @@ struct Node {
   Output output(int i = 0) const { return {Operation(this), i}; }
   // The argument that input `i` belongs to.
   const ArgDef& input_arg(int i) const { return def->inputs[input_args[i]]; }
+  // An op that sluice lacks has no effects or traits.
+  bool Has(Effect effect) const { return def && def->effects.Has(effect); }
+  bool Is(Trait trait) const { return def && def->traits.Has(trait); }
+  // Whether its op is `canonical_name`, or an alias of that.
+  bool Computes(std::string_view canonical_name) const { return def && def->canonical_name == canonical_name; }
   // "node 'name' (Op)".
   std::string Describe() const;
 

@@ -28,14 +28,38 @@ struct AttrDef {
   std::vector<std::string> allowed_strings;
 };
 
+// A set of an enumeration's values.
+template <typename Enum>
+class Flags {
+ public:
+  constexpr Flags() = default;
+  constexpr Flags(std::initializer_list<Enum> values) {
+    for (const Enum value : values) bits_ |= uint64_t{1} << static_cast<int>(value);
+  }
+
+  constexpr bool empty() const { return bits_ == 0; }
+  constexpr bool Has(Enum value) const { return HasAny({value}); }
+  constexpr bool HasAny(Flags others) const { return (bits_ & others.bits_) != 0; }
+  constexpr void Add(Flags others) { bits_ |= others.bits_; }
+  friend constexpr bool operator==(Flags, Flags) = default;
+
+ private:
+  uint64_t bits_ = 0;
+};
+using EffectSet = Flags<Effect>;
+
 struct OpDef {
   const AttrDef* FindAttr(std::string_view attr) const;
 
   std::string name;
+  std::string canonical_name;  // That of the op that it is an alias of, or else its own.
   std::vector<ArgDef> inputs, outputs;
   std::vector<AttrDef> attrs;
   ShapeFn shape = nullptr;
   KernelFn cpu = nullptr;
+  EffectSet effects;
+  Flags<Trait> traits;
+  std::vector<int> weight_inputs;
   bool stateful = false, writes_variables = false, view = false, moves_values = false, reads_only_shapes = false;
 };
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "graph/schema/op_def.h"
+#include "sluice/op_traits.h"
 
 namespace sluice {
 
@@ -35,13 +36,31 @@ OpBuilder& OpBuilder::Cpu(KernelFn fn) {
 }
 
 OpBuilder& OpBuilder::Stateful() {
+  using enum Effect;
+  return Effects({kReadsState, kWritesRunState, kWritesState, kReports, kVisibleOutside, kMayBlock});
+}
+
+OpBuilder& OpBuilder::Effects(std::initializer_list<Effect> effects) {
   op_->stateful = true;
+  op_->effects = effects;
   return *this;
 }
 
 OpBuilder& OpBuilder::WritesVariables() {
+  op_->stateful = true;
   op_->writes_variables = true;
-  return Stateful();
+  op_->effects.Add({Effect::kReadsState, Effect::kWritesState});
+  return *this;
+}
+
+OpBuilder& OpBuilder::Is(Trait trait) {
+  op_->traits.Add({trait});
+  return *this;
+}
+
+OpBuilder& OpBuilder::Weights(std::initializer_list<int> inputs) {
+  op_->weight_inputs = inputs;
+  return *this;
 }
 
 OpBuilder& OpBuilder::View() {
@@ -60,9 +79,10 @@ OpBuilder& OpBuilder::ReadsOnlyShapes() {
 }
 
 struct OpRegistry::Table {
-  internal::OpDef& Insert(std::string_view name, internal::OpDef op) {
+  internal::OpDef& Insert(std::string_view name, internal::OpDef op, std::string canonical_name) {
     const std::lock_guard guard(mutex);
     op.name = name;
+    op.canonical_name = std::move(canonical_name);
     const auto [entry, added] = ops.emplace(name, std::move(op));
     if (!added) throw AlreadyExists("an op named '", name, "' is already defined");
     return entry->second;
@@ -75,12 +95,21 @@ struct OpRegistry::Table {
 OpRegistry::OpRegistry() : table_(std::make_unique<Table>()) {}
 OpRegistry::~OpRegistry() = default;
 
-OpBuilder OpRegistry::Define(std::string_view name) { return OpBuilder(table_->Insert(name, {})); }
+static const internal::OpDef& Original(const OpRegistry& registry, std::string_view name, std::string_view original) {
+  const internal::OpDef* op = registry.Find(original);
+  if (!op) throw NotFound("there is no op '", original, "' to define '", name, "' like");
+  return *op;
+}
+
+OpBuilder OpRegistry::Define(std::string_view name) { return OpBuilder(table_->Insert(name, {}, std::string(name))); }
 
 OpBuilder OpRegistry::DefineLike(std::string_view name, std::string_view original) {
-  const internal::OpDef* op = Find(original);
-  if (!op) throw NotFound("there is no op '", original, "' to define '", name, "' like");
-  return OpBuilder(table_->Insert(name, *op));
+  return OpBuilder(table_->Insert(name, Original(*this, name, original), std::string(name)));
+}
+
+OpBuilder OpRegistry::DefineAlias(std::string_view name, std::string_view original) {
+  const internal::OpDef& op = Original(*this, name, original);
+  return OpBuilder(table_->Insert(name, op, op.canonical_name));
 }
 
 std::vector<std::string> OpRegistry::Names() const {

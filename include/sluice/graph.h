@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <map>
 #include <memory>
 #include <string>
@@ -15,6 +16,26 @@ namespace internal {
 struct Node;
 class GraphImpl;
 }  // namespace internal
+// sluice/op_traits.h lists these.
+enum class Effect : uint8_t;
+enum class Trait : uint8_t;
+
+// The answer to a question about handles, as in `a == b`, `!a` or `a && b`: are they the same tensor, is it null?
+// It is a bool to `if`, but no builder takes it, since it says nothing of the tensors' elements. For those there are
+// ops::Equal, ops::NotEqual, ~, & and |.
+class HandleTest {
+ public:
+  explicit HandleTest(bool holds) : holds_(holds) {}
+
+  // A template, so that it converts to no other number.
+  template <std::same_as<bool> Bool>
+  operator Bool() const {
+    return holds_;
+  }
+
+ private:
+  bool holds_;
+};
 
 // A node of a graph. Like Output, it is a small handle that lasts as long as the graph; the default one is null, and
 // converts to false.
@@ -31,6 +52,9 @@ class Operation {
   const Attrs& attrs() const;
   // False if sluice lacks the op or can't read the node, which matters only to a run that needs it.
   bool is_supported() const;
+  // What its op declares. False if it is not supported.
+  bool Has(Effect effect) const;
+  bool Is(Trait trait) const;
 
   int num_inputs() const;
   int num_outputs() const;
@@ -65,9 +89,12 @@ class Output {
   // Its value, if that is a constant or a small tensor that follows from constants and shapes. Otherwise null.
   const Tensor* constant() const;
 
-  friend bool operator==(const Output&, const Output&) = default;
+  friend HandleTest operator==(const Output& a, const Output& b) { return HandleTest(a.IsSameAs(b)); }
+  friend HandleTest operator!=(const Output& a, const Output& b) { return HandleTest(!a.IsSameAs(b)); }
 
  private:
+  bool IsSameAs(const Output& other) const { return op_ == other.op_ && index_ == other.index_; }
+
   Operation op_;
   int index_ = 0;
 };

@@ -1,6 +1,7 @@
 // Defining ops. The built-in ones use this same interface.
 #pragma once
 
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -13,6 +14,9 @@ namespace sluice {
 namespace internal {
 struct OpDef;
 }
+// sluice/op_traits.h lists these.
+enum class Effect : uint8_t;
+enum class Trait : uint8_t;
 
 // Checks a node's input shapes and gives its output shapes. It sees partial shapes as the graph is built, and full
 // ones in a run, where it sizes the outputs. Kernels rely on its checks and do not repeat them.
@@ -37,10 +41,16 @@ class OpBuilder {
   OpBuilder& Shape(ShapeFn fn);
   OpBuilder& Cpu(KernelFn fn);
 
-  // It has side effects, or results that its inputs don't determine: it is never folded, merged or hoisted.
+  // It has side effects, or results that its inputs don't determine: it is never folded, merged or hoisted. Unless
+  // Effects says which, it is taken to have every effect.
   OpBuilder& Stateful();
-  // It changes the variables that its reference and resource inputs name. Implies Stateful.
+  // It is stateful, and has just these effects. With none, it only makes or names an object that others work on.
+  OpBuilder& Effects(std::initializer_list<Effect> effects);
+  // It reads and changes the variables that its reference and resource inputs name. Implies Stateful.
   OpBuilder& WritesVariables();
+  OpBuilder& Is(Trait trait);
+  // These inputs are usually weights, which a kernel can pack once if they don't change.
+  OpBuilder& Weights(std::initializer_list<int> inputs);
   // Its outputs may be views of its first input, and so follow a reference variable as it changes.
   OpBuilder& View();
   // Its outputs are just elements of the inputs that share their type attribute, or casts of them. Shape inference
@@ -64,9 +74,10 @@ class OpRegistry {
 
   // Throws kAlreadyExists if `name` is taken.
   OpBuilder Define(std::string_view name);
-  // Starts from all that `original` has, for an op's older or newer name. Attr() replaces an attribute of the same
-  // name.
+  // Starts from all that `original` has. Attr() replaces an attribute of the same name.
   OpBuilder DefineLike(std::string_view name, std::string_view original);
+  // The same, for an op that computes just what `original` does, so that the optimiser may treat the two alike.
+  OpBuilder DefineAlias(std::string_view name, std::string_view original);
 
   bool Has(std::string_view name) const { return Find(name) != nullptr; }
   // Sorted. Those that begin with '_' are the engine's own.

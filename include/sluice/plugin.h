@@ -5,6 +5,7 @@
 
 #include "sluice/gradients.h"
 #include "sluice/op_registry.h"
+#include "sluice/op_traits.h"
 
 // A plug-in defines this function.
 extern "C" [[gnu::visibility("default")]] void SluiceRegisterOps(sluice::OpRegistry& ops,

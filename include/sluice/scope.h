@@ -20,6 +20,8 @@ class Input {
   Input(T value) : literal_(Tensor::Scalar(static_cast<int64_t>(value))), adapts_(true) {}
   Input(double value);
   Input(bool value);
+  Input(HandleTest) =
+      delete;  // For each element, write ops::Equal, ops::NotEqual, ~, & or | and not ==, !=, !, && or ||.
   Input(const char* text);
   Input(const std::string& text);
   Input(const Dims& values);
@@ -42,6 +44,28 @@ class Input {
   bool adapts_ = false;
   bool is_variable_ = false;
 };
+
+// Left to the language, !, && and || would make a plain bool of tensors, which a builder would take for a constant.
+// Between two handles, && and || evaluate both sides.
+template <typename T>
+concept TestsAsHandle = std::same_as<T, Output> || std::same_as<T, Variable> || std::same_as<T, HandleTest>;
+namespace internal {
+HandleTest BothHold(bool a, bool b);
+HandleTest EitherHolds(bool a, bool b);
+}  // namespace internal
+
+template <TestsAsHandle A>
+HandleTest operator!(const A& a) {
+  return HandleTest(!static_cast<bool>(a));
+}
+template <TestsAsHandle A, TestsAsHandle B>
+HandleTest operator&&(const A& a, const B& b) {
+  return internal::BothHold(static_cast<bool>(a), static_cast<bool>(b));
+}
+template <TestsAsHandle A, TestsAsHandle B>
+HandleTest operator||(const A& a, const B& b) {
+  return internal::EitherHolds(static_cast<bool>(a), static_cast<bool>(b));
+}
 
 // Several arguments: a braced list of inputs, or a vector of outputs.
 class InputList : public std::vector<Input> {

@@ -11,6 +11,7 @@
 #include "sluice/model.h"
 #include "sluice/nn.h"
 #include "sluice/op_registry.h"
+#include "sluice/op_traits.h"
 #include "sluice/ops.h"
 #include "sluice/plugin.h"
 #include "sluice/scope.h"

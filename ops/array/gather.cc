@@ -3,6 +3,7 @@
 #include "core/variable.h"
 #include "ops/array/coordinates.h"
 #include "ops/array/parts.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -135,7 +136,7 @@ void RegisterGatherOps(OpRegistry& registry) {
       .Attr("Tindices: {int32, int64}")
       .Shape(ResourceGatherNdShape)
       .Cpu(GatherNdCpu)
-      .Stateful();
+      .Effects({Effect::kReadsState});
   registry.DefineLike("ResourceGather", "ResourceGatherNd")
       .Attr("batch_dims: int = 0")
       .Attr("validate_indices: bool = true")

@@ -8,6 +8,7 @@
 #include "graph/schema/run_context.h"
 #include "ops/common/schema.h"
 #include "sluice/distributed.h"
+#include "sluice/op_traits.h"
 
 namespace sluice {
 namespace internal {
@@ -168,29 +169,29 @@ void RegisterCollectiveOps(OpRegistry& registry) {
   Define(registry, "AllReduce", {"input: T", "weight: double"}, {"sum: T"}, {kSummable})
       .Shape(AllReduceShape)
       .Cpu(OnHost<AllReduceKernel>)
-      .Stateful();
+      .Effects({Effect::kVisibleOutside});
   Define(registry, "AllGather", {"input: T"}, {"output: T", "first_row: int64"}, {kPlain})
       .Shape(AllGatherShape)
       .Cpu(OnHost<AllGatherKernel>)
-      .Stateful();
+      .Effects({Effect::kVisibleOutside});
   Define(registry, "Broadcast", {"input: T"}, {"output: T", "is_root: bool"}, {kPlain, "root: int >= 0 = 0"})
       .Shape(FromRootShape)
       .Cpu(OnHost<BroadcastKernel>)
-      .Stateful();
+      .Effects({Effect::kVisibleOutside});
 
   Define(registry, "_StartAllReduce", {"inputs: N * T", "weight: double"}, {"bucket: resource"},
          {"N: int >= 1", kSummable})
       .Shape(StartShape)
       .Cpu(OnHost<StartAllReduceKernel>)
-      .Stateful();
+      .Effects({Effect::kVisibleOutside});
   Define(registry, "_FinishAllReduce", {"bucket: resource"}, {"sums: N * T"}, {"N: int >= 1", kSummable})
       .Cpu(FinishKernel)
-      .Stateful();
+      .Effects({Effect::kVisibleOutside, Effect::kMayBlock});
   // The weights that turn the ranks' means, and their sums, into the whole batch's.
   Define(registry, "_BatchShare", {}, {"of_mean: double", "of_sum: double"})
       .Shape(ScalarShape)
       .Cpu(BatchShareCpu)
-      .Stateful();
+      .Effects({Effect::kReadsState});
 }
 
 }  // namespace internal

@@ -6,6 +6,7 @@
 #include "core/copy.h"
 #include "io/text.h"
 #include "ops/control/control.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -82,7 +83,7 @@ void RegisterCheckOps(OpRegistry& registry) {
       .Attr("summarize: int = 3")
       .Shape(AssertShape)
       .Cpu(AssertCpu)
-      .Stateful();
+      .Effects({Effect::kReports});
   registry.Define("CheckNumerics")
       .Input("tensor: T")
       .Output("output: T")
@@ -90,7 +91,7 @@ void RegisterCheckOps(OpRegistry& registry) {
       .Attr("message: string")
       .Shape(UnchangedShape)
       .Cpu(CheckNumericsCpu)
-      .Stateful()
+      .Effects({Effect::kReports})
       .View();
   registry.DefineLike("CheckNumericsV2", "CheckNumerics");
   registry.Define("Print")
@@ -104,7 +105,7 @@ void RegisterCheckOps(OpRegistry& registry) {
       .Attr("summarize: int = 3")
       .Shape(UnchangedShape)
       .Cpu(PrintCpu)
-      .Stateful()
+      .Effects({Effect::kReports})
       .View();
   registry.Define("PrintV2")
       .Input("input: string")
@@ -112,8 +113,8 @@ void RegisterCheckOps(OpRegistry& registry) {
       .Attr("end: string = '\n'")
       .Shape([](ShapeContext& c) { c.InputOfRank(0, 0); })
       .Cpu(PrintTextCpu)
-      .Stateful();
-  registry.Define("Timestamp").Output("ts: double").Shape(ScalarShape).Cpu(TimestampCpu).Stateful();
+      .Effects({Effect::kReports});
+  registry.Define("Timestamp").Output("ts: double").Shape(ScalarShape).Cpu(TimestampCpu).Effects({Effect::kReadsState});
   registry.Define("EnsureShape")
       .Input("input: T")
       .Output("output: T")

@@ -2,6 +2,7 @@
 #include "graph/ir/node.h"
 #include "ops/control/control.h"
 #include "ops/families.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -60,9 +61,9 @@ void DefinePlanOps(OpRegistry& registry) {
       .Attr("shape: shape")
       .Attr("index: int")
       .Shape(FeedShape)
-      .Stateful();
-  registry.Define("_Fetch").Input("input: T").Attr("T: type").Attr("index: int").Stateful();
-  registry.Define("_Targets").Stateful();
+      .Effects({});
+  registry.Define("_Fetch").Input("input: T").Attr("T: type").Attr("index: int").Effects({});
+  registry.Define("_Targets").Effects({});
   registry.Define("_Send")
       .Input("tensor: T")
       .Output("sent: T")

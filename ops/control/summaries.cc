@@ -8,6 +8,7 @@
 #include "io/tensor_proto.h"
 #include "ops/common/schema.h"
 #include "ops/control/control.h"
+#include "sluice/op_traits.h"
 #include "sluice/proto/event.pb.h"
 
 namespace sluice::internal {
@@ -97,7 +98,7 @@ void Merged(const KernelContext& k, proto::Summary& summary) {
 
 void RegisterSummaryOps(OpRegistry& registry) {
   const auto define = [&](std::string_view op, Specs inputs, Specs attrs, KernelFn kernel) {
-    Define(registry, op, inputs, {"summary: string"}, attrs).Shape(ScalarShape).Cpu(kernel);
+    Define(registry, op, inputs, {"summary: string"}, attrs).Is(Trait::kSummary).Shape(ScalarShape).Cpu(kernel);
   };
   define("ScalarSummary", {"tags: string", "values: T"}, {"T: realnumbertype"}, SummaryCpu<Scalars>);
   define("HistogramSummary", {"tag: string", "values: T"}, {"T: realnumbertype = float"}, SummaryCpu<Histogram>);

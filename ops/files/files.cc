@@ -6,6 +6,7 @@
 #include "io/file.h"
 #include "io/file_policy.h"
 #include "ops/families.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -131,24 +132,24 @@ void RegisterFileOps(OpRegistry& registry) {
   using enum FileUse;
   // clang-format off
   registry.Define("Save").Input("filename: string").Input("tensor_names: string").Input("data: T")
-      .Attr("T: list(type)").Stateful().Shape(SaveShape<false>)
+      .Attr("T: list(type)").Effects({Effect::kVisibleOutside}).Is(Trait::kSaves).Shape(SaveShape<false>)
       .Cpu(Checked<kWrite, SaveV1Cpu<false>>);
   registry.Define("SaveSlices").Input("filename: string").Input("tensor_names: string")
-      .Input("shapes_and_slices: string").Input("data: T").Attr("T: list(type)").Stateful().Shape(SaveShape<true>)
+      .Input("shapes_and_slices: string").Input("data: T").Attr("T: list(type)").Effects({Effect::kVisibleOutside}).Is(Trait::kSaves).Shape(SaveShape<true>)
       .Cpu(Checked<kWrite, SaveV1Cpu<true>>);
   registry.Define("SaveV2").Input("prefix: string").Input("tensor_names: string").Input("shape_and_slices: string")
-      .Input("tensors: dtypes").Attr("dtypes: list(type)").Stateful().Shape(SaveShape<true>)
+      .Input("tensors: dtypes").Attr("dtypes: list(type)").Effects({Effect::kVisibleOutside}).Is(Trait::kSaves).Shape(SaveShape<true>)
       .Cpu(Checked<kWrite, SaveV2Cpu>);
 
   registry.Define("Restore").Input("file_pattern: string").Input("tensor_name: string").Output("tensor: dt")
-      .Attr("dt: type").Attr("preferred_shard: int = -1").Stateful().Shape(RestoreShape).Cpu(Checked<kRead, RestoreCpu>);
+      .Attr("dt: type").Attr("preferred_shard: int = -1").Effects({Effect::kReadsState}).Is(Trait::kRestores).Shape(RestoreShape).Cpu(Checked<kRead, RestoreCpu>);
   registry.DefineLike("RestoreSlice", "Restore").Input("shape_and_slice: string");
   registry.Define("RestoreV2").Input("prefix: string").Input("tensor_names: string").Input("shape_and_slices: string")
-      .Output("tensors: dtypes").Attr("dtypes: list(type)").Stateful().Shape(RestoreShape)
+      .Output("tensors: dtypes").Attr("dtypes: list(type)").Effects({Effect::kReadsState}).Is(Trait::kRestores).Shape(RestoreShape)
       .Cpu(Checked<kRead, RestoreCpu>);
 
   registry.Define("MergeV2Checkpoints").Input("checkpoint_prefixes: string").Input("destination_prefix: string")
-      .Attr("delete_old_dirs: bool = true").Attr("allow_missing_files: bool = false").Stateful().Shape(MergeShape)
+      .Attr("delete_old_dirs: bool = true").Attr("allow_missing_files: bool = false").Effects({Effect::kVisibleOutside}).Is(Trait::kSaves).Shape(MergeShape)
       .Cpu(Checked<kWrite, MergeCpu>);
   registry.Define("ShardedFilename").Input("basename: string").Input("shard: int32").Input("num_shards: int32")
       .Output("filename: string").Shape(AllScalarsShape).Cpu(ShardNameCpu);
@@ -156,11 +157,11 @@ void RegisterFileOps(OpRegistry& registry) {
       .Shape(AllScalarsShape).Cpu(ShardNameCpu);
 
   // Files change between runs, so reading one counts as state.
-  registry.Define("MatchingFiles").Input("pattern: string").Output("filenames: string").Stateful()
+  registry.Define("MatchingFiles").Input("pattern: string").Output("filenames: string").Effects({Effect::kReadsState})
       .Shape(MatchingFilesShape).Cpu(Checked<kRead, MatchingFilesCpu>);
-  registry.Define("ReadFile").Input("filename: string").Output("contents: string").Stateful().Shape(AllScalarsShape)
+  registry.Define("ReadFile").Input("filename: string").Output("contents: string").Effects({Effect::kReadsState}).Shape(AllScalarsShape)
       .Cpu(Checked<kRead, ReadFileCpu>);
-  registry.Define("WriteFile").Input("filename: string").Input("contents: string").Stateful().Shape(AllScalarsShape)
+  registry.Define("WriteFile").Input("filename: string").Input("contents: string").Effects({Effect::kVisibleOutside}).Shape(AllScalarsShape)
       .Cpu(Checked<kWrite, WriteFileCpu>);
   // clang-format on
 }

@@ -9,6 +9,7 @@
 #include "kernels/gemm/gemm.h"
 #include "ops/fused/fused.h"
 #include "ops/linalg/fused.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -105,7 +106,7 @@ void RegisterProductSum(OpRegistry& registry) {
   registry.Define("_BeginProductSum")
       .Input("initial: float")
       .Output("sum: variant")
-      .Stateful()
+      .Effects({})
       .Shape(ScalarShape)
       .Cpu(BeginCpu);
   // With no sum to add to, it begins one.
@@ -116,7 +117,7 @@ void RegisterProductSum(OpRegistry& registry) {
       .Output("same_sum: variant")
       .Attr("N: int >= 0")
       .Attr("broadcasts: bool")
-      .Stateful()
+      .Effects({Effect::kReadsState, Effect::kWritesRunState})
       .Shape(AddShape)
       .Cpu(AddCpu);
   registry.Define("_EndProductSum")

@@ -8,6 +8,7 @@
 #include "ops/families.h"
 #include "ops/lookup/hash_table.h"
 #include "ops/lookup/mutable_table.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -169,12 +170,15 @@ void DefineGeneration(OpRegistry& registry, std::string_view suffix, std::string
       .Attr("value_dtype: {realnumbertype, bool, string}")
       .Shape(HandleShape)
       .Cpu(TableCpu)
-      .Stateful();
+      .Effects({});
   registry.DefineLike(StrCat("MutableHashTable", suffix), StrCat("HashTable", suffix));
   registry.DefineLike(StrCat("MutableHashTableOfTensors", suffix), StrCat("HashTable", suffix))
       .Attr("value_shape: shape = []");
   const auto define = [&](std::string_view op, KernelFn kernel) {
-    return registry.Define(StrCat(op, suffix)).Input(handle).Cpu(kernel).Stateful();
+    return registry.Define(StrCat(op, suffix))
+        .Input(handle)
+        .Cpu(kernel)
+        .Effects({Effect::kReadsState, Effect::kWritesState});
   };
   define("InitializeTable", ImportCpu)
       .Input("keys: Tkey")
@@ -185,6 +189,7 @@ void DefineGeneration(OpRegistry& registry, std::string_view suffix, std::string
   define("LookupTableImport", ImportCpu).Input("keys: Tin").Input("values: Tout").Attr("Tin: type").Attr("Tout: type");
   registry.DefineLike(StrCat("LookupTableInsert", suffix), StrCat("LookupTableImport", suffix)).Cpu(InsertCpu);
   define("LookupTableExport", ExportCpu)
+      .Effects({Effect::kReadsState})
       .Output("keys: Tkeys")
       .Output("values: Tvalues")
       .Attr("Tkeys: type")
@@ -197,13 +202,14 @@ void DefineGeneration(OpRegistry& registry, std::string_view suffix, std::string
       .Attr("delimiter: string = '\t'")
       .Attr("offset: int = 0");
   define("LookupTableFind", FindCpu)
+      .Effects({Effect::kReadsState})
       .Input("keys: Tin")
       .Input("default_value: Tout")
       .Output("values: Tout")
       .Attr("Tin: type")
       .Attr("Tout: type")
       .Shape(FindShape);
-  define("LookupTableSize", SizeCpu).Output("size: int64").Shape(ScalarShape);
+  define("LookupTableSize", SizeCpu).Effects({Effect::kReadsState}).Output("size: int64").Shape(ScalarShape);
 }
 
 }  // namespace
@@ -221,7 +227,7 @@ void RegisterLookupOps(OpRegistry& registry) {
       .Input("keys: Tin")
       .Attr("Tin: type")
       .Cpu(RemoveCpu)
-      .Stateful();
+      .Effects({Effect::kReadsState, Effect::kWritesState});
 }
 
 }  // namespace sluice::internal

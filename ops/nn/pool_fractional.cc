@@ -8,6 +8,7 @@
 #include "ops/nn/nn.h"
 #include "ops/nn/regions.h"
 #include "ops/random/draws.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -115,7 +116,8 @@ void RegisterFractionalPoolOps(OpRegistry& registry) {
       .Attr("seed2: int = 0")
       .Shape(FractionalShape)
       .Cpu(FractionalCpu<&PoolRegions::Max>)
-      .Stateful();
+      .Effects({Effect::kReadsState})
+      .Is(Trait::kRandom);
   registry.DefineLike("FractionalAvgPool", "FractionalMaxPool").Cpu(FractionalCpu<&PoolRegions::Mean>);
   Define(registry, "FractionalMaxPoolGrad", {"orig_input: T", "orig_output: T", "out_backprop: T", kRows, kColumns},
          {"output: T"}, shared)

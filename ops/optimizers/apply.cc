@@ -6,6 +6,7 @@
 
 #include "core/allocator.h"
 #include "ops/families.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -146,7 +147,12 @@ void DefineForms(OpRegistry& registry, const Optimizer& optimizer, ShapeFn shape
       }
       if (!resource) op.Output("out: Ref(T)");
       if (optimizer.flag) op.Attr(optimizer.flag);
-      op.Attr("T: numbertype").Attr("use_locking: bool = false").WritesVariables().Shape(shape).Cpu(kernel);
+      op.Attr("T: numbertype")
+          .Attr("use_locking: bool = false")
+          .WritesVariables()
+          .Is(Trait::kOptimizer)
+          .Shape(shape)
+          .Cpu(kernel);
     }
   }
 }

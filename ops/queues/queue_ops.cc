@@ -7,6 +7,7 @@
 #include "ops/common/strided_copy.h"
 #include "ops/families.h"
 #include "ops/queues/queue.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -141,7 +142,7 @@ void RegisterQueueOps(OpRegistry& registry) {
           "shared_name: string = ''"})
       .Shape(ScalarShape)
       .Cpu(QueueCpu)
-      .Stateful();
+      .Effects({});
   registry.DefineLike("PaddingFIFOQueueV2", "FIFOQueueV2");
   registry.DefineLike("PriorityQueueV2", "FIFOQueueV2").Attr("component_types: list(type) >= 0 = []");
   registry.DefineLike("RandomShuffleQueueV2", "FIFOQueueV2")
@@ -153,16 +154,26 @@ void RegisterQueueOps(OpRegistry& registry) {
          {"Tcomponents: list(type) >= 1", kTimeout})
       .Shape(EnqueueShape)
       .Cpu(EnqueueCpu)
-      .Stateful();
+      .Effects({Effect::kReadsState, Effect::kWritesState, Effect::kMayBlock})
+      .Is(Trait::kEnqueues);
   registry.DefineLike("QueueEnqueueManyV2", "QueueEnqueueV2");
   Define(registry, "QueueDequeueV2", {kHandle}, {"components: component_types"}, {kTypes, kTimeout})
       .Cpu(DequeueCpu)
-      .Stateful();
+      .Effects({Effect::kReadsState, Effect::kWritesState, Effect::kMayBlock})
+      .Is(Trait::kSourceOfData);
   registry.DefineLike("QueueDequeueManyV2", "QueueDequeueV2").Input("n: int32").Cpu(DequeueManyCpu);
   registry.DefineLike("QueueDequeueUpToV2", "QueueDequeueManyV2");
-  Define(registry, "QueueCloseV2", {kHandle}, {}, {"cancel_pending_enqueues: bool = false"}).Cpu(CloseCpu).Stateful();
-  Define(registry, "QueueIsClosedV2", {kHandle}, {"is_closed: bool"}).Shape(ScalarShape).Cpu(IsClosedCpu).Stateful();
-  Define(registry, "QueueSizeV2", {kHandle}, {"size: int32"}).Shape(ScalarShape).Cpu(SizeCpu).Stateful();
+  Define(registry, "QueueCloseV2", {kHandle}, {}, {"cancel_pending_enqueues: bool = false"})
+      .Cpu(CloseCpu)
+      .Effects({Effect::kReadsState, Effect::kWritesState});
+  Define(registry, "QueueIsClosedV2", {kHandle}, {"is_closed: bool"})
+      .Shape(ScalarShape)
+      .Cpu(IsClosedCpu)
+      .Effects({Effect::kReadsState});
+  Define(registry, "QueueSizeV2", {kHandle}, {"size: int32"})
+      .Shape(ScalarShape)
+      .Cpu(SizeCpu)
+      .Effects({Effect::kReadsState});
 }
 
 }  // namespace sluice::internal

@@ -6,6 +6,7 @@
 #include "ops/common/variable_update.h"
 #include "ops/random/distributions.h"
 #include "ops/random/parts.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -85,7 +86,9 @@ Philox Reserve(KernelContext& k, uint64_t blocks) {
   return stream.start.Skipped(stream.position.fetch_add(blocks, std::memory_order_relaxed));
 }
 
-OpBuilder Seeded(OpBuilder op) { return op.Attr("seed: int = 0").Attr("seed2: int = 0").Stateful(); }
+OpBuilder Seeded(OpBuilder op) {
+  return op.Attr("seed: int = 0").Attr("seed2: int = 0").Effects({Effect::kReadsState}).Is(Trait::kRandom);
+}
 OpBuilder WithSeedInput(OpBuilder op) {
   return op.Input("seed: Tseed").Attr("Tseed: {int32, int64, uint32, uint64} = int64");
 }

@@ -2,6 +2,7 @@
 #include "core/memory_limit.h"
 #include "ops/state/run_resource.h"
 #include "ops/state/state.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -59,11 +60,14 @@ void CloseCpu(KernelContext& k) {
 }
 
 void DefineGeneration(OpRegistry& registry, std::string_view version, std::string_view handle) {
-  const auto define = [&](std::string_view op) { return registry.Define(StrCat(op, version)).Stateful(); };
-  OpBuilder stack = define("Stack");
+  const auto define = [&](std::string_view op) {
+    return registry.Define(StrCat(op, version)).Effects({Effect::kReadsState, Effect::kWritesRunState});
+  };
+  OpBuilder stack = define("Stack").Effects({});
   stack.Output(handle).Attr("elem_type: type").Attr("stack_name: string = ''").Cpu(StackCpu);
   if (!version.empty()) stack.Input("max_size: int32");
   define("StackPush")
+      .Is(Trait::kPushes)
       .Input(handle)
       .Input("elem: T")
       .Output("output: T")
@@ -71,7 +75,13 @@ void DefineGeneration(OpRegistry& registry, std::string_view version, std::strin
       .Attr("swap_memory: bool = false")
       .Shape(PushShape)
       .Cpu(PushCpu);
-  define("StackPop").Input(handle).Output("elem: elem_type").Attr("elem_type: type").Shape(PopShape).Cpu(PopCpu);
+  define("StackPop")
+      .Is(Trait::kPops)
+      .Input(handle)
+      .Output("elem: elem_type")
+      .Attr("elem_type: type")
+      .Shape(PopShape)
+      .Cpu(PopCpu);
   define("StackClose").Input(handle).Cpu(CloseCpu);
 }
 

@@ -5,6 +5,7 @@
 #include "ops/state/run_resource.h"
 #include "ops/state/state.h"
 #include "ops/state/tensor_array.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -186,7 +187,9 @@ void DefineGeneration(OpRegistry& registry, std::string_view version) {
   const bool latest = version == "V3";
   const std::string_view handle = latest ? "handle: resource" : "handle: string";
   const auto define = [&](std::string_view op) {
-    return registry.Define(StrCat("TensorArray", op, version)).Input(handle).Stateful();
+    return registry.Define(StrCat("TensorArray", op, version))
+        .Input(handle)
+        .Effects({Effect::kReadsState, Effect::kWritesRunState});
   };
   const auto reader = [&](OpBuilder op) {
     return op.Input("flow_in: float").Output("value: dtype").Attr("dtype: type");
@@ -205,7 +208,7 @@ void DefineGeneration(OpRegistry& registry, std::string_view version) {
       .Attr("tensor_array_name: string = ''")
       .Shape(CreateShape)
       .Cpu(CreateCpu)
-      .Stateful();
+      .Effects({});
   OpBuilder grad = define("Grad");
   grad.Input("flow_in: float").Output(StrCat("grad_", handle)).Attr("source: string").Shape(HandleShape).Cpu(GradCpu);
   if (latest) {
@@ -222,7 +225,12 @@ void DefineGeneration(OpRegistry& registry, std::string_view version) {
   writer(define("Write").Input("index: int32").Input("value: T")).Shape(WriteShape).Cpu(WriteCpu);
   writer(define("Scatter").Input("indices: int32").Input("value: T")).Shape(ScatterShape).Cpu(ScatterCpu);
   writer(define("Split").Input("value: T").Input("lengths: int64")).Shape(SplitShape).Cpu(SplitCpu);
-  define("Size").Input("flow_in: float").Output("size: int32").Shape(ScalarShape).Cpu(SizeCpu);
+  define("Size")
+      .Effects({Effect::kReadsState})
+      .Input("flow_in: float")
+      .Output("size: int32")
+      .Shape(ScalarShape)
+      .Cpu(SizeCpu);
   define("Close").Cpu(CloseCpu);
   if (version.empty()) {
     reader(define("Pack")).Attr("element_shape: shape = ?").Shape(GatherShape).Cpu(GatherCpu);

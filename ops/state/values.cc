@@ -2,6 +2,7 @@
 #include "core/copy.h"
 #include "ops/families.h"
 #include "ops/state/state.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -46,12 +47,14 @@ void RegisterValueOps(OpRegistry& registry) {
       .Shape(ConstShape)
       .Cpu(ConstCpu);
   registry.Define("Placeholder")
+      .Is(Trait::kPlaceholder)
       .Output("output: dtype")
       .Attr("dtype: type")
       .Attr("shape: shape = ?")
       .Shape(PlaceholderShape);
   registry.DefineLike("PlaceholderV2", "Placeholder").Attr("shape: shape");
   registry.Define("PlaceholderWithDefault")
+      .Is(Trait::kPlaceholder)
       .Input("input: dtype")
       .Output("output: dtype")
       .Attr("dtype: type")
@@ -88,7 +91,7 @@ void RegisterValueOps(OpRegistry& registry) {
       .Attr("T: type")
       .Shape(UnchangedShape)
       .Cpu(CopyCpu)
-      .Stateful();
+      .Effects({});
 }
 
 void RegisterStateOps(OpRegistry& registry) {

@@ -4,6 +4,7 @@
 #include "ops/common/accumulate.h"
 #include "ops/common/variable_update.h"
 #include "ops/state/state.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -113,7 +114,7 @@ void DefineReferenceOps(OpRegistry& registry) {
       .Attr("container: string = ''")
       .Attr("shared_name: string = ''")
       .Shape(ReferenceShape)
-      .Stateful();
+      .Effects({});
   registry.DefineLike("Variable", "VariableV2");
   registry.Define("TemporaryVariable")
       .Output("ref: Ref(dtype)")
@@ -122,7 +123,7 @@ void DefineReferenceOps(OpRegistry& registry) {
       .Attr("var_name: string = ''")
       .Shape(ReferenceShape)
       .Cpu(TemporaryVariableCpu)
-      .Stateful();
+      .Effects({});
   registry.Define("DestroyTemporaryVariable")
       .Input("ref: Ref(T)")
       .Output("value: T")
@@ -137,7 +138,7 @@ void DefineReferenceOps(OpRegistry& registry) {
       .Attr("dtype: type")
       .Shape(ScalarShape)
       .Cpu(IsInitializedCpu)
-      .Stateful();
+      .Effects({Effect::kReadsState});
   registry.Define("Assign")
       .Input("ref: Ref(T)")
       .Input("value: T")
@@ -178,28 +179,28 @@ void DefineResourceOps(OpRegistry& registry) {
       .Attr("shape: shape")
       .Attr("allowed_devices: list(string) = []")
       .Shape(VarHandleShape)
-      .Stateful();
+      .Effects({});
   registry.Define("ReadVariableOp")
       .Input("resource: resource")
       .Output("value: dtype")
       .Attr("dtype: type")
       .Shape(HeldShape)
       .Cpu(ReadCpu)
-      .Stateful()
+      .Effects({Effect::kReadsState})
       .View();
   registry.Define("VarIsInitializedOp")
       .Input("resource: resource")
       .Output("is_initialized: bool")
       .Shape(ScalarShape)
       .Cpu(IsInitializedCpu)
-      .Stateful();
+      .Effects({Effect::kReadsState});
   registry.Define("VariableShape")
       .Input("input: resource")
       .Output("output: out_type")
       .Attr("out_type: {int32, int64} = int32")
       .Shape(VariableShapeShape)
       .Cpu(VariableShapeCpu)
-      .Stateful();
+      .Effects({Effect::kReadsState});
   registry.Define("DisableCopyOnRead").Input("resource: resource").Cpu([](KernelContext&) {
   });  // Reads never copy here.
   registry.Define("DestroyResourceOp")

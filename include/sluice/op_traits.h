@@ -1,0 +1,33 @@
+// What an op declares about itself, through OpBuilder. The engine asks these, and never guesses from an op's name.
+#pragma once
+
+#include <cstdint>
+
+namespace sluice {
+
+// What running an op does besides computing its outputs from its inputs. The optimiser may drop a node that only reads
+// state if nothing uses its result. It keeps every other effect, and the order that the graph gives to effects.
+enum class Effect : uint8_t {
+  kReadsState,      // Its results depend on a variable, a table, a file, the clock or a random stream.
+  kWritesRunState,  // It changes an object that ends with the run, such as a TensorArray or a stack.
+  kWritesState,     // It changes what the session keeps: a variable, a table or a queue.
+  kReports,         // It prints, or fails on purpose.
+  kVisibleOutside,  // It writes a file, or talks to another process.
+  kMayBlock,        // It may wait for another thread or process, so all other work that is ready goes first.
+};
+
+// The part that an op plays in a graph.
+enum class Trait : uint8_t {
+  kPlaceholder,   // It stands for a value that the caller feeds.
+  kRandom,        // It draws from a random stream of its own.
+  kOptimizer,     // It applies a gradient to the variable at input 0. Its other variables are slots.
+  kSourceOfData,  // It hands out the examples of an input pipeline.
+  kEnqueues,      // It puts examples in the queue at input 0.
+  kPushes,        // It pushes input 1 on the stack at input 0.
+  kPops,          // It pops the stack at input 0.
+  kSaves,         // It writes a checkpoint.
+  kRestores,      // It reads tensors from the checkpoint that input 0 names.
+  kSummary,       // It makes a serialized Summary.
+};
+
+}  // namespace sluice
