@@ -18,6 +18,10 @@ enum class Effect : uint8_t {
 
 // The part that an op plays in a graph.
 enum class Trait : uint8_t {
+  kElementwise,   // Each element of its output comes from the same element of each input, once they are broadcast.
+  kSum,           // It adds its inputs up. A plan runs it as soon as it can, so that the terms are freed.
+  kCollective,    // All ranks run it together. A plan starts it as soon as it can, so that it overlaps other work.
+  kGradient,      // It is the gradient of another op, and appears only in a backward pass.
   kPlaceholder,   // It stands for a value that the caller feeds.
   kRandom,        // It draws from a random stream of its own.
   kOptimizer,     // It applies a gradient to the variable at input 0. Its other variables are slots.

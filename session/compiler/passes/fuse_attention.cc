@@ -22,6 +22,29 @@ Dims Unmoved(int rank) {
   return order;
 }
 
+struct Scaling {
+  Output input;
+  float factor;
+};
+
+// x * c, c * x and x / c scale x, for a constant scalar c; c / x does not.
+std::optional<Scaling> AsScaling(const Node& node) {
+  if (node.op != "Mul" && node.op != "RealDiv") return {};
+  const auto number = [&](int i) -> std::optional<float> {
+    const Tensor* value = BareConstant(node.inputs[i]);
+    if (!value || value->rank() != 0 || value->dtype() != DType::kFloat) return {};
+    return value->scalar<float>();
+  };
+  if (node.op == "Mul" && number(0)) return Scaling{node.inputs[1], *number(0)};
+  if (!number(1)) return {};
+  return Scaling{node.inputs[0], node.op == "Mul" ? *number(1) : 1 / *number(1)};
+}
+
+Output Unscaled(const Node& node) {
+  const std::optional<Scaling> scaling = AsScaling(node);
+  return scaling ? scaling->input : node.output();
+}
+
 // Gathers the nodes that one _Attention would stand for, from its result upwards.
 class Match {
  public:
@@ -38,10 +61,9 @@ class Match {
       if (!mask_.shape().has_rank()) return false;
       node = Take(node->inputs[scores]);
     }
-    if (node && Unscaled(*node) != node->output()) {
-      const float number = BareConstant(node->inputs[node->inputs[0] == Unscaled(*node)])->scalar<float>();
-      scale_ = node->op == "Mul" ? number : 1 / number;
-      node = Take(Unscaled(*node));
+    if (const std::optional<Scaling> scaling = node ? AsScaling(*node) : std::nullopt) {
+      scale_ = scaling->factor;
+      node = Take(scaling->input);
     }
     if (!node || !IsBatchedProduct(*node) || node->op != mixing.op || !std::isnormal(scale_) ||
         node->outputs[0].shape.rank() != mixing.outputs[0].shape.rank()) {
@@ -61,15 +83,6 @@ class Match {
   }
 
  private:
-  // What `node` multiplies or divides by a constant scalar, or else its own output.
-  static Output Unscaled(const Node& node) {
-    for (int i = node.op == "Mul" ? 0 : node.op == "RealDiv" ? 1 : 2; i < 2; ++i) {
-      const Tensor* number = BareConstant(node.inputs[i]);
-      if (number && number->rank() == 0) return node.inputs[1 - i];
-    }
-    return node.output();
-  }
-
   const Node* Take(Output tensor) {
     return fusibility_.CanAbsorb(tensor, last_) ? absorbed_.emplace_back(&NodeOf(tensor)) : nullptr;
   }

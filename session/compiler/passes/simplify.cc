@@ -52,7 +52,7 @@ void FindLeakyRelu(const Fusibility& fusibility, Node& node) {
     const Output x = node.inputs[i];
     const Node& product = NodeOf(node.inputs[1 - i]);
     if (product.op != "Mul" || x.dtype() != DType::kFloat || !std::ranges::count(product.inputs, x)) continue;
-    const double alpha = NumberBeside(product.inputs[product.inputs[0] == x], x).value_or(0);
+    const double alpha = NumberBeside(product.inputs[product.inputs[0] == x ? 1 : 0], x).value_or(0);
     if (!(alpha > 0 && alpha <= 1) || !fusibility.CanAbsorb(product.output(), node)) continue;
     InheritControlInputs(node, product);
     return PlanGraph::Rewrite(node, "LeakyRelu", {x}, {{"alpha", static_cast<float>(alpha)}});

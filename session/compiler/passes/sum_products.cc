@@ -64,7 +64,7 @@ void SumAcrossIterations(PlanGraph& graph, const Fusibility& fusibility, Node& m
       !fusibility.CanAbsorb(add.output(), next) || !fusibility.CanDelay(enter, add)) {
     return;
   }
-  const int carried = add.inputs[1] == branch->output(1);
+  const int carried = add.inputs[1] == branch->output(1) ? 1 : 0;
   const auto leaving = std::ranges::find(consumers.Of(*branch), 0, &Consumers::Use::output);
   if (add.inputs[carried] != branch->output(1) || !IsTerm(fusibility, add.inputs[1 - carried], add) ||
       leaving == consumers.Of(*branch).end() || leaving->node->op != "Exit") {
