@@ -32,9 +32,9 @@ KernelTable::Entry& KernelTable::Entry::If(Test test) {
   return *this;
 }
 
-KernelTable::Entry& KernelTable::Add(std::string_view op, std::vector<DType> types, KernelFn kernel) {
+KernelTable::Entry& KernelTable::Add(std::string_view op, std::vector<DType> types, Kernel kernel) {
   Entry& entry = entries_[std::string(op)];
-  entry.kernel_.run = kernel;
+  entry.kernel_.kernel = std::move(kernel);
   entry.types_ = std::move(types);
   return entry;
 }

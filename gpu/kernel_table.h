@@ -36,22 +36,22 @@ class KernelTable {
 
   // For nodes whose every tensor in the GPU's memory is of one of `Ts`, or an index or a bool.
   template <typename... Ts>
-  Entry& Add(std::string_view op, TypeList<Ts...>, KernelFn kernel) {
-    return Add(op, {kDTypeOf<Ts>...}, kernel);
+  Entry& Add(std::string_view op, TypeList<Ts...>, Kernel kernel) {
+    return Add(op, {kDTypeOf<Ts>...}, std::move(kernel));
   }
-  Entry& Add(std::string_view op, KernelFn kernel) { return Add(op, std::vector<DType>(), kernel); }
+  Entry& Add(std::string_view op, Kernel kernel) { return Add(op, std::vector<DType>(), std::move(kernel)); }
   // For an op whose CPU kernel touches elements only through calls that work in any device's memory.
   template <typename... Ts>
   Entry& ShareCpuKernel(std::string_view op, TypeList<Ts...> = {}) {
     const OpDef* def = OpRegistry::Global().Find(op);
     if (!def) throw Internal("the GPU module expects an op named ", op);
-    return Add(op, {kDTypeOf<Ts>...}, def->cpu);
+    return Add(op, {kDTypeOf<Ts>...}, def->cpu.general);
   }
 
   const GpuKernel* Find(const Node& node) const;
 
  private:
-  Entry& Add(std::string_view op, std::vector<DType> types, KernelFn kernel);
+  Entry& Add(std::string_view op, std::vector<DType> types, Kernel kernel);
 
   std::unordered_map<std::string, Entry> entries_;
 };

@@ -22,7 +22,7 @@ GradientRegistry::~GradientRegistry() = default;
 
 void GradientRegistry::Add(std::string_view op, GradientFn fn) {
   const std::lock_guard guard(table_->mutex);
-  table_->functions[std::string(op)] = fn;
+  table_->functions[std::string(op)] = std::move(fn);
 }
 
 void GradientRegistry::NoGradient(std::initializer_list<std::string_view> ops) {
@@ -31,6 +31,9 @@ void GradientRegistry::NoGradient(std::initializer_list<std::string_view> ops) {
 
 GradientFn GradientRegistry::Find(std::string_view op) const { return table_->Find(op).value_or(nullptr); }
 
-bool GradientRegistry::HasNoGradient(std::string_view op) const { return table_->Find(op) == GradientFn(); }
+bool GradientRegistry::HasNoGradient(std::string_view op) const {
+  const std::optional<GradientFn> found = table_->Find(op);
+  return found && !*found;
+}
 
 }  // namespace sluice

@@ -1,7 +1,5 @@
 #include "graph/functions/effects.h"
 
-#include <algorithm>
-
 #include "core/limits.h"
 #include "sluice/op_traits.h"
 
@@ -16,10 +14,8 @@ bool IsObservable(EffectSet effects) {
 }
 
 bool IsCall(const std::string& op, const FunctionLibrary& library) {
-  static constexpr std::string_view kCalls[] = {
-      "PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf", "Case", "StatelessCase", "While",
-      "StatelessWhile",  "SymbolicGradient",        "For"};
-  return std::ranges::count(kCalls, op) > 0 || (library.Has(op) && !OpRegistry::Global().Has(op));
+  const OpDef* def = OpRegistry::Global().Find(op);
+  return def ? def->traits.Has(Trait::kCallsFunctions) : library.Has(op);
 }
 
 EffectSet CallEffects::Of(const Node& node) {

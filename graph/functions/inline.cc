@@ -6,6 +6,7 @@
 #include "graph/functions/lower.h"
 #include "graph/ir/set_aside.h"
 #include "graph/schema/infer.h"
+#include "graph/algorithms/walk.h"
 
 namespace sluice::internal {
 namespace {
@@ -21,19 +22,13 @@ void CheckTypes(const Function& function, std::string_view verb, const std::vect
                         AttrValue(found));
 }
 
-// By id: whether a node is one of `roots`, or before one.
-std::vector<bool> Needed(const Function& function, std::vector<Operation> roots) {
-  std::vector<bool> needed(function.nodes.size());
-  roots.insert(roots.end(), function.results.begin(), function.results.end());
-  while (!roots.empty()) {
-    const Node& node = NodeOf(roots.back());
-    roots.pop_back();
-    if (needed[node.id]) continue;
-    needed[node.id] = true;
-    roots.insert(roots.end(), node.inputs.begin(), node.inputs.end());
-    roots.insert(roots.end(), node.control_inputs.begin(), node.control_inputs.end());
-  }
-  return needed;
+// The nodes that the function's results and `awaited` depend on.
+NodeSet Needed(const Function& function, const std::vector<Operation>& awaited) {
+  std::vector<const Node*> roots;
+  roots.reserve(awaited.size() + function.results.size());
+  for (const Operation op : awaited) roots.push_back(op.node());
+  for (const Output result : function.results) roots.push_back(result.op().node());
+  return Upstream(function.nodes, std::move(roots));
 }
 
 std::pair<int, int> ResultsNamed(const Function& function, const std::string& name) {
@@ -83,7 +78,7 @@ Lowerer::Lowered Lowerer::Inline(const Function& function, const Site& site, con
   for (const auto& node : function.nodes) {
     if (!has_flow && !site.prunes && IsObservable(effects_.Of(*node))) awaited.emplace_back(node.get());
   }
-  const std::vector<bool> needed = Needed(function, awaited);
+  const NodeSet needed = Needed(function, awaited);
 
   std::vector<Lowered> copies(function.nodes.size());
   for (size_t i = 0; i < arguments.size(); ++i) copies[function.arguments[i]->id].results = {arguments[i]};
@@ -119,11 +114,15 @@ Lowerer::Lowered Lowerer::Inline(const Function& function, const Site& site, con
 
   std::vector<std::tuple<const Node*, size_t, Output>> back_edges;
   for (const auto& original : function.nodes) {
-    if (!needed[original->id] || original->op.empty()) continue;
+    if (!needed.Contains(*original) || original->op.empty()) continue;
     Outputs inputs;
     for (const Output edge : original->inputs) {
-      if (ClosesALoop(*original, edge)) back_edges.emplace_back(original.get(), inputs.size(), edge);
-      ClosesALoop(*original, edge) ? void(inputs.emplace_back()) : add_tensors(edge, inputs);
+      if (ClosesALoop(*original, edge)) {
+        back_edges.emplace_back(original.get(), inputs.size(), edge);
+        inputs.emplace_back();
+      } else {
+        add_tensors(edge, inputs);
+      }
     }
     copies[original->id] =
         InlineNode(*original, site, std::move(inputs), waits_for(original->control_inputs), has_flow);

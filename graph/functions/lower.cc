@@ -193,16 +193,16 @@ Lowerer::Lowered Lowerer::ExpandOp(const Node& call, const Site& site, const Out
     lowered.function = &library_.Instantiate({call.op, call.attrs});
     return lowered;
   }
-  if (call.op.ends_with("PartitionedCall")) {
+  if (call.Computes("PartitionedCall")) {
     const auto& executor = call.attrs.Get<std::string>("executor_type");
     const bool known = executor.empty() || executor == "DEFAULT" || executor == "SINGLE_THREADED_EXECUTOR";
     if (!known) throw NotFound("there is no executor of the type '", executor, "'");
     return Call(CalleeOf(call, "f"), site, inputs);
   }
-  if (call.op.ends_with("While")) return While(call, site, inputs);
+  if (call.Computes("StatelessWhile")) return While(call, site, inputs);
   if (call.op == "For") return For(call, site, inputs);
   if (call.op == "SymbolicGradient") return SymbolicGradient(call, site, inputs);
-  if (call.op.ends_with("Case")) {
+  if (call.Computes("StatelessCase")) {
     const std::vector<Callee> branches = CalleesOf(*call.attrs.Find("branches"));
     if (branches.empty()) throw InvalidArgument("it has no branches");
     return Case(site, inputs[0], branches, 0, From(inputs, 1));

@@ -1,15 +1,16 @@
 #include "graph/ir/node.h"
+#include "sluice/op_traits.h"
+#include <algorithm>
 
 namespace sluice {
 namespace internal {
 
 Flow FlowOf(std::string_view op) {
-  if (op.starts_with("Ref")) op.remove_prefix(3);
-  if (op == "Switch") return Flow::kSwitch;
-  if (op == "Merge") return Flow::kMerge;
-  if (op == "Enter") return Flow::kEnter;
-  if (op == "Exit") return Flow::kExit;
-  if (op == "NextIteration") return Flow::kNextIteration;
+  if (op == "Switch" || op == "RefSwitch") return Flow::kSwitch;
+  if (op == "Merge" || op == "RefMerge") return Flow::kMerge;
+  if (op == "Enter" || op == "RefEnter") return Flow::kEnter;
+  if (op == "Exit" || op == "RefExit") return Flow::kExit;
+  if (op == "NextIteration" || op == "RefNextIteration") return Flow::kNextIteration;
   if (op == "LoopCond") return Flow::kLoopCond;
   if (op == "ControlTrigger") return Flow::kControlTrigger;
   return Flow::kNone;
@@ -17,8 +18,22 @@ Flow FlowOf(std::string_view op) {
 
 std::string Node::Describe() const { return StrCat("node '", name, "' (", op, ")"); }
 
-bool IsVariable(const Node& node) {
-  return node.def && (node.op == "VariableV2" || node.op == "VarHandleOp" || node.op == "Variable");
+const ArgDef& OutputArgument(const Node& node, int i) {
+  return node.def->outputs[std::min<size_t>(i, node.def->outputs.size() - 1)];
+}
+
+bool IsVariable(const Node& node) { return node.def && node.Is(Trait::kVariable); }
+
+const Kernel* KernelsByType::Find(const Node& node) const {
+  if (!special.empty()) {
+    const AttrValue* t = node.attrs.Find("T");
+    DType type = node.outputs.empty() ? DType::kInvalid : node.outputs[0].dtype;
+    if (t && t->is<DType>()) type = t->get<DType>();
+    for (const auto& [wanted, kernel] : special) {
+      if (wanted == type) return &kernel;
+    }
+  }
+  return general ? &general : nullptr;
 }
 
 }  // namespace internal
@@ -40,8 +55,8 @@ const std::string& Operation::name() const { return Checked(node_).name; }
 const std::string& Operation::type() const { return Checked(node_).op; }
 const std::string& Operation::device() const { return Checked(node_).device; }
 const Attrs& Operation::attrs() const { return Checked(node_).attrs; }
-bool Operation::Has(Effect effect) const { return is_supported() && node_->Has(effect); }
-bool Operation::Is(Trait trait) const { return is_supported() && node_->Is(trait); }
+bool Operation::Has(Effect effect) const { return Checked(node_).Has(effect); }
+bool Operation::Is(Trait trait) const { return Checked(node_).Is(trait); }
 bool Operation::is_supported() const { return Checked(node_).def != nullptr; }
 int Operation::id() const { return Checked(node_).id; }
 int Operation::num_inputs() const { return static_cast<int>(Checked(node_).inputs.size()); }

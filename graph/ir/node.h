@@ -20,9 +20,8 @@ struct Node {
   Output output(int i = 0) const { return {Operation(this), i}; }
   // The argument that input `i` belongs to.
   const ArgDef& input_arg(int i) const { return def->inputs[input_args[i]]; }
-  // An op that sluice lacks has no effects or traits.
   bool Has(Effect effect) const { return def && def->effects.Has(effect); }
-  bool Is(Trait trait) const { return def && def->traits.Has(trait); }
+  bool Is(Trait trait) const { return (def ? def->traits : TraitsOfMissingOp(op)).Has(trait); }
   // Whether its op is `canonical_name`, or an alias of that.
   bool Computes(std::string_view canonical_name) const { return def && def->canonical_name == canonical_name; }
   // "node 'name' (Op)".
@@ -58,6 +57,9 @@ struct HandleHash {
 
 // Whether this input of a Merge comes round from the previous iteration.
 inline bool IsBackEdge(Output input) { return input && NodeOf(input).flow == Flow::kNextIteration; }
+
+// The argument of a node's output `i`, for ops with at most one list of outputs, which is the last.
+const ArgDef& OutputArgument(const Node& node, int i);
 
 // Whether `node` makes a reference or resource variable.
 bool IsVariable(const Node& node);

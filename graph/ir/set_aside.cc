@@ -4,6 +4,7 @@
 
 #include "graph/algorithms/order.h"
 #include "graph/schema/infer.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -31,13 +32,14 @@ void GuessOutputs(Node& node) {
   node.outputs.resize(1);
   for (const std::string_view name : {"output_types", "component_types", "Tout", "dtypes"}) {
     const AttrValue* types = node.attrs.Find(name);
-    const bool makes_a_handle = node.op.find("Dataset") != std::string::npos || node.attrs.Find("shared_name");
+    // Datasets, iterators and queues have these attributes too, for their elements. Their output is a handle.
+    const bool makes_a_handle = node.attrs.Find("shared_name") || (name == "output_types" && !node.Is(Trait::kSourceOfData));
     if (!types || !types->is<std::vector<DType>>() || makes_a_handle) continue;
     node.outputs.clear();
     for (const DType dtype : types->get<std::vector<DType>>()) node.outputs.push_back({.dtype = dtype});
   }
   const AttrValue* shapes = node.attrs.Find("output_shapes");
-  if (node.op.starts_with("IteratorGetNext") && shapes && shapes->is<std::vector<PartialShape>>()) {
+  if (node.Is(Trait::kSourceOfData) && shapes && shapes->is<std::vector<PartialShape>>()) {
     for (size_t i = 0; i < std::min(node.outputs.size(), shapes->list_size()); ++i) {
       node.outputs[i].shape = shapes->get<std::vector<PartialShape>>()[i];
     }
@@ -63,7 +65,7 @@ void BindOrSetAside(Node& node) {
   try {
     const OpDef* op = OpRegistry::Global().Find(node.op);
     if (!op) throw NotFound("sluice has no op '", node.op, "'");
-    if (node.op.starts_with('_')) throw InvalidArgument("the op is only for plans");
+    if (op->traits.Has(Trait::kPlanOnly)) throw InvalidArgument("the op is only for plans");
     Bind(node, *op);
   } catch (const Error& error) {
     SetAside(node, error);

@@ -4,21 +4,22 @@
 
 #include "core/suggest.h"
 #include "graph/ir/graph_impl.h"
+#include "sluice/op_traits.h"
 
 namespace sluice {
 namespace internal {
 namespace {
 
-bool IsCopy(const Node& node) { return node.def && (node.op == "Identity" || node.op == "RefIdentity"); }
+bool IsCopy(const Node& node) { return node.Computes("Identity"); }
 
-bool IsAssignment(const Node& node) { return node.def && (node.op == "Assign" || node.op == "AssignVariableOp"); }
+bool IsAssignment(const Node& node) { return node.Is(Trait::kAssigns); }
 
 // Savers and Keras's set_weights assign to every variable, which says nothing about what training does with it.
 bool LoadsAValue(const Node& node) {
   if (!IsAssignment(node)) return false;
   const Node* source = &NodeOf(node.inputs[1]);
   while (IsCopy(*source)) source = &NodeOf(source->inputs[0]);
-  return source->op.starts_with("Restore") || source->op == "Placeholder";
+  return source->Is(Trait::kRestores) || source->Computes("Placeholder");
 }
 
 Operation FindInitializer(const GraphImpl& graph, const Node& variable) {
@@ -30,10 +31,9 @@ Operation FindInitializer(const GraphImpl& graph, const Node& variable) {
 
 // Whether `node` can make numbers from nothing but its inputs and chance.
 bool NeedsNothingElse(const Node& node) {
-  if (!node.def || node.flow != Flow::kNone || node.op.starts_with("Placeholder")) return false;
-  const bool is_random = node.op.starts_with("Random") || node.op == "TruncatedNormal";
+  if (!node.def || node.flow != Flow::kNone || node.Is(Trait::kPlaceholder)) return false;
   const auto is_numeric = [](const TensorInfo& output) { return IsPlain(output.dtype); };
-  return (is_random || !node.def->stateful) && node.control_inputs.empty() &&
+  return (node.Is(Trait::kRandom) || !node.def->stateful) && node.control_inputs.empty() &&
          std::ranges::all_of(node.outputs, is_numeric);
 }
 
@@ -58,8 +58,7 @@ void FindUnnamedInitializers(const GraphImpl& graph, std::map<int, Variable>& va
 void MarkUntrainable(const GraphImpl& graph, std::map<int, Variable>& variables) {
   for (const auto& node : graph.nodes) {
     if (!node->def || !node->def->writes_variables || LoadsAValue(*node)) continue;
-    const bool is_optimizer = node->op.find("Apply") != std::string::npos;
-    for (size_t i = is_optimizer ? 1 : 0; i < node->inputs.size(); ++i) {
+    for (size_t i = node->Is(Trait::kOptimizer) ? 1 : 0; i < node->inputs.size(); ++i) {
       const bool written =
           node->input_arg(static_cast<int>(i)).is_ref || InfoOf(node->inputs[i]).dtype == DType::kResource;
       const Node* target = written ? VariableBehind(node->inputs[i]) : nullptr;

@@ -61,6 +61,7 @@ bool HasNothingToDo(const Node& node, const CallState& state) {
   const int inputs = static_cast<int>(call.inputs.size());
   state.has_shapes = false;
   state.memo.reset();
+  state.prepared = nullptr;
   state.input_shapes.resize(inputs);
   state.input_values.clear();
   state.output_shapes.assign(node.outputs.size(), std::nullopt);
@@ -92,13 +93,34 @@ bool HasNothingToDo(const Node& node, const CallState& state) {
     throw ResourceExhausted("a tensor of shape ", shape, " is over the limit of ", kMaxTensorElements, " elements");
   }
   if (HasNothingToDo(node, state)) return false;
+  state.values_read = context.values_read();
   for (int i = 0; i < inputs; ++i) {
-    if (!(context.values_read() >> std::min(i, 63) & 1) || (i < 64 && call.constant_inputs >> i & 1)) continue;
+    if (!(state.values_read >> std::min(i, 63) & 1) || call.IsConstant(i)) continue;
     const Tensor& input = slots[call.inputs[i].slot];
     if (!IsPlain(input.dtype()) || input.byte_size() > kLargestRememberedValue) return true;
     state.input_values.emplace_back(i, input.Clone());
   }
   return state.has_shapes = true;
+}
+
+uint64_t VersionOf(const Call::Weights& weights, const RunContext& run) {
+  return weights.version_index == Call::Weights::kUntilLoopEnds ? 0 : run.versions[weights.version_index];
+}
+
+bool IsPrepared(const Call& call, const CallState& state, const RunContext& run) {
+  if (!state.prepared) return false;
+  for (size_t i = 0; i < call.weights.size(); ++i) {
+    if (VersionOf(call.weights[i], run) != state.prepared_versions[i]) return false;
+  }
+  return true;
+}
+
+[[gnu::noinline]] void Prepare(const Call& call, CallState& state, KernelContext& k) {
+  state.prepared = nullptr;
+  state.prepared_versions.clear();
+  for (const Call::Weights& weights : call.weights) state.prepared_versions.push_back(VersionOf(weights, k.run()));
+  PrepareContext context(k);
+  state.prepared = call.kernel->prepare()(context);
 }
 
 }  // namespace
@@ -110,7 +132,12 @@ void Execute(const Call& call, CallState& state, Tensor* slots, RunContext& run)
     for (int i = 0; i < context.num_outputs(); ++i) context.output(i);
     return;
   }
-  (call.gpu_kernel ? call.gpu_kernel : call.node->def->cpu)(context);
+  if (const Kernel::Run& one_step = call.kernel->run()) {
+    one_step(context);
+  } else {
+    if (!IsPrepared(call, state, run)) Prepare(call, state, context);
+    state.prepared(context);
+  }
   for (int i = 0; i < context.num_outputs(); ++i) {
     if (!slots[call.first_output + i] && context.needs_output(i)) [[unlikely]] {
       throw Internal("the kernel didn't make output ", i);
@@ -118,9 +145,14 @@ void Execute(const Call& call, CallState& state, Tensor* slots, RunContext& run)
   }
 }
 
+const Kernel& CpuKernelOf(const Node& node) {
+  const Kernel* kernel = node.def ? node.def->cpu.Find(node) : nullptr;
+  if (!kernel) throw Unimplemented(node.Describe(), " has no kernel for the CPU that takes its types");
+  return *kernel;
+}
+
 std::vector<Tensor> EvaluateNode(const Node& node, std::vector<Tensor> inputs) {
-  if (!node.def || !node.def->cpu) throw Unimplemented(node.Describe(), " has no kernel");
-  Call call{.node = &node, .first_output = static_cast<int>(inputs.size())};
+  Call call{.node = &node, .kernel = &CpuKernelOf(node), .first_output = static_cast<int>(inputs.size())};
   for (int i = 0; i < call.first_output; ++i) call.inputs.push_back({.slot = i});
   std::vector<Tensor> slots = std::move(inputs);
   slots.resize(slots.size() + node.outputs.size());
@@ -231,33 +263,42 @@ void* KernelContext::SharedObject(Maker make) {
   return state_.shared;
 }
 
-const void* KernelContext::PackedObject(int i, uint64_t key, Maker make) {
-  using Entry = internal::Call::PackedCache::Entry;
-  std::optional<uint64_t> stamp = 0;
-  if (i >= 64 || !(call_.constant_inputs >> i & 1)) {
-    const auto steady = std::ranges::find(call_.steady_inputs, i, &internal::Call::SteadyInput::input);
-    if (steady == call_.steady_inputs.end()) return nullptr;
-    stamp = steady->stamp < 0 ? std::nullopt : std::optional(run_.stamps[steady->stamp]);
+const Tensor* PrepareContext::value(int i) const {
+  const bool is_weights = std::ranges::count(k_.call_.weights, i, &internal::Call::Weights::input) > 0;
+  const bool was_read = (k_.state_.values_read >> std::min(i, 63) & 1) != 0;
+  return k_.call_.IsConstant(i) || is_weights || was_read ? &k_.input(i) : nullptr;
+}
+
+const void* PrepareContext::PackedObject(int i, uint64_t key, KernelContext::Maker make) {
+  using internal::Call;
+  using Entry = Call::PackedCache::Entry;
+  const Call& call = k_.call_;
+  // A constant has version 0. A loop's invariant has none, and only this run may use what is made of it.
+  std::optional<uint64_t> version = 0;
+  if (!call.IsConstant(i)) {
+    const auto weights = std::ranges::find(call.weights, i, &Call::Weights::input);
+    if (weights == call.weights.end()) return nullptr;
+    version = VersionOf(*weights, run());
+    if (weights->version_index == Call::Weights::kUntilLoopEnds) version.reset();
   }
   const auto entry_in = [i](std::vector<Entry>& entries) -> Entry& {
     const auto found = std::ranges::find(entries, i, &Entry::input);
     return found != entries.end() ? *found : entries.emplace_back(Entry{.input = i});
   };
   const auto is_current = [&](const Entry& entry) {
-    return entry.object && entry.key == key && entry.stamp == stamp.value_or(0);
+    return entry.object && entry.key == key && entry.version == version.value_or(0);
   };
   const auto renew = [&](Entry& entry) {
     entry.object.reset();
-    run_.packing_stamp = stamp;
-    entry = {i, key, stamp.value_or(0), make()};
+    run().packing_version = version;
+    entry = {i, key, version.value_or(0), make()};
   };
-  // The run holds its own reference, so a warm one takes no lock.
-  Entry& mine = entry_in(state_.packed);
+  Entry& mine = entry_in(k_.state_.packed);
   if (is_current(mine)) return mine.object.get();
   mine.object.reset();
-  if (stamp) {
-    const std::lock_guard guard(call_.packed->mutex);
-    Entry& shared = entry_in(call_.packed->entries);
+  if (version) {
+    const std::lock_guard guard(call.packed->mutex);
+    Entry& shared = entry_in(call.packed->entries);
     if (!is_current(shared)) renew(shared);
     mine = shared;
   } else {

@@ -13,7 +13,7 @@ namespace sluice::internal {
 
 // How a GPU runs an op. Numbers and bools are in the GPU's memory, but for the arguments named here.
 struct GpuKernel {
-  KernelFn run = nullptr;
+  Kernel kernel;
   std::vector<std::string_view> on_host;
   std::vector<std::string_view> anywhere;  // Inputs that it never reads, or that it can read in either memory.
 };

@@ -48,6 +48,16 @@ class Flags {
 };
 using EffectSet = Flags<Effect>;
 
+// An op's kernels on one kind of device.
+struct KernelsByType {
+  explicit operator bool() const { return general || !special.empty(); }
+  // Null if there is none for the node's type.
+  const Kernel* Find(const Node& node) const;
+
+  Kernel general;
+  std::vector<std::pair<DType, Kernel>> special;
+};
+
 struct OpDef {
   const AttrDef* FindAttr(std::string_view attr) const;
 
@@ -56,12 +66,16 @@ struct OpDef {
   std::vector<ArgDef> inputs, outputs;
   std::vector<AttrDef> attrs;
   ShapeFn shape = nullptr;
-  KernelFn cpu = nullptr;
+  KernelsByType cpu;
   EffectSet effects;
   Flags<Trait> traits;
-  std::vector<int> weight_inputs;
+  std::vector<std::string> weights, images, image_sizes;  // Names of arguments.
+  std::string with_epilogue;                              // The name of an op, or empty.
   bool stateful = false, writes_variables = false, view = false, moves_values = false, reads_only_shapes = false;
 };
+
+// Those of an op that sluice lacks, but knows what it is for. Empty for any other.
+Flags<Trait> TraitsOfMissingOp(std::string_view op);
 
 // These read the notation that OpBuilder documents.
 ArgDef ParseArgDef(std::string_view spec);

@@ -30,8 +30,14 @@ OpBuilder& OpBuilder::Shape(ShapeFn fn) {
   return *this;
 }
 
-OpBuilder& OpBuilder::Cpu(KernelFn fn) {
-  op_->cpu = fn;
+OpBuilder& OpBuilder::Cpu(Kernel kernel) {
+  op_->cpu = {.general = std::move(kernel)};
+  return *this;
+}
+
+OpBuilder& OpBuilder::Cpu(DType type, Kernel kernel) {
+  std::erase_if(op_->cpu.special, [&](const auto& entry) { return entry.first == type; });
+  op_->cpu.special.emplace_back(type, std::move(kernel));
   return *this;
 }
 
@@ -58,8 +64,20 @@ OpBuilder& OpBuilder::Is(Trait trait) {
   return *this;
 }
 
-OpBuilder& OpBuilder::Weights(std::initializer_list<int> inputs) {
-  op_->weight_inputs = inputs;
+OpBuilder& OpBuilder::Weights(std::initializer_list<std::string_view> inputs) {
+  for (const std::string_view input : inputs) op_->weights.emplace_back(input);
+  return *this;
+}
+
+OpBuilder& OpBuilder::Images(std::initializer_list<std::string_view> images,
+                             std::initializer_list<std::string_view> sizes) {
+  op_->images = std::vector<std::string>(images.begin(), images.end());
+  op_->image_sizes = std::vector<std::string>(sizes.begin(), sizes.end());
+  return *this;
+}
+
+OpBuilder& OpBuilder::WithEpilogue(std::string_view fused) {
+  op_->with_epilogue = fused;
   return *this;
 }
 

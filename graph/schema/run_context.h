@@ -60,11 +60,11 @@ class RunContext {
   // Resources that ops name by a string and not by a handle. They are freed when the run ends.
   std::vector<Handle> named_resources;
 
-  // Numbers that stand for the values of variables, and of what is derived from them: a new value has a new stamp.
-  const uint64_t* stamps = nullptr;
-  // While KernelContext::Packed makes an object: the stamp of its input, which is 0 for a constant, or none if the
+  // Numbers that stand for the values of weights, and of what is derived from them: a new value has a new version.
+  const uint64_t* versions = nullptr;
+  // While PrepareContext::Packed makes an object: the version of its input, which is 0 for a constant, or none if the
   // object will go when its loop ends.
-  std::optional<uint64_t> packing_stamp;
+  std::optional<uint64_t> packing_version;
 
   // Room for shape functions to work in.
   std::vector<TensorInfo> shape_scratch;

@@ -93,7 +93,8 @@ class GradientContext {
   std::vector<bool> needed_;
 };
 
-using GradientFn = void (*)(GradientContext&);
+// A function or a closure.
+using GradientFn = std::function<void(GradientContext&)>;
 
 // The gradient function of each op.
 class GradientRegistry {

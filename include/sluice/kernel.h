@@ -1,5 +1,7 @@
 #pragma once
 
+#include <concepts>
+#include <functional>
 #include <memory>
 #include <span>
 #include <typeinfo>
@@ -68,9 +70,8 @@ class KernelContext {
   Tensor Allocate(DType dtype, const Shape& shape);
   ThreadPool& pool() const;
 
-  // Three caches, each of one object, which `make` returns when there is none:
-
-  // Private to this run, and dropped when an input's shape changes, or a value that the shape function read.
+  // What `make` returns, for a one-step kernel that has a little to remember. Only this run sees the object, which is
+  // made again when an input's shape changes, or a value that the shape function read.
   template <typename Make>
   auto& Memo(const Make& make) {
     using T = decltype(make());
@@ -78,18 +79,11 @@ class KernelContext {
     if (!memo) memo = std::shared_ptr<T>(new T(make()));
     return *static_cast<T*>(memo.get());
   }
-  // One for the node in the whole session, such as a random generator. Concurrent runs share it.
+  // The same, but made once for the node in the whole session, such as a random generator. Concurrent runs share it.
   template <typename Make>
   auto& Shared(const Make& make) {
     using T = decltype(make());
     return *static_cast<T*>(SharedObject([&] { return std::shared_ptr<void>(new T(make())); }));
-  }
-  // Derived from the value of input `i`, such as packed weights, and shared by runs. Null if that value may change from
-  // run to run. It is made again when `key` changes, which stands for anything else that it depends on.
-  template <typename Make>
-  const auto* Packed(int i, uint64_t key, const Make& make) {
-    using T = decltype(make());
-    return static_cast<const T*>(PackedObject(i, key, [&] { return std::shared_ptr<void>(new T(make())); }));
   }
 
   // The engine's side, for built-in ops.
@@ -99,13 +93,13 @@ class KernelContext {
   bool OwnsInput(int i) const;
 
  private:
+  friend class PrepareContext;
   using Maker = FunctionRef<std::shared_ptr<void>()>;
 
   Resource& AnyResource(int i) const;
   [[noreturn]] void ThrowWrongResource(int i) const;
   std::shared_ptr<void>& MemoSlot();
   void* SharedObject(Maker make);
-  const void* PackedObject(int i, uint64_t key, Maker make);
 
   const internal::Call& call_;
   internal::CallState& state_;
@@ -115,5 +109,92 @@ class KernelContext {
   std::span<const internal::Operand> inputs_;
   int num_outputs_;
 };
+
+// What the first step of a two-step kernel sees: the node, its shapes, and those of its inputs that don't change.
+class PrepareContext {
+ public:
+  explicit PrepareContext(KernelContext& k) : k_(k) {}
+
+  const std::string& op() const { return k_.op(); }
+  const Attrs& attrs() const { return k_.attrs(); }
+  template <typename T>
+  const T& attr(AttrName name) const {
+    return k_.attr<T>(name);
+  }
+
+  int num_inputs() const { return k_.num_inputs(); }
+  DType input_type(int i) const { return k_.input(i).dtype(); }
+  const Shape& input_shape(int i) const { return k_.input(i).shape(); }
+  // The value of input `i`, if the kernel will be prepared again before that changes: a constant, weights that the plan
+  // only reads, or a value that the shape function read. Otherwise null. Don't keep the pointer.
+  const Tensor* value(int i) const;
+
+  int num_outputs() const { return k_.num_outputs(); }
+  DType output_type(int i) const { return k_.output_type(i); }
+  const Shape& output_shape(int i) const { return k_.output_shape(i); }
+  ThreadPool& pool() const { return k_.pool(); }
+
+  // What `make` derives from value(i), such as packed weights. Concurrent runs share the object, which lasts until the
+  // kernel is next prepared. Null if the input changes too often to repay it. `key` stands for anything else that the
+  // object depends on.
+  template <typename Make>
+  const auto* Packed(int i, uint64_t key, const Make& make) {
+    using T = decltype(make());
+    return static_cast<const T*>(PackedObject(i, key, [&] { return std::shared_ptr<void>(new T(make())); }));
+  }
+
+  // The engine's side, for built-in ops.
+  internal::RunContext& run() const { return k_.run(); }
+
+ private:
+  const void* PackedObject(int i, uint64_t key, KernelContext::Maker make);
+
+  KernelContext& k_;
+};
+
+using KernelFn = void (*)(KernelContext&);
+
+// How a device computes an op. It is made from a function or a closure, of either of two forms:
+//
+//   void Run(KernelContext&)       computes the outputs. Many threads may call it at once.
+//   auto Prepare(PrepareContext&)  chooses a method and packs weights, and returns a Run that only computes. Each run
+//                                  in flight prepares its own, so that Run may keep state. It is prepared again when a
+//                                  shape changes, or a value that it could see.
+class Kernel {
+ public:
+  using Run = std::function<void(KernelContext&)>;
+  using Prepare = std::function<Run(PrepareContext&)>;
+
+  Kernel() = default;
+  Kernel(KernelFn run) : run_(run) {}
+  template <std::invocable<KernelContext&> Closure>
+    requires(!std::is_pointer_v<Closure>)
+  Kernel(Closure run) {
+    // Going through a pointer spares the compiler an instantiation for each of hundreds of lambdas.
+    if constexpr (std::convertible_to<Closure, KernelFn>) {
+      run_ = static_cast<KernelFn>(run);
+    } else {
+      run_ = std::move(run);
+    }
+  }
+  template <typename Closure>
+    requires(!std::invocable<Closure, KernelContext&> && std::invocable<Closure, PrepareContext&>)
+  Kernel(Closure prepare) : prepare_(std::move(prepare)) {}
+
+  explicit operator bool() const { return run_ || prepare_; }
+  // A kernel has one of these.
+  const Run& run() const { return run_; }
+  const Prepare& prepare() const { return prepare_; }
+
+ private:
+  Run run_;
+  Prepare prepare_;
+};
+
+// The Prepare of a class that is constructed from a PrepareContext, and has a method Run(KernelContext&).
+template <typename Steps>
+Kernel::Run Prepared(PrepareContext& p) {
+  return [steps = Steps(p)](KernelContext& k) mutable { steps.Run(k); };
+}
 
 }  // namespace sluice

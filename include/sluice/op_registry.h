@@ -21,8 +21,6 @@ enum class Trait : uint8_t;
 // Checks a node's input shapes and gives its output shapes. It sees partial shapes as the graph is built, and full
 // ones in a run, where it sizes the outputs. Kernels rely on its checks and do not repeat them.
 using ShapeFn = void (*)(ShapeContext&);
-// Computes a node's outputs. Many threads may run one node at once.
-using KernelFn = void (*)(KernelContext&);
 
 // Describes one op, in TensorFlow's notation. Each call throws kInvalidArgument for text that it can't read.
 class OpBuilder {
@@ -39,7 +37,10 @@ class OpBuilder {
 
   // Without one, output shapes are unknown and the kernel sizes them.
   OpBuilder& Shape(ShapeFn fn);
-  OpBuilder& Cpu(KernelFn fn);
+  // The CPU's kernel for every type. It replaces any that the op had.
+  OpBuilder& Cpu(Kernel kernel);
+  // A kernel that is used instead for nodes of one type: that of the attribute T, or else of the first output.
+  OpBuilder& Cpu(DType type, Kernel kernel);
 
   // It has side effects, or results that its inputs don't determine: it is never folded, merged or hoisted. Unless
   // Effects says which, it is taken to have every effect.
@@ -49,8 +50,13 @@ class OpBuilder {
   // It reads and changes the variables that its reference and resource inputs name. Implies Stateful.
   OpBuilder& WritesVariables();
   OpBuilder& Is(Trait trait);
-  // These inputs are usually weights, which a kernel can pack once if they don't change.
-  OpBuilder& Weights(std::initializer_list<int> inputs);
+  // These inputs are usually weights. What a plan derives them from is cached, and the kernel may pack them once.
+  OpBuilder& Weights(std::initializer_list<std::string_view> inputs);
+  // These inputs and outputs are images in the order of the attribute "data_format", and those in `sizes` are the
+  // shapes of such images. The optimiser may then change the order.
+  OpBuilder& Images(std::initializer_list<std::string_view> images, std::initializer_list<std::string_view> sizes = {});
+  // The op `fused` computes this one, and then scales, adds to and activates its output.
+  OpBuilder& WithEpilogue(std::string_view fused);
   // Its outputs may be views of its first input, and so follow a reference variable as it changes.
   OpBuilder& View();
   // Its outputs are just elements of the inputs that share their type attribute, or casts of them. Shape inference

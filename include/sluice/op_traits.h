@@ -22,6 +22,13 @@ enum class Trait : uint8_t {
   kSum,           // It adds its inputs up. A plan runs it as soon as it can, so that the terms are freed.
   kCollective,    // All ranks run it together. A plan starts it as soon as it can, so that it overlaps other work.
   kGradient,      // It is the gradient of another op, and appears only in a backward pass.
+  kPlanOnly,  // Planning makes it, and a graph may not hold it.
+  kRunsAsIdentity,  // It differs from Identity only while a graph is built and differentiated.
+  kCallsFunctions,  // It is replaced by the nodes of the functions that its attributes name.
+  kCallsPython,  // It runs a function of the program that made the graph.
+  kVariable,  // It names a variable of the session.
+  kAssigns,  // It gives the variable at input 0 the value of input 1.
+  kUsesRunState,  // It makes an object that ends with the run, such as a TensorArray, or works on that at input 0.
   kPlaceholder,   // It stands for a value that the caller feeds.
   kRandom,        // It draws from a random stream of its own.
   kOptimizer,     // It applies a gradient to the variable at input 0. Its other variables are slots.

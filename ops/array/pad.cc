@@ -5,6 +5,7 @@
 #include "ops/array/parts.h"
 #include "ops/common/operands.h"
 #include "ops/math/loops.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -155,7 +156,7 @@ void RegisterPadOps(OpRegistry& registry) {
       .Attr("mode: {'REFLECT', 'SYMMETRIC'}")
       .Shape(MirrorPadShape)
       .Cpu(MirrorPadCpu);
-  registry.DefineLike("MirrorPadGrad", "MirrorPad").Shape(MirrorPadGradShape).Cpu(MirrorPadGradCpu);
+  registry.DefineLike("MirrorPadGrad", "MirrorPad").Is(Trait::kGradient).Shape(MirrorPadGradShape).Cpu(MirrorPadGradCpu);
 }
 
 }  // namespace sluice::internal

@@ -5,6 +5,7 @@
 #include "ops/array/parts.h"
 #include "ops/common/operands.h"
 #include "ops/common/variable_update.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -205,7 +206,7 @@ void RegisterSliceOps(OpRegistry& registry) {
     return builder.Attr("T: type").Attr("Index: {int16, int32, int64}").Shape(shape).Cpu(kernel);
   };
   strided("StridedSlice", "input: T", StridedSliceShape, StridedSliceCpu).Output("output: T").MovesValues();
-  strided("StridedSliceGrad", "shape: Index", StridedSliceGradShape, StridedSliceGradCpu)
+  strided("StridedSliceGrad", "shape: Index", StridedSliceGradShape, StridedSliceGradCpu).Is(Trait::kGradient)
       .Input("dy: T")
       .Output("output: T");
   strided("StridedSliceAssign", "ref: Ref(T)", AssignShape, AssignCpu)

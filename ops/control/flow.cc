@@ -55,16 +55,16 @@ void FeedShape(ShapeContext& c) { c.set_output(0, c.attr<PartialShape>("shape"))
 
 // The ends of a plan, and the two halves of a copy between devices.
 void DefinePlanOps(OpRegistry& registry) {
-  registry.Define("_Feed")
+  registry.Define("_Feed").Is(Trait::kPlanOnly)
       .Output("output: T")
       .Attr("T: type")
       .Attr("shape: shape")
       .Attr("index: int")
       .Shape(FeedShape)
       .Effects({});
-  registry.Define("_Fetch").Input("input: T").Attr("T: type").Attr("index: int").Effects({});
-  registry.Define("_Targets").Effects({});
-  registry.Define("_Send")
+  registry.Define("_Fetch").Is(Trait::kPlanOnly).Input("input: T").Attr("T: type").Attr("index: int").Effects({});
+  registry.Define("_Targets").Is(Trait::kPlanOnly).Effects({});
+  registry.Define("_Send").Is(Trait::kPlanOnly)
       .Input("tensor: T")
       .Output("sent: T")
       .Attr("T: type")
@@ -73,7 +73,7 @@ void DefinePlanOps(OpRegistry& registry) {
       .Attr("recv_device: string")
       .Shape(ForwardShape)
       .View();
-  registry.Define("_Recv")
+  registry.Define("_Recv").Is(Trait::kPlanOnly)
       .Input("sent: tensor_type")
       .Output("tensor: tensor_type")
       .Attr("tensor_type: type")

@@ -3,6 +3,7 @@
 
 #include "core/copy.h"
 #include "ops/control/control.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -36,22 +37,22 @@ OpBuilder WithLists(OpBuilder op, std::string_view inputs) {
 }  // namespace
 
 void RegisterFunctionOps(OpRegistry& registry) {
-  WithLists(registry.Define("PartitionedCall"), "args: Tin")
+  WithLists(registry.Define("PartitionedCall").Is(Trait::kCallsFunctions), "args: Tin")
       .Attr("f: func")
       .Attr("config: string = ''")
       .Attr("config_proto: string = ''")
       .Attr("executor_type: string = ''");
-  registry.DefineLike("StatefulPartitionedCall", "PartitionedCall").Stateful();
-  WithLists(registry.Define("SymbolicGradient"), "input: Tin").Attr("f: func");
-  WithLists(registry.Define("StatelessIf").Input("cond: Tcond"), "input: Tin")
+  registry.DefineAlias("StatefulPartitionedCall", "PartitionedCall").Stateful();
+  WithLists(registry.Define("SymbolicGradient").Is(Trait::kCallsFunctions), "input: Tin").Attr("f: func");
+  WithLists(registry.Define("StatelessIf").Is(Trait::kCallsFunctions).Input("cond: Tcond"), "input: Tin")
       .Attr("Tcond: type")
       .Attr("then_branch: func")
       .Attr("else_branch: func")
       .Attr("output_shapes: list(shape) = []");
-  WithLists(registry.Define("StatelessCase").Input("branch_index: int32"), "input: Tin")
+  WithLists(registry.Define("StatelessCase").Is(Trait::kCallsFunctions).Input("branch_index: int32"), "input: Tin")
       .Attr("branches: list(func) >= 1")
       .Attr("output_shapes: list(shape) = []");
-  registry.Define("StatelessWhile")
+  registry.Define("StatelessWhile").Is(Trait::kCallsFunctions)
       .Input("input: T")
       .Output("output: T")
       .Attr("T: list(type) >= 0")
@@ -59,8 +60,8 @@ void RegisterFunctionOps(OpRegistry& registry) {
       .Attr("body: func")
       .Attr("output_shapes: list(shape) = []")
       .Attr("parallel_iterations: int = 10");
-  for (const std::string_view op : {"If", "Case", "While"}) registry.DefineLike(op, StrCat("Stateless", op)).Stateful();
-  registry.Define("For")
+  for (const std::string_view op : {"If", "Case", "While"}) registry.DefineAlias(op, StrCat("Stateless", op)).Stateful();
+  registry.Define("For").Is(Trait::kCallsFunctions)
       .Input("start: int32")
       .Input("limit: int32")
       .Input("delta: int32")

@@ -11,6 +11,7 @@
 #include "kernels/scratch.h"
 #include "kernels/vector/softmax_rows.h"
 #include "ops/fused/fused.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -147,7 +148,7 @@ void AttentionCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterAttention(OpRegistry& registry) {
-  registry.Define("_Attention")
+  registry.Define("_Attention").Is(Trait::kPlanOnly)
       .Input("q: float")
       .Input("k: float")
       .Input("v: float")

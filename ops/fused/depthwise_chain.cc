@@ -11,6 +11,7 @@
 #include "ops/fused/fused.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/nn/window_attrs.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -144,7 +145,7 @@ class Chain {
 }  // namespace
 
 void RegisterDepthwiseChain(OpRegistry& registry) {
-  registry.Define("_DepthwiseChain")
+  registry.Define("_DepthwiseChain").Is(Trait::kPlanOnly).Weights({"parts"})
       .Input("images: float")
       .Input("parts: N * float")
       .Output("output: float")

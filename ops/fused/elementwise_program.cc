@@ -9,6 +9,7 @@
 #include "kernels/scratch.h"
 #include "ops/fused/fused.h"
 #include "ops/math/broadcast.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -215,7 +216,7 @@ void ProgramCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterElementwiseProgram(OpRegistry& registry) {
-  registry.Define("_ElementwiseProgram")
+  registry.Define("_ElementwiseProgram").Is(Trait::kPlanOnly).Is(Trait::kElementwise)
       .Input("inputs: N * T")
       .Output("output: T")
       .Attr("N: int >= 1")

@@ -103,24 +103,24 @@ void AddCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterProductSum(OpRegistry& registry) {
-  registry.Define("_BeginProductSum")
+  registry.Define("_BeginProductSum").Is(Trait::kPlanOnly)
       .Input("initial: float")
       .Output("sum: variant")
       .Effects({})
       .Shape(ScalarShape)
       .Cpu(BeginCpu);
   // With no sum to add to, it begins one.
-  registry.Define("_AddProduct")
+  registry.Define("_AddProduct").Is(Trait::kPlanOnly)
       .Input("a: float")
       .Input("b: float")
       .Input("sum: N * variant")
       .Output("same_sum: variant")
       .Attr("N: int >= 0")
       .Attr("broadcasts: bool")
-      .Effects({Effect::kReadsState, Effect::kWritesRunState})
+      .Effects({})
       .Shape(AddShape)
       .Cpu(AddCpu);
-  registry.Define("_EndProductSum")
+  registry.Define("_EndProductSum").Is(Trait::kPlanOnly)
       .Input("sum: variant")
       .Output("total: float")
       .Attr("broadcasts: bool")

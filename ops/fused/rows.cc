@@ -1,5 +1,6 @@
 // _Rows: some rows of a matrix of weights, as a view even if they are a reference variable's.
 #include "ops/fused/fused.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -17,7 +18,7 @@ void RowsShape(ShapeContext& c) {
 }  // namespace
 
 void RegisterRows(OpRegistry& registry) {
-  registry.Define("_Rows")
+  registry.Define("_Rows").Is(Trait::kPlanOnly)
       .Input("matrix: float")
       .Output("part: float")
       .Attr("begin: int >= 0")

@@ -7,6 +7,7 @@
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
 #include "ops/image/parts.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -191,7 +192,7 @@ void RegisterResampleOps(OpRegistry& registry) {
       .Shape(WithPlacement<ResizeShape>)
       .Cpu(ResampleCpu<FilterTaps, false>);
   Define(registry, "ScaleAndTranslateGrad", {"grads: T", "original_image: T", "scale: float", "translation: float"},
-         {"output: T"}, attrs)
+         {"output: T"}, attrs).Is(Trait::kGradient)
       .Shape(WithPlacement<ResizeGradShape>)
       .Cpu(ResampleCpu<FilterTaps, true>);
 }

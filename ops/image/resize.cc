@@ -4,6 +4,7 @@
 #include "ops/common/operands.h"
 #include "ops/image/parts.h"
 #include "ops/math/loops.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -198,12 +199,12 @@ void RegisterResizeOps(OpRegistry& registry) {
         .Shape(ResizeShape);
   };
   define("ResizeBilinear", "images: T", "size: int32", "resized_images: float").Cpu(BilinearCpu);
-  define("ResizeBilinearGrad", "grads: float", "original_image: T", "output: T")
+  define("ResizeBilinearGrad", "grads: float", "original_image: T", "output: T").Is(Trait::kGradient)
       .Attr("T: floattype")
       .Shape(ResizeGradShape)
       .Cpu(BilinearGradCpu);
   define("ResizeNearestNeighbor", "images: T", "size: int32", "resized_images: T").Cpu(NearestCpu);
-  define("ResizeNearestNeighborGrad", "grads: T", "size: int32", "output: T").Cpu(NearestGradCpu);
+  define("ResizeNearestNeighborGrad", "grads: T", "size: int32", "output: T").Is(Trait::kGradient).Cpu(NearestGradCpu);
 }
 
 }  // namespace sluice::internal

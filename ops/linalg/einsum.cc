@@ -10,6 +10,7 @@
 #include "ops/linalg/equation.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/linalg/parts.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -208,7 +209,7 @@ void EinsumCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterEinsumOps(OpRegistry& registry) {
-  Define(registry, "Einsum", {"inputs: N * T"}, {"output: T"}, {"equation: string", "N: int >= 1", "T: numbertype"})
+  Define(registry, "Einsum", {"inputs: N * T"}, {"output: T"}, {"equation: string", "N: int >= 1", "T: numbertype"}).Weights({"inputs"})
       .Shape(EinsumShape)
       .Cpu(EinsumCpu);
 }

@@ -2,6 +2,7 @@
 
 #include "kernels/gemm/gemm_kernels.h"
 #include "ops/math/broadcast.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -19,7 +20,7 @@ Tensor BroadcastSum(KernelContext& k, const Tensor& a, const Tensor& b) {
 }
 
 OpBuilder WithEpilogue(OpBuilder op) {
-  return op.Input("scale: scales * T")
+  return op.Is(Trait::kPlanOnly).Weights({"scale", "bias"}).Input("scale: scales * T")
       .Input("bias: biases * T")
       .Input("addend: addends * T")
       .Attr("T: {float}")

@@ -7,6 +7,7 @@
 #include "ops/linalg/fused.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/linalg/parts.h"
+#include "sluice/op_traits.h"
 
 namespace sluice {
 namespace internal {

@@ -5,6 +5,7 @@
 #include "ops/lists/variants.h"
 #include "ops/math/broadcast.h"
 #include "ops/math/parts.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -146,13 +147,13 @@ void BetaincShape(ShapeContext& c) {
 
 void DefineUnary(OpRegistry& registry, Names ops, std::string_view types, std::string_view result = "y: T") {
   for (const std::string_view op : ops) {
-    registry.Define(op).Input("x: T").Output(result).Attr(types).Shape(UnchangedShape).Cpu(kUnary);
+    registry.Define(op).Input("x: T").Output(result).Attr(types).Shape(UnchangedShape).Cpu(kUnary).Is(Trait::kElementwise);
   }
 }
 
 void DefineBinary(OpRegistry& registry, Names ops, std::string_view types, std::string_view result = "z: T") {
   for (const std::string_view op : ops) {
-    registry.Define(op).Input("x: T").Input("y: T").Output(result).Attr(types).Shape(BroadcastShape).Cpu(kBinary);
+    registry.Define(op).Input("x: T").Input("y: T").Output(result).Attr(types).Shape(BroadcastShape).Cpu(kBinary).Is(Trait::kElementwise);
   }
 }
 
@@ -163,7 +164,7 @@ void DefineActivations(OpRegistry& registry) {
         .Output("activations: T")
         .Attr(types)
         .Shape(UnchangedShape)
-        .Cpu(kUnary);
+        .Cpu(kUnary).Is(Trait::kElementwise);
   };
   const auto gradient = [&](std::string_view op, std::string_view first, std::string_view second,
                             std::string_view types) {
@@ -173,7 +174,7 @@ void DefineActivations(OpRegistry& registry) {
         .Output("backprops: T")
         .Attr(types)
         .Shape(SameShape)
-        .Cpu(kBinary);
+        .Cpu(kBinary).Is(Trait::kElementwise).Is(Trait::kGradient);
   };
   activation("Relu", "T: {realnumbertype, qint8}");
   activation("Relu6", "T: realnumbertype");
@@ -185,23 +186,23 @@ void DefineActivations(OpRegistry& registry) {
   for (const char* op : {"SoftplusGrad", "SoftsignGrad"}) gradient(op, "gradients: T", "features: T", "T: floattype");
   for (const char* op : {"EluGrad", "SeluGrad"}) gradient(op, "gradients: T", "outputs: T", "T: floattype");
   for (const char* op : {"SigmoidGrad", "TanhGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad"}) {
-    Define(registry, op, {"y: T", "dy: T"}, {"z: T"}, {"T: {floattype, complextype}"}).Shape(SameShape).Cpu(kBinary);
+    Define(registry, op, {"y: T", "dy: T"}, {"z: T"}, {"T: {floattype, complextype}"}).Shape(SameShape).Cpu(kBinary).Is(Trait::kElementwise).Is(Trait::kGradient);
   }
 }
 
 void DefineLogic(OpRegistry& registry) {
   DefineBinary(registry, {"Less", "LessEqual", "Greater", "GreaterEqual"}, "T: realnumbertype", "z: bool");
   DefineUnary(registry, {"IsFinite", "IsInf", "IsNan"}, "T: floattype", "y: bool");
-  registry.DefineLike("Equal", "Less")
-      .Attr("T: type")
+  // Not element-wise, since it may answer with a scalar.
+  Define(registry, "Equal", {"x: T", "y: T"}, {"z: bool"}, {"T: type"})
       .Attr("incompatible_shape_error: bool = true")
       .Shape(EqualShape)
       .Cpu(EqualCpu<false>);
   registry.DefineLike("NotEqual", "Equal").Cpu(EqualCpu<true>);
   registry.DefineLike("ApproximateEqual", "Less").Attr("T: floattype").Attr("tolerance: float = 1e-5").Shape(SameShape);
-  registry.Define("LogicalAnd").Input("x: bool").Input("y: bool").Output("z: bool").Shape(BroadcastShape).Cpu(kBinary);
+  registry.Define("LogicalAnd").Is(Trait::kElementwise).Input("x: bool").Input("y: bool").Output("z: bool").Shape(BroadcastShape).Cpu(kBinary);
   registry.DefineLike("LogicalOr", "LogicalAnd");
-  registry.Define("LogicalNot").Input("x: bool").Output("y: bool").Shape(UnchangedShape).Cpu(kUnary);
+  registry.Define("LogicalNot").Is(Trait::kElementwise).Input("x: bool").Output("y: bool").Shape(UnchangedShape).Cpu(kUnary);
   registry.Define("Select")
       .Input("condition: bool")
       .Input("t: T")
@@ -210,10 +211,10 @@ void DefineLogic(OpRegistry& registry) {
       .Attr("T: type")
       .Shape(SelectShape)
       .Cpu(SelectCpu);
-  registry.DefineLike("SelectV2", "Select").Shape(BroadcastShape);
+  registry.DefineLike("SelectV2", "Select").Is(Trait::kElementwise).Shape(BroadcastShape);
   DefineBinary(registry, {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"}, "T: inttype");
   DefineUnary(registry, {"Invert"}, "T: inttype");
-  Define(registry, "PopulationCount", {"x: T"}, {"y: uint8"}, {"T: inttype"})
+  Define(registry, "PopulationCount", {"x: T"}, {"y: uint8"}, {"T: inttype"}).Is(Trait::kElementwise)
       .Shape(UnchangedShape)
       .Cpu(PopulationCountCpu);
 }
@@ -222,7 +223,7 @@ void DefineSpecialFunctions(OpRegistry& registry) {
   DefineUnary(registry, {"Lgamma", "Digamma", "Ndtri", "Erfinv", "BesselI0", "BesselI1", "BesselI0e", "BesselI1e"},
               "T: floattype");
   const auto define = [&](std::string_view op, Specs inputs, std::string_view output) {
-    return Define(registry, op, inputs, {output}, {"T: floattype"}).Shape(BroadcastShape).Cpu(kBinary);
+    return Define(registry, op, inputs, {output}, {"T: floattype"}).Shape(BroadcastShape).Cpu(kBinary).Is(Trait::kElementwise);
   };
   for (const char* op : {"Igamma", "Igammac", "IgammaGradA", "Polygamma"}) define(op, {"a: T", "x: T"}, "z: T");
   define("Zeta", {"x: T", "q: T"}, "z: T");
@@ -240,7 +241,7 @@ void RegisterElementwiseOps(OpRegistry& registry) {
                "T: numbertype");
   DefineBinary(registry, {"Mod", "TruncateMod", "FloorMod", "Maximum", "Minimum"}, "T: realnumbertype");
   DefineBinary(registry, {"DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py"}, "T: {floattype, complextype}");
-  registry.Define("Atan2")
+  registry.Define("Atan2").Is(Trait::kElementwise)
       .Input("y: T")
       .Input("x: T")
       .Output("z: T")
@@ -257,7 +258,7 @@ void RegisterElementwiseOps(OpRegistry& registry) {
   DefineActivations(registry);
   DefineLogic(registry);
   DefineSpecialFunctions(registry);
-  registry.Define("ClipByValue")
+  registry.Define("ClipByValue").Is(Trait::kElementwise)
       .Input("t: T")
       .Input("clip_value_min: T")
       .Input("clip_value_max: T")
@@ -265,7 +266,7 @@ void RegisterElementwiseOps(OpRegistry& registry) {
       .Attr("T: realnumbertype")
       .Shape(ClipShape)
       .Cpu(kTernary);
-  registry.Define("Cast")
+  registry.Define("Cast").Is(Trait::kElementwise)
       .Input("x: SrcT")
       .Output("y: DstT")
       .Attr("SrcT: type")
@@ -274,7 +275,7 @@ void RegisterElementwiseOps(OpRegistry& registry) {
       .Shape(UnchangedShape)
       .Cpu(CastCpu)
       .MovesValues();
-  registry.Define("AddN")
+  registry.Define("AddN").Is(Trait::kElementwise).Is(Trait::kSum)
       .Input("inputs: N * T")
       .Output("sum: T")
       .Attr("N: int >= 1")

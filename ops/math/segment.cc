@@ -7,6 +7,7 @@
 #include "ops/math/loops.h"
 #include "ops/math/parts.h"
 #include "ops/math/reduce.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -182,7 +183,7 @@ void DefineSparse(OpRegistry& registry, std::string_view op) {
   registry.DefineLike(StrCat(op, "WithNumSegments"), op)
       .Input("num_segments: Tnumsegments")
       .Attr("Tnumsegments: {int32, int64} = int32");
-  define("Grad", "grad: T").Input("output_dim0: int32").Attr("T: floattype").Cpu(SparseGradCpu<kDivisor>);
+  define("Grad", "grad: T").Is(Trait::kGradient).Input("output_dim0: int32").Attr("T: floattype").Cpu(SparseGradCpu<kDivisor>);
 }
 
 }  // namespace

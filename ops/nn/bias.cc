@@ -6,6 +6,7 @@
 #include "ops/math/reduce.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
+#include "sluice/op_traits.h"
 
 namespace sluice {
 namespace internal {
@@ -103,8 +104,8 @@ void RegisterBiasOps(OpRegistry& registry) {
       .Attr("T: numbertype")
       .Shape(BiasAddShape)
       .Cpu(BiasAddCpu);
-  registry.DefineLike("BiasAdd", "BiasAddV1").Attr("data_format: {'NHWC', 'NCHW'} = 'NHWC'");
-  registry.Define("BiasAddGrad")
+  registry.DefineLike("BiasAdd", "BiasAddV1").Images({"value", "output"}).Attr("data_format: {'NHWC', 'NCHW'} = 'NHWC'");
+  registry.Define("BiasAddGrad").Is(Trait::kGradient).Images({"out_backprop"})
       .Input("out_backprop: T")
       .Output("output: T")
       .Attr("T: numbertype")

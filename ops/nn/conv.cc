@@ -10,6 +10,7 @@
 #include "ops/nn/into_channels.h"
 #include "ops/nn/nn.h"
 #include "ops/nn/window_attrs.h"
+#include "sluice/op_traits.h"
 
 namespace sluice {
 namespace internal {

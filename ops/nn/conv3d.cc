@@ -8,6 +8,7 @@
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
 #include "ops/nn/sliding.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -147,12 +148,12 @@ OpBuilder DefineConvolution(OpRegistry& registry, std::string_view op, Specs inp
 void RegisterConv3DOps(OpRegistry& registry) {
   using enum ConvPart;
   DefineConvolution<kOutput>(registry, "Conv3D", {"input: T", "filter: T"});
-  DefineConvolution<kInput>(registry, "Conv3DBackpropInput", {"input: T", "filter: T", "out_backprop: T"});
-  DefineConvolution<kFilter>(registry, "Conv3DBackpropFilter", {"input: T", "filter: T", "out_backprop: T"});
-  DefineConvolution<kInput>(registry, "Conv3DBackpropInputV2", {"input_sizes: Tshape", "filter: T", "out_backprop: T"})
+  DefineConvolution<kInput>(registry, "Conv3DBackpropInput", {"input: T", "filter: T", "out_backprop: T"}).Is(Trait::kGradient);
+  DefineConvolution<kFilter>(registry, "Conv3DBackpropFilter", {"input: T", "filter: T", "out_backprop: T"}).Is(Trait::kGradient);
+  DefineConvolution<kInput>(registry, "Conv3DBackpropInputV2", {"input_sizes: Tshape", "filter: T", "out_backprop: T"}).Is(Trait::kGradient)
       .Attr("Tshape: {int32, int64} = int32");
   DefineConvolution<kFilter>(registry, "Conv3DBackpropFilterV2",
-                             {"input: T", "filter_sizes: int32", "out_backprop: T"});
+                             {"input: T", "filter_sizes: int32", "out_backprop: T"}).Is(Trait::kGradient);
 }
 
 }  // namespace sluice::internal

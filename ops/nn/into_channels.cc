@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/copy.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -42,7 +43,7 @@ float* TakeOverWhole(KernelContext& k, bool has_whole) {
 }
 
 void RegisterCopyIntoChannels(OpRegistry& registry) {
-  IntoChannels(registry.Define("_CopyIntoChannels"))
+  IntoChannels(registry.Define("_CopyIntoChannels").Is(Trait::kPlanOnly))
       .Input("piece: float")
       .Input("whole: float")
       .Output("output: float")

@@ -6,6 +6,7 @@
 #include "ops/math/loops.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
+#include "sluice/op_traits.h"
 
 namespace sluice {
 namespace internal {
@@ -127,7 +128,7 @@ void Complete(OpBuilder op) {
 
 void RegisterLrnOps(OpRegistry& registry) {
   Complete(registry.Define("LRN").Input("input: T"));
-  Complete(registry.Define("LRNGrad").Input("input_grads: T").Input("input_image: T").Input("output_image: T"));
+  Complete(registry.Define("LRNGrad").Is(Trait::kGradient).Input("input_grads: T").Input("input_image: T").Input("output_image: T"));
 }
 
 }  // namespace internal

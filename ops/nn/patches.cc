@@ -8,6 +8,7 @@
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
 #include "ops/nn/sliding.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -118,10 +119,10 @@ void RegisterPatchOps(OpRegistry& registry) {
   Define(registry, "Dilation2D", {"input: T", "filter: T"}, {"output: T"}, attrs)
       .Shape(DilationShape<-1>)
       .Cpu(DilationCpu<-1>);
-  Define(registry, "Dilation2DBackpropInput", with_gradient, {"in_backprop: T"}, attrs)
+  Define(registry, "Dilation2DBackpropInput", with_gradient, {"in_backprop: T"}, attrs).Is(Trait::kGradient)
       .Shape(DilationShape<0>)
       .Cpu(DilationCpu<0>);
-  Define(registry, "Dilation2DBackpropFilter", with_gradient, {"filter_backprop: T"}, attrs)
+  Define(registry, "Dilation2DBackpropFilter", with_gradient, {"filter_backprop: T"}, attrs).Is(Trait::kGradient)
       .Shape(DilationShape<1>)
       .Cpu(DilationCpu<1>);
 }

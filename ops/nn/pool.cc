@@ -6,6 +6,7 @@
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
 #include "ops/nn/window_attrs.h"
+#include "sluice/op_traits.h"
 
 namespace sluice {
 namespace internal {
@@ -142,11 +143,11 @@ void RegisterPoolOps(OpRegistry& registry) {
   for (const std::string version : {"", "V2"}) {
     Define<Pooling::kMax>(registry, "MaxPool" + version, {"input: T"},
                           "T: {floattype, int8, int16, int32, int64, uint8, uint16} = float");
-    Define<Pooling::kMaxGrad>(registry, "MaxPoolGrad" + version, gradient_inputs, "T: realnumbertype = float");
-    Define<Pooling::kMaxGradGrad>(registry, "MaxPoolGradGrad" + version, gradient_inputs, "T: realnumbertype");
+    Define<Pooling::kMaxGrad>(registry, "MaxPoolGrad" + version, gradient_inputs, "T: realnumbertype = float").Is(Trait::kGradient);
+    Define<Pooling::kMaxGradGrad>(registry, "MaxPoolGradGrad" + version, gradient_inputs, "T: realnumbertype").Is(Trait::kGradient);
   }
-  Define<Pooling::kMean>(registry, "AvgPool", {"value: T"}, "T: floattype");
-  Define<Pooling::kMeanGrad>(registry, "AvgPoolGrad", {"orig_input_shape: int32", "grad: T"}, "T: floattype");
+  Define<Pooling::kMean>(registry, "AvgPool", {"value: T"}, "T: floattype").Images({"value", "output"});
+  Define<Pooling::kMeanGrad>(registry, "AvgPoolGrad", {"orig_input_shape: int32", "grad: T"}, "T: floattype").Is(Trait::kGradient).Images({"grad", "output"}, {"orig_input_shape"});
 }
 
 }  // namespace internal

@@ -2,6 +2,7 @@
 //   r, u = sigmoid([x, h_prev] w_ru + b_ru),  c = tanh([x, r h_prev] w_c + b_c),  h = u h_prev + (1 - u) c.
 #include "ops/common/schema.h"
 #include "ops/recurrent/cells.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -75,12 +76,12 @@ void GradientCpu(KernelContext& k) {
 
 void RegisterGruOps(OpRegistry& registry) {
   Define(registry, "GRUBlockCell", {"x: T", "h_prev: T", "w_ru: T", "w_c: T", "b_ru: T", "b_c: T"},
-         {"r: T", "u: T", "c: T", "h: T"}, {"T: {float}"})
+         {"r: T", "u: T", "c: T", "h: T"}, {"T: {float}"}).Weights({"w_ru", "w_c", "b_ru", "b_c"})
       .Shape(CellShape)
       .Cpu(CellCpu);
   Define(registry, "GRUBlockCellGrad",
          {"x: T", "h_prev: T", "w_ru: T", "w_c: T", "b_ru: T", "b_c: T", "r: T", "u: T", "c: T", "d_h: T"},
-         {"d_x: T", "d_h_prev: T", "d_c_bar: T", "d_r_bar_u_bar: T"}, {"T: {float}"})
+         {"d_x: T", "d_h_prev: T", "d_c_bar: T", "d_r_bar_u_bar: T"}, {"T: {float}"}).Is(Trait::kGradient)
       .Shape(GradientShape)
       .Cpu(GradientCpu);
 }

@@ -6,6 +6,7 @@
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
 #include "ops/recurrent/cells.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -207,24 +208,24 @@ void RegisterLstmOps(OpRegistry& registry) {
     return builder;
   };
   const Specs steps = {"seq_len_max: int64"}, activations = {"i: T", "cs: T", "f: T", "o: T", "ci: T", "co: T", "h: T"};
-  define("LSTMBlockCell", {}, {}, activations)
+  define("LSTMBlockCell", {}, {}, activations).Weights({"w", "wci", "wcf", "wco", "b"})
       .Attr("forget_bias: float = 1")
       .Attr("cell_clip: float = 3")
       .Shape(ForwardShape<0>)
       .Cpu(Lstm::Kernel<&Lstm::Cell, 0>);
   define("LSTMBlockCellGrad", {}, {"i: T", "cs: T", "f: T", "o: T", "ci: T", "co: T", "cs_grad: T", "h_grad: T"},
-         {"cs_prev_grad: T", "dicfo: T", "wci_grad: T", "wcf_grad: T", "wco_grad: T"})
+         {"cs_prev_grad: T", "dicfo: T", "wci_grad: T", "wcf_grad: T", "wco_grad: T"}).Is(Trait::kGradient)
       .Shape(CellGradShape)
       .Cpu(Lstm::Kernel<&Lstm::CellGradient, 0>);
   // The second versions order the gates i, f, ci, o.
-  define("BlockLSTMV2", steps, {}, activations)
+  define("BlockLSTMV2", steps, {}, activations).Weights({"w", "wci", "wcf", "wco", "b"})
       .Attr("cell_clip: float = 0")
       .Shape(ForwardShape<1>)
       .Cpu(Lstm::Kernel<&Lstm::Sequence, 1>);
   registry.DefineLike("BlockLSTM", "BlockLSTMV2").Attr("forget_bias: float = 1").Attr("cell_clip: float = 3");
   define("BlockLSTMGrad", steps, {"i: T", "cs: T", "f: T", "o: T", "ci: T", "co: T", "h: T", "cs_grad: T", "h_grad: T"},
          {"x_grad: T", "cs_prev_grad: T", "h_prev_grad: T", "w_grad: T", "wci_grad: T", "wcf_grad: T", "wco_grad: T",
-          "b_grad: T"})
+          "b_grad: T"}).Is(Trait::kGradient)
       .Shape(SequenceGradShape)
       .Cpu(Lstm::Kernel<&Lstm::SequenceGradient, 1>);
   registry.DefineLike("BlockLSTMGradV2", "BlockLSTMGrad");

@@ -8,6 +8,7 @@
 #include "ops/math/loops.h"
 #include "ops/math/reduce.h"
 #include "ops/sparse/sparse_tensor.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -249,12 +250,12 @@ void RegisterSparseArithmeticOps(OpRegistry& registry) {
   }
   Define(registry, "SparseAddGrad",
          {"backprop_val_grad: T", "a_indices: int64", "b_indices: int64", "sum_indices: int64"},
-         {"a_val_grad: T", "b_val_grad: T"}, {"T: numbertype"})
+         {"a_val_grad: T", "b_val_grad: T"}, {"T: numbertype"}).Is(Trait::kGradient)
       .Shape(AddGradShape)
       .Cpu(AddGradCpu);
   Define(registry, "SparseSliceGrad",
          {"backprop_val_grad: T", "input_indices: int64", "input_start: int64", "output_indices: int64"},
-         {"val_grad: T"}, {"T: numbertype"})
+         {"val_grad: T"}, {"T: numbertype"}).Is(Trait::kGradient)
       .Shape(SliceGradShape)
       .Cpu(SliceGradCpu);
 

@@ -7,6 +7,7 @@
 #include "ops/families.h"
 #include "ops/math/loops.h"
 #include "ops/sparse/sparse_tensor.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -166,7 +167,7 @@ void RegisterSparseOps(OpRegistry& registry) {
       .Attr("T: type")
       .Shape(FillEmptyRowsShape)
       .Cpu(FillEmptyRowsCpu);
-  registry.Define("SparseFillEmptyRowsGrad")
+  registry.Define("SparseFillEmptyRowsGrad").Is(Trait::kGradient)
       .Input("reverse_index_map: int64")
       .Input("grad_values: T")
       .Output("d_values: T")

@@ -3,6 +3,7 @@
 
 #include "core/copy.h"
 #include "ops/state/state.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -24,14 +25,14 @@ void AccumulateCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterAccumulateOps(OpRegistry& registry) {
-  registry.Define("AccumulateNV2")
+  registry.Define("AccumulateNV2").Is(Trait::kSum)
       .Input("inputs: N * T")
       .Output("sum: T")
       .Attr("N: int >= 1")
       .Attr("T: numbertype")
       .Attr("shape: shape")
       .Shape(AccumulateNShape);
-  registry.Define("_Accumulate")
+  registry.Define("_Accumulate").Is(Trait::kSum).Is(Trait::kPlanOnly)
       .Input("sum: T")
       .Input("term: T")
       .Output("output: T")

@@ -52,8 +52,8 @@ void RegisterValueOps(OpRegistry& registry) {
       .Attr("dtype: type")
       .Attr("shape: shape = ?")
       .Shape(PlaceholderShape);
-  registry.DefineLike("PlaceholderV2", "Placeholder").Attr("shape: shape");
-  registry.Define("PlaceholderWithDefault")
+  registry.DefineAlias("PlaceholderV2", "Placeholder").Attr("shape: shape");
+  registry.Define("PlaceholderWithDefault").Is(Trait::kRunsAsIdentity)
       .Is(Trait::kPlaceholder)
       .Input("input: dtype")
       .Output("output: dtype")
@@ -69,9 +69,9 @@ void RegisterValueOps(OpRegistry& registry) {
       .Shape(IdentityShape)
       .Cpu(IdentityCpu)
       .View();
-  registry.DefineLike("StopGradient", "Identity");
-  registry.DefineLike("GuaranteeConst", "Identity");
-  registry.DefineLike("PreventGradient", "Identity").Attr("message: string = ''");
+  registry.DefineLike("StopGradient", "Identity").Is(Trait::kRunsAsIdentity);
+  registry.DefineLike("GuaranteeConst", "Identity").Is(Trait::kRunsAsIdentity);
+  registry.DefineLike("PreventGradient", "Identity").Is(Trait::kRunsAsIdentity).Attr("message: string = ''");
   registry.Define("RefIdentity")
       .Input("input: Ref(T)")
       .Output("output: Ref(T)")

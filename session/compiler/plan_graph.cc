@@ -10,36 +10,24 @@ namespace sluice::internal {
 namespace {
 
 bool IsEnd(const Node& node) {
-  return node.op.starts_with('_') && (node.op == "_Fetch" || node.op == "_Targets" || node.op == "_Feed");
+  return node.Is(Trait::kPlanOnly) && (node.op == "_Fetch" || node.op == "_Targets" || node.op == "_Feed");
 }
 
-// Most passes change nothing in most graphs. Finding that out visits each node once, where tidying visits it many
-// times, and in a large graph each visit misses the cache.
-bool IsTidy(const std::vector<std::unique_ptr<Node>>& nodes) {
-  std::vector<int> inputs, starts = {0}, pending;
+// Whether each node is at its id and after its inputs, with its control inputs in order.
+bool IsInOrder(NodeList nodes) {
   for (int id = 0; id < std::ssize(nodes); ++id) {
     const Node& node = *nodes[id];
     if (node.id != id) return false;
     for (const Output input : node.inputs) {
-      if (inputs.emplace_back(NodeOf(input).id) >= id && !ClosesALoop(node, input)) return false;
+      if (NodeOf(input).id >= id && !ClosesALoop(node, input)) return false;
     }
     int last = -1;
     for (const Operation input : node.control_inputs) {
       if (NodeOf(input).id <= last || NodeOf(input).id >= id) return false;
-      last = inputs.emplace_back(NodeOf(input).id);
+      last = NodeOf(input).id;
     }
-    starts.push_back(static_cast<int>(inputs.size()));
-    if (IsEnd(node)) pending.push_back(id);
   }
-  std::vector<bool> needed(nodes.size());
-  while (!pending.empty()) {
-    const int id = pending.back();
-    pending.pop_back();
-    if (needed[id]) continue;
-    needed[id] = true;
-    pending.insert(pending.end(), inputs.begin() + starts[id], inputs.begin() + starts[id + 1]);
-  }
-  return std::ranges::count(needed, false) == 0;
+  return true;
 }
 
 }  // namespace
@@ -91,26 +79,19 @@ void PlanGraph::ForEach(FunctionRef<void(Node&)> visit) {
 }
 
 void PlanGraph::Tidy() {
-  if (replacements_.empty() && IsTidy(nodes_)) return;
-  std::ranges::stable_sort(nodes_, {}, &Node::id);
-  std::vector<const Node*> pending;
-  for (int i = 0; i < size(); ++i) {
-    Node& node = *nodes_[i];
-    node.id = i;
-    ApplyReplacements(node);
-    if (IsEnd(node)) pending.push_back(&node);
+  // Most passes change nothing in most graphs, and in a large graph each visit to a node misses the cache.
+  const bool in_order = replacements_.empty() && IsInOrder(nodes_);
+  if (!in_order) {
+    std::ranges::stable_sort(nodes_, {}, &Node::id);
+    for (int i = 0; i < size(); ++i) {
+      nodes_[i]->id = i;
+      ApplyReplacements(*nodes_[i]);
+    }
+    replacements_.clear();
   }
-  replacements_.clear();
-
-  std::vector<bool> needed(nodes_.size());
-  while (!pending.empty()) {
-    const Node& node = *pending.back();
-    pending.pop_back();
-    if (needed[node.id]) continue;
-    needed[node.id] = true;
-    ForEachInput(node, [&](const Node& input) { pending.push_back(&input); });
-  }
-  std::erase_if(nodes_, [&](const auto& node) { return !needed[node->id]; });
+  const NodeSet needed = Upstream(nodes_, NodesWhere(nodes_, IsEnd));
+  const size_t dropped = std::erase_if(nodes_, [&](const auto& node) { return !needed.Contains(*node); });
+  if (in_order && dropped == 0) return;
   SortInputsFirst(nodes_);
   for (const auto& node : nodes_) {
     std::ranges::sort(node->control_inputs, {}, &Operation::id);
@@ -123,20 +104,6 @@ void PlanGraph::Infer() {
   all.reserve(nodes_.size());
   for (const auto& node : nodes_) all.push_back(node.get());
   InferAll(all);
-}
-
-Consumers::Consumers(const PlanGraph& graph) : uses_(graph.size()) {
-  for (const auto& node : graph.nodes()) {
-    for (int i = 0; i < std::ssize(node->inputs); ++i) {
-      uses_[node->inputs[i].op().id()].push_back({node.get(), i, node->inputs[i].index()});
-    }
-    for (const Operation input : node->control_inputs) uses_[input.id()].push_back({node.get(), -1, -1});
-  }
-}
-
-Node* Consumers::Only(Output tensor) const {
-  const std::vector<Use>& uses = Of(NodeOf(tensor));
-  return uses.size() == 1 && uses[0].output == tensor.index() ? uses[0].node : nullptr;
 }
 
 const Tensor* ConstantValue(Output tensor) {

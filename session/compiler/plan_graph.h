@@ -6,7 +6,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/ir/node.h"
+#include "graph/algorithms/walk.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 
@@ -55,25 +56,6 @@ class PlanGraph {
   std::unordered_map<Output, Output, HandleHash> replacements_;
 };
 
-// Who reads each node, as the graph stood when this was made.
-class Consumers {
- public:
-  struct Use {
-    Node* node;
-    int input;   // -1 for a control edge.
-    int output;  // -1 for a control edge.
-  };
-
-  explicit Consumers(const PlanGraph& graph);
-
-  const std::vector<Use>& Of(const Node& node) const { return uses_[node.id]; }
-  // The node that reads `tensor`, if that is the only use of any kind of the node that makes it. Otherwise null.
-  Node* Only(Output tensor) const;
-
- private:
-  std::vector<std::vector<Use>> uses_;
-};
-
 // True too of a node that has not been placed.
 inline bool IsOnCpu(const Node& node) { return node.device.find("GPU") == std::string::npos; }
 
@@ -82,12 +64,5 @@ const Tensor* ConstantValue(Output tensor);
 // The same if it has none, so that a node may do without it. BareInts is for an input that takes integers.
 const Tensor* BareConstant(Output tensor);
 std::optional<Dims> BareInts(Output tensor);
-
-// Calls `visit` with the node behind each data input and control input.
-template <typename Visit>
-void ForEachInput(const Node& node, Visit visit) {
-  for (const Output input : node.inputs) visit(NodeOf(input));
-  for (const Operation input : node.control_inputs) visit(NodeOf(input));
-}
 
 }  // namespace sluice::internal

@@ -28,7 +28,7 @@ bool OperandsAreInPlace(const CallSite& site, const Call& call, const Tensor* sl
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const Tensor& input = slots[call.inputs[i].slot];
     if (const VariableState* variable = VariableIn(input)) {
-      if (variable->device() != (call.gpu_kernel ? site.gpu : nullptr)) return false;
+      if (variable->device() != (call.on_gpu ? site.gpu : nullptr)) return false;
     } else if (const Device* found = TensorAccess::device(input); site.inputs[i] == Memory::kAny) {
       if (found && found != site.gpu && !call.node->def->reads_only_shapes) return false;
     } else if (input.size() > 0 && found != (site.inputs[i] == Memory::kGpu ? site.gpu : nullptr)) {
@@ -49,6 +49,7 @@ class Detour {
  public:
   Detour(const Call& call, const Tensor* slots, RunContext& run)
       : call_{.node = call.node,
+ .kernel = &CpuKernelOf(*call.node),
               .first_output = static_cast<int>(call.inputs.size()),
               .unread_outputs = call.unread_outputs} {
     for (const Operand& input : call.inputs) {
@@ -137,7 +138,7 @@ void GpuRuns::Execute(const CallSite& site, const Call& call, CallState& state, 
   Allocator* const host = run.allocator;
   if (OperandsAreInPlace(site, call, slots)) {
     try {
-      if (call.gpu_kernel) run.allocator = gpu;
+      if (call.on_gpu) run.allocator = gpu;
       return internal::Execute(call, state, slots, run);
     } catch (const LeftToCpu&) {
       run.allocator = host;

@@ -30,40 +30,6 @@ const Node* OriginOf(const Node& node, const std::vector<const Node*>& origins) 
   return same ? origins[node.inputs[0].op().id()] : nullptr;
 }
 
-// Tarjan's method, without recursion. A component is numbered after all those that its edges lead to.
-std::vector<int> StrongComponents(const Edges& edges) {
-  const int count = static_cast<int>(edges.size());
-  std::vector<int> components(count, -1), order(count, -1), lowest(count), open;
-  std::vector<std::pair<int, size_t>> path;  // A vertex, and how many of its edges have been followed.
-  int seen = 0, closed = 0;
-  const auto visit = [&](int vertex) {
-    order[vertex] = lowest[vertex] = seen++;
-    open.push_back(vertex);
-    path.emplace_back(vertex, 0);
-  };
-  for (int start = 0; start < count; ++start) {
-    if (order[start] < 0) visit(start);
-    while (!path.empty()) {
-      const int vertex = path.back().first;
-      if (path.back().second < edges[vertex].size()) {
-        const int next = edges[vertex][path.back().second++];
-        if (order[next] < 0) {
-          visit(next);
-        } else if (components[next] < 0) {
-          lowest[vertex] = std::min(lowest[vertex], order[next]);
-        }
-        continue;
-      }
-      path.pop_back();
-      if (!path.empty()) lowest[path.back().first] = std::min(lowest[path.back().first], lowest[vertex]);
-      if (lowest[vertex] != order[vertex]) continue;
-      for (; components[vertex] < 0; open.pop_back()) components[open.back()] = closed;
-      ++closed;
-    }
-  }
-  return components;
-}
-
 bool CanBeBatched(const Node& node, const Steadiness& steadiness) {
   if ((node.op != "MatMul" && node.op != "_MatMulWithEpilogue") || !Steadiness::TakesWeights(node)) return false;
   const auto is_invariant = [&](Output input) {

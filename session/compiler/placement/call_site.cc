@@ -15,7 +15,10 @@ CallSite::CallSite(Call& call, Devices& devices) {
   }
   if (IsOnCpu(node)) return;
   gpu = &devices.Gpu(Devices::IndexOf(node.device));
-  if (const GpuKernel* kernel = devices.KernelFor(node)) call.gpu_kernel = kernel->run;
+  if (const GpuKernel* found = devices.KernelFor(node)) {
+    call.kernel = &found->kernel;
+    call.on_gpu = true;
+  }
 }
 
 }  // namespace sluice::internal

@@ -13,14 +13,10 @@ bool Lists(const std::vector<std::string_view>& names, const ArgDef& arg) {
 
 bool IsBuiltIn(const Node& node) {
   if (node.flow != Flow::kNone) return node.flow != Flow::kLoopCond && node.flow != Flow::kControlTrigger;
-  return IsVariable(node) || node.op == "Const" || node.op == "Identity" || node.op == "RefIdentity";
+  return IsVariable(node) || node.op == "Const" || node.Computes("Identity");
 }
 
 }  // namespace
-
-const ArgDef& OutputArgument(const Node& node, int i) {
-  return node.def->outputs[std::min<size_t>(i, node.def->outputs.size() - 1)];
-}
 
 GpuForm::GpuForm(const Node& node, const Devices& devices)
     : node_(node), kernel_(devices.KernelFor(node)), is_built_in_(IsBuiltIn(node)) {}

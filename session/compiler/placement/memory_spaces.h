@@ -32,7 +32,4 @@ class GpuForm {
 Memory InputMemory(const Node& node, int i, const Devices& devices);
 Memory MemoryOf(Output tensor, const Devices& devices);
 
-// The argument of a node's output `i`, for ops with at most one list of outputs, which is the last.
-const ArgDef& OutputArgument(const Node& node, int i);
-
 }  // namespace sluice::internal
