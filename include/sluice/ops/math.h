@@ -187,10 +187,20 @@ Output LinSpace(const Scope& s, const Input& start, const Input& stop, const Inp
 
 namespace sluice {
 
+// What <, >, <=, >=, &, | and ~ give: an Output of bools, which exist only in a run. C++ can't branch on them, so
+// `x > 0 ? a : b` and `std::max(a, b)` don't compile. Write ops::Select, ops::Cond or ops::Maximum.
+class ElementTest : public Output {
+ public:
+  explicit ElementTest(Output bools) : Output(bools) {}
+  using Output::operator=;
+
+  explicit operator bool() const = delete;  // To choose by a tensor's values, write ops::Select or ops::Cond.
+};
+
 // Operators add their node beside their first operand that is part of a graph. As in NumPy, & | and ~ are the logical
 // ones: ! && || and == keep their meaning for handles, so compare values with ops::Equal.
 template <typename T>
-concept InGraph = std::same_as<T, Output> || std::same_as<T, Variable>;
+concept InGraph = std::derived_from<T, Output> || std::same_as<T, Variable>;
 template <typename T>
 concept Literal = std::is_arithmetic_v<T> || std::same_as<T, Tensor>;
 template <typename X, typename Y>
@@ -211,21 +221,33 @@ Output operator*(const X& x, const Y& y) { return ops::Mul(ops::OperatorScope(x,
 template <typename X, typename Y> requires Operands<X, Y>
 Output operator/(const X& x, const Y& y) { return ops::Div(ops::OperatorScope(x, y), x, y); }
 template <typename X, typename Y> requires Operands<X, Y>
-Output operator<(const X& x, const Y& y) { return ops::Less(ops::OperatorScope(x, y), x, y); }
+ElementTest operator<(const X& x, const Y& y) { return ElementTest(ops::Less(ops::OperatorScope(x, y), x, y)); }
 template <typename X, typename Y> requires Operands<X, Y>
-Output operator<=(const X& x, const Y& y) { return ops::LessEqual(ops::OperatorScope(x, y), x, y); }
+ElementTest operator<=(const X& x, const Y& y) { return ElementTest(ops::LessEqual(ops::OperatorScope(x, y), x, y)); }
 template <typename X, typename Y> requires Operands<X, Y>
-Output operator>(const X& x, const Y& y) { return ops::Greater(ops::OperatorScope(x, y), x, y); }
+ElementTest operator>(const X& x, const Y& y) { return ElementTest(ops::Greater(ops::OperatorScope(x, y), x, y)); }
 template <typename X, typename Y> requires Operands<X, Y>
-Output operator>=(const X& x, const Y& y) { return ops::GreaterEqual(ops::OperatorScope(x, y), x, y); }
+ElementTest operator>=(const X& x, const Y& y) {
+  return ElementTest(ops::GreaterEqual(ops::OperatorScope(x, y), x, y));
+}
 template <typename X, typename Y> requires Operands<X, Y>
-Output operator&(const X& x, const Y& y) { return ops::LogicalAnd(ops::OperatorScope(x, y), x, y); }
+ElementTest operator&(const X& x, const Y& y) { return ElementTest(ops::LogicalAnd(ops::OperatorScope(x, y), x, y)); }
 template <typename X, typename Y> requires Operands<X, Y>
-Output operator|(const X& x, const Y& y) { return ops::LogicalOr(ops::OperatorScope(x, y), x, y); }
+ElementTest operator|(const X& x, const Y& y) { return ElementTest(ops::LogicalOr(ops::OperatorScope(x, y), x, y)); }
 template <InGraph X>
 Output operator-(const X& x) { return ops::Neg(ops::OperatorScope(x, x), x); }
 template <InGraph X>
-Output operator~(const X& x) { return ops::LogicalNot(ops::OperatorScope(x, x), x); }
+ElementTest operator~(const X& x) { return ElementTest(ops::LogicalNot(ops::OperatorScope(x, x), x)); }
 // clang-format on
+
+// These would ask whether both exist, and give a constant. For each element, write & or |.
+template <InGraph X>
+void operator&&(const X&, const Tensor&) = delete;
+template <InGraph X>
+void operator&&(const Tensor&, const X&) = delete;
+template <InGraph X>
+void operator||(const X&, const Tensor&) = delete;
+template <InGraph X>
+void operator||(const Tensor&, const X&) = delete;
 
 }  // namespace sluice
