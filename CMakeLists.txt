@@ -16,7 +16,7 @@ include(cmake/Layers.cmake)
 sluice_proto_layer()
 sluice_layer(core USES fmt::fmt Threads::Threads)
 sluice_layer(io ABOVE core proto USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::FileFormats GIF::GIF
-             ${CMAKE_DL_LIBS})
+             ${ISAL_LIBRARY} ${CMAKE_DL_LIBS})
 sluice_layer(graph ABOVE io)
 sluice_layer(kernels ABOVE core USES Eigen3::Eigen PkgConfig::Highway)
 sluice_layer(distributed/world ABOVE core USES ${CMAKE_DL_LIBS})

@@ -8,8 +8,6 @@
 #include <cstdio>
 #include <cstring>
 
-#include "io/text.h"
-
 namespace sluice::cli {
 namespace {
 
@@ -37,7 +35,7 @@ std::string FormatSeconds(double seconds) {
 
 }  // namespace
 
-std::string Printable(std::string_view text) { return internal::Printable(text, "\n"); }
+std::string Printable(std::string_view text) { return sluice::Printable(text, "\n"); }
 
 void Print(std::string_view text) { PrintRaw(Printable(text)); }
 
@@ -69,13 +67,11 @@ std::string Columns(const std::vector<std::vector<std::string>>& rows) {
   }
   std::string text;
   for (const auto& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("  {:{}}", internal::Printable(row[i]), widths[i]);
+    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("  {:{}}", sluice::Printable(row[i]), widths[i]);
     text.erase(text.find_last_not_of(' ') + 1).push_back('\n');
   }
   return text;
 }
-
-std::string Plural(int64_t count, std::string_view noun) { return StrCat(count, " ", noun, count == 1 ? "" : "s"); }
 
 std::string ShellQuoted(const std::string& word) {
   const auto is_plain = [](unsigned char c) { return std::isalnum(c) || (c != 0 && std::strchr("_-./:=@,+", c)); };

@@ -6,12 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/format_bytes.h"
 #include "sluice/graph.h"
+#include "sluice/text.h"
 
 namespace sluice::cli {
-
-using internal::FormatBytes;
 
 // Spells out control characters but newlines, since names come from files and a terminal would obey them.
 std::string Printable(std::string_view text);
@@ -28,7 +26,6 @@ void Mute(bool muted);
 
 // Indented lines, with the cells in columns.
 std::string Columns(const std::vector<std::vector<std::string>>& rows);
-std::string Plural(int64_t count, std::string_view noun);
 std::string ShellQuoted(const std::string& word);
 // "x" for output 0 or a node, and otherwise "x:1".
 std::string ShortName(Output tensor);

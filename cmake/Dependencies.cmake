@@ -8,6 +8,8 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(CLI11 REQUIRED)
 find_package(GIF REQUIRED)
 find_library(FARMHASH_LIBRARY farmhash REQUIRED)
+find_library(ISAL_LIBRARY isal REQUIRED)
+find_path(ICU_INCLUDE_DIR unicode/utf8.h REQUIRED)  # For its macros alone, so none of ICU is linked.
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)

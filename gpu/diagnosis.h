@@ -1,9 +1,9 @@
 // Finds out whether a GPU can be used, and if not, says why and what to do.
 #pragma once
 
-#include "core/format_bytes.h"
 #include "gpu/check.h"
 #include "graph/schema/gpu_module.h"
+#include "sluice/text.h"
 
 namespace sluice::internal::gpu {
 

@@ -1,35 +1,41 @@
+// Encodings, and the rest of what the library does with text.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "io/file.h"
+#include "sluice/text.h"
 
 namespace sluice::internal {
 
-std::string Lower(std::string text);  // ASCII only, whatever the locale.
-std::string_view Trim(std::string_view text);
-std::vector<std::string> SplitAt(std::string_view text, char separator);
-// "a, b, c", cut short after `limit` of them.
-std::string JoinNames(const std::vector<std::string>& names, size_t limit = 20);
-// These take all of `text` or give nothing, whatever the locale.
-std::optional<int64_t> ParseInteger(std::string_view text);
-std::optional<double> ParseReal(std::string_view text);
-// Shell wildcards, in which `*` crosses slashes too.
-bool GlobMatch(const std::string& pattern, const std::string& text);
+using sluice::GlobMatch;
+using sluice::JoinNames;
+using sluice::Lower;
+using sluice::ParseInteger;
+using sluice::ParseReal;
+using sluice::Printable;
+using sluice::SplitAt;
+using sluice::Trim;
 
-// Spells out, as \xNN, what a terminal would obey and not show: control characters other than those in `kept`, marks
-// that reverse the text's direction, and bytes that are not UTF-8.
-std::string Printable(std::string_view text, std::string_view kept = "");
+inline constexpr int32_t kReplacementCharacter = 0xfffd;
+
+// Removes a character from the front of `text`, which is not empty. Malformed bytes give a negative number, and lose
+// the longest start of a character, as in TensorFlow.
+int32_t TakeUtf8(std::string_view& text);
+void AppendUtf8(std::string& text, int32_t code);
+bool IsUtf8(std::string_view text);
+// In any alphabet. What is malformed becomes U+FFFD.
+std::string ChangeUtf8Case(std::string_view text, bool to_upper);
+bool EqualButForCase(std::string_view a, std::string_view b);
 
 // Whether `bytes` begins as text does, in UTF-8 or behind a byte-order mark.
 bool LooksLikeText(std::string_view bytes);
 bool HasByteOrderMark(std::string_view bytes);
 // Text as UTF-8 with no byte-order mark. A mark says what the encoding was; without one, nothing changes.
 std::string ToUtf8(std::string_view bytes, std::string_view what);
-// The same for a file of any size.
+// The same for a whole file, in a temporary one.
 InputFile AsUtf8(InputFile file);
 
 }  // namespace sluice::internal

@@ -4,7 +4,7 @@
 BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config
   protobuf-compiler libprotobuf-dev libhwy-dev libeigen3-dev libre2-dev libfarmhash-dev
-  libcli11-dev libfmt-dev nlohmann-json3-dev
+  libcli11-dev libfmt-dev nlohmann-json3-dev libicu-dev libisal-dev
   zlib1g-dev libsnappy-dev libzip-dev libpng-dev libjpeg-dev libgif-dev
 )
 DEMO_PACKAGES=(dataset-fashion-mnist)

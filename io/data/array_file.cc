@@ -40,12 +40,7 @@ std::string_view ValueOf(std::string_view dictionary, std::string_view key) {
 // From UTF-32.
 std::string Utf8Of(std::string_view words) {
   std::string text;
-  for (size_t i = 0; i < words.size(); i += 4) {
-    const auto code = LoadFixed<uint32_t>(words, i);
-    const int more = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-    text += static_cast<char>(more == 0 ? code : (0xff80U >> more) | (code >> (6 * more)));
-    for (int k = more - 1; k >= 0; --k) text += static_cast<char>(0x80 | ((code >> (6 * k)) & 0x3f));
-  }
+  for (size_t i = 0; i < words.size(); i += 4) AppendUtf8(text, LoadFixed<int32_t>(words, i));
   return text;
 }
 

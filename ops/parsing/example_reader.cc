@@ -1,5 +1,8 @@
 #include "ops/parsing/example_reader.h"
 
+#include <google/protobuf/io/coded_stream.h>
+
+#include <climits>
 #include <cstring>
 
 #include "sluice/error.h"
@@ -11,35 +14,38 @@ enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 
 
 Error Malformed() { return InvalidArgument("it isn't a serialized tf.Example"); }
 
-uint64_t TakeVarint(std::string_view& bytes) {
+using google::protobuf::io::CodedInputStream;
+
+CodedInputStream StreamOf(std::string_view bytes) {
+  if (bytes.size() > INT_MAX) throw Malformed();
+  return CodedInputStream(reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int>(bytes.size()));
+}
+
+uint64_t ReadVarint(CodedInputStream& stream) {
   uint64_t value = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    value |= uint64_t{byte & 0x7fu} << shift;
-    if (byte < 0x80) return value;
-  }
-  throw Malformed();
+  if (!stream.ReadVarint64(&value)) throw Malformed();
+  return value;
 }
 
 // Calls `visit` with the number, wire type and bytes of each field of a message.
 template <typename Visit>
 void ForEachField(std::string_view message, Visit visit) {
-  while (!message.empty()) {
-    const uint64_t tag = TakeVarint(message), type = tag & 7;
-    uint64_t size = type == kFixed32 ? 4 : 8;
-    if (type == kVarint) {
-      std::string_view rest = message;
-      TakeVarint(rest);
-      size = message.size() - rest.size();
-    } else if (type == kDelimited) {
-      size = TakeVarint(message);
-    } else if (type != kFixed32 && type != kFixed64) {
-      throw Malformed();
+  CodedInputStream stream = StreamOf(message);
+  while (stream.CurrentPosition() < std::ssize(message)) {
+    const uint64_t tag = ReadVarint(stream), number = tag >> 3;
+    const auto type = static_cast<WireType>(tag & 7);
+    const uint64_t length = type == kDelimited ? ReadVarint(stream) : 0;
+    const int begin = stream.CurrentPosition();
+    uint64_t skipped = 0;
+    bool is_whole = false;
+    switch (type) {
+      case kVarint: is_whole = stream.ReadVarint64(&skipped); break;
+      case kDelimited: is_whole = length <= INT_MAX && stream.Skip(static_cast<int>(length)); break;
+      case kFixed32: is_whole = stream.Skip(sizeof(uint32_t)); break;
+      case kFixed64: is_whole = stream.Skip(sizeof(uint64_t)); break;
     }
-    if (size > message.size() || tag >> 3 == 0) throw Malformed();
-    visit(tag >> 3, static_cast<WireType>(type), message.substr(0, size));
-    message.remove_prefix(size);
+    if (!is_whole || number == 0) throw Malformed();
+    visit(number, type, message.substr(begin, stream.CurrentPosition() - begin));
   }
 }
 
@@ -59,7 +65,8 @@ void ForEachEntry(std::string_view record, uint64_t wanted, Visit visit) {
       if (field != 1) return;
       std::string_view name, value;
       ForEachMessage(entry, [&](uint64_t part, std::string_view bytes) {
-        if (part <= 2) (part == 1 ? name : value) = bytes;
+        if (part == 1) name = bytes;
+        if (part == 2) value = bytes;
       });
       visit(name, value);
     });
@@ -90,8 +97,8 @@ int64_t Feature::Read(void* out) const {
       if (out) std::memcpy(static_cast<float*>(out) + count, bytes.data(), bytes.size());
       count += static_cast<int64_t>(bytes.size() / sizeof(float));
     } else if (dtype == DType::kInt64 && (type == kDelimited || type == kVarint)) {
-      for (; !bytes.empty(); ++count) {
-        const uint64_t value = TakeVarint(bytes);
+      for (CodedInputStream stream = StreamOf(bytes); stream.CurrentPosition() < std::ssize(bytes); ++count) {
+        const uint64_t value = ReadVarint(stream);
         if (out) static_cast<int64_t*>(out)[count] = static_cast<int64_t>(value);
       }
     } else {

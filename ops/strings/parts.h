@@ -8,7 +8,6 @@ namespace sluice::internal {
 inline constexpr std::string_view kWhitespace = " \t\n\v\f\r";
 
 std::string_view Stripped(std::string_view text);
-std::string ChangeUtf8Case(std::string_view text, bool to_upper);
 // Sets element `i` of a tensor of strings or numbers. Throws kInvalidArgument if `text` is no such number.
 void ParseElement(std::string_view text, Tensor& to, int64_t i);
 

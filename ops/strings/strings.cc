@@ -1,6 +1,9 @@
 // Ops that turn each string into one result.
+#include <unicode/utf8.h>
+
 #include <algorithm>
 
+#include "io/text.h"
 #include "ops/families.h"
 #include "ops/strings/parts.h"
 
@@ -15,7 +18,7 @@ void Map(KernelContext& k, F f) {
 void LengthCpu(KernelContext& k) {
   const bool in_bytes = k.attr<std::string>("unit") == "BYTE";
   Map<int32_t>(k, [&](std::string_view text) -> size_t {
-    return in_bytes ? text.size() : std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
+    return in_bytes ? text.size() : std::ranges::count_if(text, [](char c) { return !U8_IS_TRAIL(c); });
   });
 }
 

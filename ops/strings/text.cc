@@ -1,4 +1,6 @@
 // Substrings, n-grams, and tensors as text.
+#include <unicode/utf8.h>
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -32,7 +34,7 @@ void SubstrCpu(KernelContext& k) {
   for (int64_t i = 0; i < out.size(); ++i, starts.clear()) {
     const std::string_view text = texts.values<String>()[i];
     for (int64_t at = 0; !in_bytes && at <= std::ssize(text); ++at) {
-      if (at == 0 || at == std::ssize(text) || (text[at] & 0xc0) != 0x80) starts.push_back(at);
+      if (at == 0 || at == std::ssize(text) || !U8_IS_TRAIL(text[at])) starts.push_back(at);
     }
     const int64_t size = in_bytes ? std::ssize(text) : std::ssize(starts) - 1;
     if (positions[i] < -size || positions[i] > size) {

@@ -1,9 +1,8 @@
 // Between strings and code points. Encodings other than UTF-8 are read by the C library's iconv.
 #include <iconv.h>
+#include <unicode/utf16.h>
 
 #include <algorithm>
-#include <clocale>
-#include <cwctype>
 
 #include "io/text.h"
 #include "ops/common/operands.h"
@@ -16,37 +15,17 @@ namespace {
 
 constexpr int32_t kMalformed = -1;
 
-// Removes one character, or else the longest start of one, as the Unicode standard recommends.
-int32_t TakeUtf8(std::string_view& text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  text.remove_prefix(1);
-  if (lead < 0x80) return lead;
-  if (lead < 0xc2 || lead > 0xf4) return kMalformed;
-  const int more = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
-  int32_t code = lead & 0x3f >> more;
-  // The second byte's range rules out overlong forms, surrogates and what is past the last plane.
-  int low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80, high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-  for (int i = 0; i < more; ++i, low = 0x80, high = 0xbf) {
-    const int byte = text.empty() ? 0 : static_cast<uint8_t>(text[0]);
-    if (byte < low || byte > high) return kMalformed;
-    code = code << 6 | (byte & 0x3f);
-    text.remove_prefix(1);
-  }
-  return code;
+void AppendBigEndian(std::string& text, int32_t unit, int bytes) {
+  for (int byte = bytes - 1; byte >= 0; --byte) text += static_cast<char>(unit >> 8 * byte);
 }
 
 void Encode(int32_t code, std::string_view encoding, std::string& text) {
-  const auto big_endian = [&](int32_t unit, int bytes) {
-    while (bytes-- > 0) text += static_cast<char>(unit >> 8 * bytes);
-  };
-  if (encoding == "UTF-32-BE") return big_endian(code, 4);
-  if (encoding == "UTF-16-BE") {
-    if (code > 0xffff) big_endian(0xd7c0 + (code >> 10), 2);
-    return big_endian(code > 0xffff ? 0xdc00 | (code & 0x3ff) : code, 2);
-  }
-  int more = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-  text += static_cast<char>(more == 0 ? code : 0xff80 >> more | code >> 6 * more);
-  while (more-- > 0) text += static_cast<char>(0x80 | (code >> 6 * more & 0x3f));
+  if (encoding == "UTF-8") return AppendUtf8(text, code);
+  if (encoding == "UTF-32-BE") return AppendBigEndian(text, code, 4);
+  UChar units[U16_MAX_LENGTH];
+  int count = 0;
+  U16_APPEND_UNSAFE(units, count, code);
+  for (int i = 0; i < count; ++i) AppendBigEndian(text, units[i], 2);
 }
 
 // What to put for a character, by the node's attributes. Nothing, if it is to be dropped.
@@ -65,7 +44,8 @@ class Decoder {
     std::string name = Lower(k.attr<std::string>("input_encoding"));
     if (name == "utf-8" || name == "utf8") return;
     if (name.ends_with("-be") || name.ends_with("-le")) name.erase(name.size() - 3, 1);
-    unit_ = name.starts_with("utf-16") ? 2 : name.starts_with("utf-32") ? 4 : 1;
+    if (name.starts_with("utf-16")) unit_ = 2;
+    if (name.starts_with("utf-32")) unit_ = 4;
     const iconv_t opened = iconv_open("UTF-32LE", name.c_str());
     if (name.empty() || reinterpret_cast<intptr_t>(opened) == -1)
       throw InvalidArgument("there is no encoding '", name, "'");
@@ -91,7 +71,9 @@ class Decoder {
     iconv(converter_.get(), &in, &in_left, &out, &out_left);
     const size_t used = text.size() - in_left;
     text.remove_prefix(used > 0 ? used : std::min(unit_, text.size()));
-    return out_left == 0 ? code : used > 0 ? std::optional<int32_t>() : kMalformed;
+    if (out_left == 0) return code;
+    if (used == 0) return kMalformed;
+    return std::nullopt;
   }
 
   struct Close {
@@ -156,22 +138,6 @@ void EncodeCpu(KernelContext& k) {
 }
 
 }  // namespace
-
-std::string ChangeUtf8Case(std::string_view text, bool to_upper) {
-  static const locale_t kLocale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  if (!kLocale) throw Unimplemented("changing the case of UTF-8 needs the C.UTF-8 locale, which this system lacks");
-  constexpr int32_t kReplacement = 0xfffd, kSharpS = 0xdf;
-  std::string changed;
-  while (!text.empty()) {
-    const int32_t taken = TakeUtf8(text), code = taken == kMalformed ? kReplacement : taken;
-    if (to_upper && code == kSharpS) {
-      changed += "SS";
-    } else {
-      Encode(static_cast<int32_t>(to_upper ? towupper_l(code, kLocale) : towlower_l(code, kLocale)), "UTF-8", changed);
-    }
-  }
-  return changed;
-}
 
 void RegisterUnicodeOps(OpRegistry& registry) {
   constexpr std::string_view kErrors = "errors: {'strict', 'replace', 'ignore'} = 'replace'",
