@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sluice/graph.h"
+#include "sluice/results.h"
 
 namespace sluice::cli {
 
@@ -13,21 +14,21 @@ namespace sluice::cli {
 class Json {
  public:
   Json() = default;  // null
-  Json(std::string_view text);
+  Json(std::string_view text) : text_(JsonString(text)) {}
   Json(const std::string& text) : Json(std::string_view(text)) {}
   Json(const char* text) : Json(std::string_view(text)) {}
   Json(bool value) : text_(value ? "true" : "false") {}
   template <std::integral T>
   Json(T value) : text_(std::to_string(value)) {}
   // JSON has no NaN or infinity, so those are the strings "NaN", "Infinity" and "-Infinity".
-  Json(double value);
+  Json(double value) : text_(ToJson(Tensor::Scalar(value))) {}
   Json(const PartialShape& shape);  // Unknown sizes, and an unknown rank, are null.
   Json(const std::vector<std::string>& texts);
 
   static Json Object() { return Raw("{}"); }
   static Json Array() { return Raw("[]"); }
   // Nested lists.
-  static Json Values(const Tensor& tensor);
+  static Json Values(const Tensor& tensor) { return Raw(ToJson(tensor)); }
   // Its name, dtype and shape.
   static Json Describe(Output tensor);
 
@@ -42,8 +43,5 @@ class Json {
 
   std::string text_ = "null";
 };
-
-// Each element, with the digits needed to read it back exactly.
-std::vector<std::string> ElementTexts(const Tensor& tensor);
 
 }  // namespace sluice::cli

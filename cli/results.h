@@ -1,43 +1,22 @@
-// Where `sluice run` puts what it fetched.
+// What `sluice run` does with what it fetched: it prints that, or writes it to -o and says so.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "cli/commands.h"
-#include "io/file.h"
+#include "sluice/results.h"
 
 namespace sluice::cli {
 
-// To `out`, which is an .npz, an .npy or a folder, or to stdout if that is empty.
+// Throws UsageError if -o names a format that the run can't give, whichever model it is of.
+void CheckOutputFlag(const RunFlags& flags);
+
+// To `out`, or to stdout if that is empty.
 void WriteResults(const Strings& names, const std::vector<Tensor>& values, const std::string& out, bool json);
 
-// A row for each example: CSV or JSONL as it comes, or arrays at the end.
-class RowWriter {
- public:
-  // `key` heads the column that says which example a row is.
-  RowWriter(std::string key, Strings names, std::string out, bool json);
-
-  // Each value has a row for each key.
-  void Add(const Strings& keys, const std::vector<Tensor>& values);
-  void Finish();
-
- private:
-  enum class Format : uint8_t { kCsv, kJsonLines, kArrays };
-
-  std::string CsvHeader() const;
-  void CheckShapes(const std::string& key, const std::vector<Tensor>& values);
-
-  std::string key_, out_;
-  Strings names_;
-  Format format_;
-  bool json_;
-  int64_t rows_ = 0;
-  std::unique_ptr<internal::OutputFile> file_;
-  std::vector<Shape> shapes_;  // Of the first example's values.
-  std::vector<std::vector<Tensor>> batches_;
-  Strings keys_;
-};
+// The same for a row for each example. Stdout and other streams get CSV, or else JSONL.
+RowWriter OpenRows(const Strings& names, const std::string& out, bool json);
+void FinishRows(RowWriter& rows, const std::string& out, bool json);
 
 }  // namespace sluice::cli

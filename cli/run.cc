@@ -104,7 +104,7 @@ void Stream(OpenModel& model, const CommonFlags& common, const RunFlags& flags, 
 
   const Dataset& examples = data.all();
   const bool files = !data.FileOf(0).empty();
-  RowWriter writer(files ? "file" : "row", request.names(), flags.out, common.json);
+  RowWriter writer = OpenRows(request.names(), flags.out, common.json);
   Progress progress(examples.size());
   for (int64_t done = 0; done < examples.size();) {
     const Batch batch = data.Read(examples, done);
@@ -117,11 +117,11 @@ void Stream(OpenModel& model, const CommonFlags& common, const RunFlags& flags, 
       throw error.WithContext(StrCat(files ? "file " : "row ", keys[0], batch.size > 1 ? " to " + keys.back() : ""));
     }
     for (size_t i = 0; i < results.size(); ++i) results[i] = RowsOf(results[i], request.fetches[i], batch, data);
-    if (!results.empty()) writer.Add(keys, results);
+    writer.Add(results, files ? keys : Strings());
     progress.Advance(done += batch.size, batch.size);
     if (progress.IsDue()) progress.Show(StrCat(done, "/", examples.size()));
   }
-  writer.Finish();
+  FinishRows(writer, flags.out, common.json);
 }
 
 }  // namespace
@@ -129,10 +129,7 @@ void Stream(OpenModel& model, const CommonFlags& common, const RunFlags& flags, 
 void Run(const CommonFlags& common, const RunFlags& flags) {
   CheckInputFlags(flags.inputs);
   if (flags.inputs.data.empty() && flags.inputs.batch > 0) throw UsageError("--batch needs --data");
-  const std::string extension = internal::LowerExtension(flags.out);
-  if (flags.inputs.data.empty() && (extension == ".csv" || extension.starts_with(".json"))) {
-    throw UsageError("without --data, -o takes an .npz, an .npy or a folder; --json prints JSON");
-  }
+  CheckOutputFlag(flags);
   OpenModel model(common);
   const Feeds feeds(model, flags.inputs);
   if (!flags.targets.empty()) AllowWritingToFedPaths(model, flags.inputs);

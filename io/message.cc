@@ -40,14 +40,13 @@ struct FirstError : pb::io::ErrorCollector {
 };
 
 // Returns what is wrong with the text, or nothing.
-std::string ParseText(std::string_view text, pb::Message& message, bool skip_unknown) {
+std::string ParseText(std::string_view text, pb::Message& message) {
   const AnyFinder finder;
   FirstError error;
   pb::TextFormat::Parser parser;
   parser.SetFinder(&finder);
   parser.RecordErrorsTo(&error);
   parser.SetRecursionLimit(kMaxMessageNesting);
-  parser.AllowUnknownField(skip_unknown);
   pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
   if (parser.Parse(&stream, &message)) return "";
   return error.text.empty() ? "it does not parse" : error.text;
@@ -82,10 +81,7 @@ void ParseMessage(std::string_view bytes, pb::Message& message, std::string_view
   const std::string converted = HasByteOrderMark(bytes) ? ToUtf8(bytes, what) : "";
   const std::string_view text = HasByteOrderMark(bytes) ? converted : bytes;
   const pb::LogSilencer quiet;
-  if (ParseText(text, message, /*skip_unknown=*/true).empty() && (message.ByteSizeLong() > 0 || Trim(text).empty())) {
-    return;
-  }
-  const std::string problem = ParseText(text, message, /*skip_unknown=*/false);
+  const std::string problem = ParseText(text, message);
   if (problem.empty()) return;
   // A short binary message can be all printable. Text, read as binary, leaves unknown fields.
   if (TryParseBinary(bytes, message) && message.GetReflection()->GetUnknownFields(message).empty()) return;

@@ -13,7 +13,7 @@ namespace sluice::internal {
 class InputFile;
 
 // Parses binary or text, whichever `bytes` holds. Throws kInvalidArgument, with the line of a mistake in text.
-// Unknown fields are kept from binary, and skipped in text unless nothing else is there.
+// Unknown fields are kept from binary. In text they are mistakes, as they are to TensorFlow.
 void ParseMessage(std::string_view bytes, google::protobuf::Message& message, std::string_view what);
 bool TryParseBinary(std::string_view bytes, google::protobuf::Message& message);
 // Reads as it parses, so that the file is never in memory beside the message.

@@ -1,4 +1,4 @@
-// The whole C++ API, but for the opt-in headers eigen.h and proto.h.
+// The whole C++ API, but for the opt-in headers eigen.h, proto.h and text.h.
 #pragma once
 
 #include "sluice/checkpoint.h"
@@ -14,6 +14,7 @@
 #include "sluice/op_traits.h"
 #include "sluice/ops.h"
 #include "sluice/plugin.h"
+#include "sluice/results.h"
 #include "sluice/scope.h"
 #include "sluice/session.h"
 #include "sluice/tensor.h"

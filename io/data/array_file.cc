@@ -4,8 +4,8 @@
 
 #include "core/copy.h"
 #include "io/coding.h"
+#include "io/data/convert.h"
 #include "io/text.h"
-#include "sluice/data.h"
 
 namespace sluice {
 namespace internal {
@@ -66,6 +66,23 @@ Shape WithRows(const Shape& shape, size_t rows) {
   return dims;
 }
 
+class ArraySource : public DataSource {
+ public:
+  ArraySource(ArrayFile array, DType dtype) : array_(std::move(array)), dtype_(dtype) {
+    if (array_.shape().rank() == 0) throw InvalidArgument("'", array_.path(), "' holds a scalar, and no examples");
+  }
+
+  int64_t size() const override { return array_.shape().dim(0); }
+  Tensor Read(std::span<const int64_t> rows) override {
+    return ConvertExactly(array_.ReadRows(rows), dtype_,
+                          [&](int64_t i) { return StrCat("row ", rows[i], " of '", array_.path(), "'"); });
+  }
+
+ private:
+  ArrayFile array_;
+  DType dtype_;
+};
+
 }  // namespace
 
 bool ArrayFile::Recognizes(const InputFile& file) {
@@ -88,6 +105,16 @@ ArrayFile::ArrayFile(InputFile file) : file_(std::move(file)) {
   }
   if ((file_.size() - start_) / element_bytes_ < static_cast<uint64_t>(shape_.size())) {
     throw DataLoss("'", path(), "' is truncated: ", file_.size(), " bytes are too few for ", dtype_, shape_);
+  }
+  const uint64_t end = start_ + shape_.size() * element_bytes_;
+  if (file_.ReadUpTo(end, kNpyMagic.size()) == kNpyMagic) {
+    throw InvalidArgument("'", path(), "' holds several arrays, one after another; join them, or save an .npz");
+  }
+  // Less than a row is padding, such as a newline that a transfer added.
+  const uint64_t row_bytes = element_bytes_ * (shape_.rank() > 1 ? shape_.size(1, shape_.rank()) : 1);
+  if (file_.size() > end && file_.size() - end >= row_bytes) {
+    throw DataLoss("'", path(), "' has ", file_.size() - end, " bytes more than the ", dtype_, shape_,
+                   " that its header names; correct the header, or those rows would be lost");
   }
   if (fortran_order && shape_.rank() > 1) transposed_ = FromFortranOrder(ReadAll());
 }
@@ -184,7 +211,24 @@ Tensor GatherRows(const Tensor& tensor, std::span<const int64_t> rows) {
   return result;
 }
 
-NpyBytes::NpyBytes(const Tensor& tensor) : data(static_cast<const char*>(tensor.data()), tensor.byte_size()) {
+std::shared_ptr<DataSource> RowsOfArray(ArrayFile array, DType dtype) {
+  return std::make_shared<ArraySource>(std::move(array), dtype);
+}
+
+void CheckFitsNpy(const Tensor& tensor, std::string_view what) {
+  if (IsPlain(tensor.dtype())) return;
+  if (tensor.dtype() != DType::kString)
+    throw InvalidArgument("an .npy file cannot hold ", what, ", a ", tensor.dtype());
+  for (const String& text : tensor.values<String>()) {
+    if (!text.view().ends_with('\0')) continue;
+    throw InvalidArgument(what, " has a string that ends in a zero byte, which NumPy would cut off; write a .tfrecord ",
+                          "or JSON, which keep every byte");
+  }
+}
+
+NpyBytes::NpyBytes(const Tensor& tensor, std::string_view what)
+    : data(static_cast<const char*>(tensor.data()), tensor.byte_size()) {
+  CheckFitsNpy(tensor, what);
   std::string type;
   if (tensor.dtype() == DType::kString) {
     size_t width = 1;
@@ -215,7 +259,7 @@ NpyBytes::NpyBytes(const Tensor& tensor) : data(static_cast<const char*>(tensor.
 }  // namespace internal
 
 void WriteNpy(const std::string& path, const Tensor& tensor) {
-  const internal::NpyBytes bytes(tensor);
+  const internal::NpyBytes bytes(tensor, StrCat("the tensor for '", path, "'"));
   internal::OutputFile file(path);
   file.Write(bytes.header);
   file.Write(bytes.data);

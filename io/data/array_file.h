@@ -4,7 +4,7 @@
 #include <string>
 
 #include "io/file.h"
-#include "sluice/tensor.h"
+#include "sluice/data.h"
 
 namespace sluice::internal {
 
@@ -12,7 +12,7 @@ namespace sluice::internal {
 class ArrayFile {
  public:
   static bool Recognizes(const InputFile& file);
-  // Throws kInvalidArgument for a bad header, and kDataLoss if the file is shorter than that says.
+  // Throws kInvalidArgument for a bad header, and kDataLoss if the file holds less or more than that says.
   explicit ArrayFile(InputFile file);
 
   const std::string& path() const { return file_.path(); }
@@ -36,9 +36,15 @@ class ArrayFile {
   Tensor transposed_;  // All of an array in Fortran order, whose rows are scattered through the file.
 };
 
+// An array's rows, as `dtype`. Throws kInvalidArgument for a scalar.
+std::shared_ptr<DataSource> RowsOfArray(ArrayFile array, DType dtype);
+
+// Throws kInvalidArgument if an .npy file would not give all of the tensor back. `what` names it.
+void CheckFitsNpy(const Tensor& tensor, std::string_view what);
+
 // The parts of an .npy file. `data` points into the tensor, or into `storage` for strings, which are padded with zeros.
 struct NpyBytes {
-  explicit NpyBytes(const Tensor& tensor);
+  NpyBytes(const Tensor& tensor, std::string_view what);
   NpyBytes(const NpyBytes&) = delete;
   NpyBytes& operator=(const NpyBytes&) = delete;
 

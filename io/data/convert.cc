@@ -1,6 +1,7 @@
 #include "io/data/convert.h"
 
 #include <cmath>
+#include <utility>
 
 #include "core/copy.h"
 
@@ -14,6 +15,13 @@ bool AlwaysFits(DType from, DType to) {
   if (to == DType::kDouble || IsComplex(to) || from == DType::kBool) return true;
   if (to == DType::kFloat) return from != DType::kDouble;
   return to == DType::kInt64 && IsInteger(from) && from != DType::kUInt64;
+}
+
+// 2^63 and 2^64 saturate to one less, which as a double is the same number again.
+bool IsPastLargest(const Tensor& tensor, int64_t i, double value, DType to) {
+  if (to == DType::kUInt64) return value >= 0x1p64;
+  if (to != DType::kInt64) return false;
+  return tensor.dtype() == DType::kUInt64 ? !std::in_range<int64_t>(tensor.values<uint64_t>()[i]) : value >= 0x1p63;
 }
 
 }  // namespace
@@ -30,7 +38,8 @@ Tensor ConvertExactly(const Tensor& tensor, DType dtype, const RowNamer& where) 
     const Tensor before = tensor.Cast(DType::kDouble), after = result.Cast(DType::kDouble);
     const std::span<const double> was = before.values<double>(), is = after.values<double>();
     for (int64_t i = 0; i < tensor.size(); ++i) {
-      if (IsWhole(storage) ? was[i] == is[i] : std::isinf(was[i]) == std::isinf(is[i])) continue;
+      const bool survives = IsWhole(storage) ? was[i] == is[i] : std::isinf(was[i]) == std::isinf(is[i]);
+      if (survives && !IsPastLargest(tensor, i, was[i], storage)) continue;
       throw InvalidArgument(where(tensor.rank() == 0 ? 0 : i / (tensor.size() / tensor.dim(0))), " holds ",
                             FormatValues(tensor.View(i, {})), ", which does not fit ", dtype);
     }

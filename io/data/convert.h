@@ -8,6 +8,9 @@
 
 namespace sluice::internal {
 
+// From here on, a double may be a whole number that was rounded.
+inline constexpr double kInexactIntegers = 0x1p53;
+
 // Says where a row of a tensor came from, for an error: "line 7 of 't.csv'".
 using RowNamer = std::function<std::string(int64_t row)>;
 

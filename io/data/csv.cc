@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "io/data/convert.h"
-#include "io/data/csv_scanner.h"
+#include "io/data/csv_layout.h"
 #include "io/data/table.h"
 #include "io/text.h"
 
@@ -13,8 +12,11 @@ namespace {
 // Keeps one batch of records in memory, and the position of a few of the rest.
 class CsvTable : public Table {
  public:
-  CsvTable(InputFile file, const std::vector<std::string>& named)
-      : file_(std::move(file)), layout_(CsvLayout::Detect(file_, named)), scanner_(file_, layout_.delimiter) {
+  CsvTable(std::shared_ptr<const InputFile> file, const std::vector<std::string>& named)
+      : file_(std::move(file)), layout_(CsvLayout::Detect(*file_, named)), scanner_(*file_, layout_.delimiter) {
+    for (size_t column = 0; column < layout_.header.size(); ++column) {
+      if (layout_.header[column].empty()) spacers_.push_back(column);
+    }
     scanner_.Seek(layout_.data);
     for (CsvRecord record; scanner_.Next(record); ++size_) {
       if (size_ % kRowsPerMark == 0) marks_.push_back(record.start);
@@ -22,12 +24,14 @@ class CsvTable : public Table {
         throw InvalidArgument(LineOf(record), " has ", std::max(record.used(), std::min(record.size(), layout_.width)),
                               " cells, but the table has ", layout_.width, " columns");
       }
+      if (scanner_.position().line > record.start.line + 1) RefuseSwallowedRows(record, scanner_.position().offset);
+      std::erase_if(spacers_, [&](size_t column) { return HasValue(record, column); });
     }
     next_row_ = size_;
     RefuseTotals();
   }
 
-  const std::vector<std::string>& fields() const override { return layout_.header; }
+  const std::vector<std::string>& fields() override { return layout_.header; }
   int64_t size() override { return size_; }
   std::shared_ptr<DataSource> Select(const std::vector<std::string>& fields, DType dtype) override;
 
@@ -42,7 +46,8 @@ class CsvTable : public Table {
   // [rows, columns].
   Tensor Read(std::span<const int64_t> rows, const std::vector<size_t>& columns, DType dtype) {
     const std::vector<CsvRecord>& records = Load(rows);
-    const DType parsed = dtype == DType::kString ? dtype : IsInteger(dtype) ? DType::kInt64 : DType::kDouble;
+    DType parsed = IsInteger(dtype) ? DType::kInt64 : DType::kDouble;
+    if (dtype == DType::kString) parsed = dtype;
     Tensor cells(parsed, {std::ssize(rows), std::ssize(columns)});
     int64_t at = 0;
     for (const CsvRecord& record : records) {
@@ -58,6 +63,27 @@ class CsvTable : public Table {
 
  private:
   static constexpr int64_t kRowsPerMark = 8;
+
+  bool HasValue(const CsvRecord& record, size_t column) const {
+    if (column == 0 && layout_.has_row_numbers) return !ParseInteger(record.cell(0));
+    return !record.cell(column).empty();
+  }
+
+  // Two stray quotes can pass for the ends of one cell of many lines. Each of those lines is then a whole row, which is
+  // telling by itself between tabs. Texts do have commas, so there a column must hold a number on every line as well.
+  void RefuseSwallowedRows(const CsvRecord& record, uint64_t end) const {
+    if (layout_.width < 2) return;
+    std::vector<bool> holds_numbers(record.size(), true);
+    for (const std::string& line : SplitAt(file_->Read(record.start.offset, end - record.start.offset), '\n')) {
+      if (Trim(line).empty()) continue;
+      const std::vector<std::string> cells = SplitAt(line, layout_.delimiter);
+      if (cells.size() != record.size()) return;
+      for (size_t i = 0; i < cells.size(); ++i) holds_numbers[i] = holds_numbers[i] && layout_.Number(Trim(cells[i]));
+    }
+    if (layout_.delimiter != '\t' && std::ranges::count(holds_numbers, true) == 0) return;
+    throw InvalidArgument(LineOf(record), " opens a quote that takes in the next lines, though they look like rows; ",
+                          "put the whole cell in quotes, and double each quote that is part of its text");
+  }
 
   // A spreadsheet's last row may be sums, which would pass for an example.
   void RefuseTotals() {
@@ -82,7 +108,7 @@ class CsvTable : public Table {
         next_row_ = rows[i] - rows[i] % kRowsPerMark;
       }
       for (; next_row_ <= rows[i]; ++next_row_) {
-        if (!scanner_.Next(loaded_[i])) throw DataLoss("'", file_.path(), "' changed while it was being read");
+        if (!scanner_.Next(loaded_[i])) throw DataLoss("'", file_->path(), "' changed while it was being read");
       }
     }
     loaded_rows_.assign(rows.begin(), rows.end());
@@ -92,22 +118,20 @@ class CsvTable : public Table {
   // By name or, failing that, by number from 0, or by a range of numbers such as "1-4".
   std::vector<size_t> ColumnsNamed(const std::vector<std::string>& names) const {
     const std::vector<std::string>& header = layout_.header;
-    std::vector<size_t> columns(names.empty() ? layout_.width : 0);
-    std::iota(columns.begin(), columns.end(), 0);
-    std::erase_if(columns, [&](size_t column) { return std::ranges::count(layout_.spacers, column) > 0; });
+    std::vector<size_t> columns;
+    for (size_t column = 0; names.empty() && column < layout_.width; ++column) {
+      if (!std::ranges::binary_search(spacers_, column)) columns.push_back(column);
+    }
     for (const std::string& name : names) {
-      const auto alike = [&](const std::string& other) { return Lower(other) == Lower(name); };
-      auto found = std::ranges::find(header, name);
-      if (found == header.end()) found = std::ranges::find_if(header, alike);
-      if (found != header.end()) {
-        if (std::ranges::count(header, *found) > 1) throw InvalidArgument("'", file_.path(), "' has two '", name, "'");
-        columns.push_back(found - header.begin());
+      if (const std::string* found = MatchField(header, name)) {
+        if (std::ranges::count(header, *found) > 1) throw InvalidArgument("'", file_->path(), "' has two '", name, "'");
+        columns.push_back(found - header.data());
         continue;
       }
       const std::vector<std::string> ends = SplitAt(name, '-');
       const int64_t first = ParseInteger(ends.front()).value_or(-1), last = ParseInteger(ends.back()).value_or(-1);
       if (ends.size() > 2 || first < 0 || last < first || std::cmp_greater_equal(last, layout_.width)) {
-        throw NotFound("'", file_.path(), "' has no column '", name, "'; ",
+        throw NotFound("'", file_->path(), "' has no column '", name, "'; ",
                        header.empty() ? StrCat("it has no header, so number its ", layout_.width, " columns from 0")
                                       : "it has " + JoinNames(header, 50));
       }
@@ -141,23 +165,23 @@ class CsvTable : public Table {
 
   int64_t Integer(const CsvRecord& record, size_t column) const {
     if (const std::optional<int64_t> integer = ParseInteger(record.cell(column))) return *integer;
-    constexpr double kLargestExact = 0x1p53;
     const double number = Number(record, column);
-    if (number == std::trunc(number) && std::abs(number) <= kLargestExact) return static_cast<int64_t>(number);
+    if (number == std::trunc(number) && std::abs(number) < kInexactIntegers) return static_cast<int64_t>(number);
     throw InvalidArgument(CellAt(record, column), " holds '", record.cell(column), "', where an integer is needed");
   }
 
   std::string LineOf(const CsvRecord& record) const {
-    return StrCat("line ", record.start.line, " of '", file_.path(), "'");
+    return StrCat("line ", record.start.line, " of '", file_->path(), "'");
   }
   std::string CellAt(const CsvRecord& record, size_t column) const {
     const std::string name = layout_.header.empty() ? StrCat(column) : StrCat("'", layout_.header[column], "'");
     return StrCat(LineOf(record), ", column ", name, ",");
   }
 
-  InputFile file_;
+  std::shared_ptr<const InputFile> file_;
   CsvLayout layout_;
   CsvScanner scanner_;
+  std::vector<size_t> spacers_;  // Columns with no name, and no values but row numbers.
   int64_t size_ = 0;
   int64_t next_row_ = 0;  // The one that the scanner is at.
   std::vector<TextPosition> marks_;
@@ -192,7 +216,7 @@ std::shared_ptr<DataSource> CsvTable::Select(const std::vector<std::string>& fie
 
 }  // namespace
 
-std::shared_ptr<Table> OpenCsv(InputFile file, const std::vector<std::string>& named) {
+std::shared_ptr<Table> OpenCsv(std::shared_ptr<const InputFile> file, const std::vector<std::string>& named) {
   return std::make_shared<CsvTable>(std::move(file), named);
 }
 

@@ -1,7 +1,6 @@
-// Splits delimited text into records, and works out how a file was delimited.
+// Splits delimited text into records.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,12 +26,14 @@ struct CsvRecord {
   std::vector<size_t> ends;
 };
 
+// It is our own since a data set is read in any order, and errors name lines: it starts again at any position.
 class CsvScanner {
  public:
   // A space as the delimiter stands for any run of spaces.
   CsvScanner(const InputFile& file, char delimiter, TextPosition start = {});
 
-  // Reads the next record that is not blank. Throws kInvalidArgument for a quote that is never closed.
+  // Reads the next record that is not blank. A quote that opens a cell must close at its end, or else this throws
+  // kInvalidArgument. Between tabs it is then plain text, since many programs write those files with no quoting.
   bool Next(CsvRecord& record);
   void Seek(TextPosition position);
   TextPosition position() const { return {buffer_offset_ + at_, line_}; }
@@ -41,8 +42,12 @@ class CsvScanner {
   static constexpr int kEnd = -1;
 
   int Peek() { return at_ < buffer_.size() || Refill() ? static_cast<unsigned char>(buffer_[at_]) : kEnd; }
+  bool EndsCell(int c) const { return c == kEnd || c == delimiter_ || c == '\n' || c == '\r'; }
   bool Refill();
-  void SkipSpaces();
+  // Reads up to the closing quote, and returns whether there is one.
+  bool ReadToClosingQuote(std::string& text);
+  // Returns false, having read nothing, if the quote turns out to be plain text.
+  bool ReadQuotedCell(std::string& text);
   void ReadCell(CsvRecord& record);
 
   const InputFile& file_;
@@ -51,20 +56,6 @@ class CsvScanner {
   uint64_t buffer_offset_;
   size_t at_ = 0;
   int64_t line_;
-};
-
-struct CsvLayout {
-  // Judges by the first rows. `named` are columns that the caller expects a header to have.
-  static CsvLayout Detect(const InputFile& file, const std::vector<std::string>& named);
-
-  std::optional<double> Number(std::string_view cell) const;
-
-  char delimiter = ',';
-  bool decimal_comma = false;
-  size_t width = 0;
-  std::vector<std::string> header;  // Empty if there is none.
-  std::vector<size_t> spacers;      // Columns with no name, and no values but row numbers.
-  TextPosition data;                // Past any title and header.
 };
 
 }  // namespace sluice::internal

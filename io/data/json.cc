@@ -1,8 +1,12 @@
+#include <google/protobuf/stubs/strutil.h>
+
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
+#include <set>
 
 #include "io/data/convert.h"
+#include "io/data/json_parse.h"
+#include "io/data/lines.h"
 #include "io/data/table.h"
 #include "io/text.h"
 
@@ -11,17 +15,12 @@ namespace {
 
 using Json = nlohmann::json;
 using Place = std::function<std::string()>;
+using Names = std::vector<std::string>;
 
-Json Parse(std::string_view text, const Place& place) {
-  try {
-    return Json::parse(text.data(), text.data() + text.size(), nullptr, true, /*ignore_comments=*/true);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();  // It begins with a code in brackets.
-    throw InvalidArgument(place(), " is not valid JSON: ", message.substr(message.find("] ") + 2, 200));
-  }
+// A string that is not UTF-8, as TensorFlow Serving and our results spell one: {"b64": "/9j/"}.
+bool IsBytes(const Json& value) {
+  return value.is_object() && value.size() == 1 && value.contains("b64") && value.front().is_string();
 }
-
-bool IsJson(std::string_view text) { return Json::accept(text.data(), text.data() + text.size(), true); }
 
 // The leaves of nested lists, which must form a box.
 struct Leaves {
@@ -35,14 +34,15 @@ struct Leaves {
       throw InvalidArgument(place(), " has lists of differing lengths");
     }
     if (value.is_null()) throw InvalidArgument(place(), " holds null, where a value is needed");
-    if (value.is_object()) throw InvalidArgument(place(), " holds an object, where a value is needed");
+    if (value.is_object() && !IsBytes(value))
+      throw InvalidArgument(place(), " holds an object, where a value is needed");
     if (!value.is_array()) return values.push_back(&value);
     for (const Json& item : value) Add(item, depth + 1, place);
   }
 
   DType NaturalType() const {
     const auto any = [&](bool (Json::*test)() const noexcept) { return std::ranges::any_of(values, test); };
-    if (any(&Json::is_string)) return DType::kString;
+    if (any(&Json::is_string) || any(&Json::is_object)) return DType::kString;
     if (values.empty() || any(&Json::is_number_float)) return DType::kFloat;
     return any(&Json::is_number) ? DType::kInt64 : DType::kBool;
   }
@@ -51,58 +51,90 @@ struct Leaves {
   std::vector<const Json*> values;
 };
 
-// JSON has no NaN, so a string may spell a number.
+// Standard JSON has no NaN, so a string may spell a number.
 double NumberOf(const Json& value, const Place& place) {
   if (value.is_boolean()) return value.get<bool>() ? 1 : 0;
   if (value.is_number()) return value.get<double>();
-  const auto& text = value.get_ref<const std::string&>();
+  const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
   if (const std::optional<double> number = ParseReal(text)) return *number;
   throw InvalidArgument(place(), " holds \"", text.substr(0, 60), "\", which is not a number");
 }
 
+// A double would round a large integer, so one never passes through that.
+int64_t IntegerOf(const Json& value, const Place& place) {
+  const bool too_large = value.is_number_unsigned() && !std::in_range<int64_t>(value.get<uint64_t>());
+  if (value.is_number_integer() && !too_large) return value.get<int64_t>();
+  if (value.is_string()) {
+    if (const std::optional<int64_t> integer = ParseInteger(value.get_ref<const std::string&>())) return *integer;
+  }
+  const double number = NumberOf(value, place);
+  if (number == std::trunc(number) && std::abs(number) < kInexactIntegers) return static_cast<int64_t>(number);
+  throw InvalidArgument(place(), " holds ", number, ", which does not fit an integer exactly");
+}
+
+std::string TextOf(const Json& value, const Place& place) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number_float() && !std::isfinite(value.get<double>())) {
+    throw InvalidArgument(place(), " holds ", value.get<double>(), ", where a text is needed");
+  }
+  if (!IsBytes(value)) return value.dump();
+  std::string bytes;
+  if (google::protobuf::Base64Unescape(value.front().get_ref<const std::string&>(), &bytes)) return bytes;
+  throw InvalidArgument(place(), " holds a \"b64\" that is not Base64");
+}
+
+// A type that holds the leaves whole, on their way to `wanted`.
+DType TypeToParse(const Leaves& leaves, DType wanted) {
+  if (wanted == DType::kString) return wanted;
+  if (!IsInteger(wanted)) return DType::kDouble;
+  return std::ranges::all_of(leaves.values, &Json::is_number_unsigned) ? DType::kUInt64 : DType::kInt64;
+}
+
 Tensor ToTensor(const Leaves& leaves, DType dtype, const Place& place) {
   if (dtype == DType::kInvalid) dtype = leaves.NaturalType();
-  // Doubles would round large integers.
-  const bool integers = std::ranges::all_of(leaves.values, &Json::is_number_integer);
-  const bool natural = integers && std::ranges::all_of(leaves.values, &Json::is_number_unsigned);
-  const DType parsed = dtype == DType::kString ? dtype
-                       : natural               ? DType::kUInt64
-                       : integers              ? DType::kInt64
-                                               : DType::kDouble;
+  const DType parsed = TypeToParse(leaves, dtype);
   Tensor tensor(parsed, leaves.dims);
   for (size_t i = 0; i < leaves.values.size(); ++i) {
     const Json& value = *leaves.values[i];
-    if (parsed == DType::kString) {
-      tensor.mutable_values<String>()[i] = value.is_string() ? value.get_ref<const std::string&>() : value.dump();
-    }
+    if (parsed == DType::kString) tensor.mutable_values<String>()[i] = TextOf(value, place);
     if (parsed == DType::kUInt64) tensor.mutable_values<uint64_t>()[i] = value.get<uint64_t>();
-    if (parsed == DType::kInt64) tensor.mutable_values<int64_t>()[i] = value.get<int64_t>();
+    if (parsed == DType::kInt64) tensor.mutable_values<int64_t>()[i] = IntegerOf(value, place);
     if (parsed == DType::kDouble) tensor.mutable_values<double>()[i] = NumberOf(value, place);
   }
   return ConvertExactly(tensor, dtype, [&](int64_t /*row*/) { return place(); });
 }
 
-std::vector<std::string> KeysOf(const Json& value) {
-  std::vector<std::string> keys;
+Names KeysOf(const Json& value) {
+  Names keys;
   if (!value.is_object()) return keys;
   for (const auto& [key, ignored] : value.get_ref<const Json::object_t&>()) keys.push_back(key);
   return keys;
 }
 
+// An object's value for `key`, by the rule of MatchField. Null if it has none.
+const Json* Find(const Json& object, const std::string& key, const Names& named) {
+  if (const auto exact = object.find(key); exact != object.end()) return &*exact;
+  const Names keys = KeysOf(object);
+  const std::string* alike = MatchField(keys, key, named);
+  return alike ? &object[*alike] : nullptr;
+}
+
 // The values under `keys`, one after another along a new first axis if there are several. No keys means them all.
-Leaves Pick(const Json& value, const std::vector<std::string>& keys, const Place& place) {
+Leaves Pick(const Json& value, const Names& keys, const Names& named, const Place& place) {
   Leaves leaves;
-  if (keys.empty() && value.is_object() && value.size() != 1) {
+  const bool has_keys = value.is_object() && !IsBytes(value);
+  if (keys.empty() && has_keys && value.size() != 1) {
     throw InvalidArgument(place(), " has the keys ", JoinNames(KeysOf(value)), "; choose with FILE:KEY");
   }
-  if (keys.empty()) leaves.Add(value.is_object() ? value.front() : value, 0, place);
+  if (keys.empty()) leaves.Add(has_keys ? value.front() : value, 0, place);
   if (keys.size() > 1) leaves.dims.push_back(std::ssize(keys));
   for (const std::string& key : keys) {
-    if (!value.contains(key)) {
+    const Json* found = Find(value, key, named);
+    if (!found) {
       throw NotFound(place(), " has no key '", key, "'", value.is_object() ? "; it has " : "",
                      JoinNames(KeysOf(value)));
     }
-    leaves.Add(value[key], keys.size() > 1 ? 1 : 0, [&] { return StrCat(place(), ", key '", key, "',"); });
+    leaves.Add(*found, keys.size() > 1 ? 1 : 0, [&] { return StrCat(place(), ", key '", key, "',"); });
   }
   return leaves;
 }
@@ -110,39 +142,48 @@ Leaves Pick(const Json& value, const std::vector<std::string>& keys, const Place
 // Examples, each of which is a JSON value.
 class JsonTable : public Table {
  public:
-  const std::vector<std::string>& fields() const override { return fields_; }
-  std::shared_ptr<DataSource> Select(const std::vector<std::string>& keys, DType dtype) override;
+  explicit JsonTable(Names named) : named_(std::move(named)) {}
+
+  // Examples may leave keys out, so this reads them all.
+  const Names& fields() override {
+    if (fields_) return *fields_;
+    Names fields;
+    std::set<std::string> seen;
+    for (int64_t row = 0; row < size(); ++row) {
+      for (std::string& key : KeysOf(Record(row))) {
+        if (seen.insert(key).second) fields.push_back(std::move(key));
+      }
+    }
+    return fields_.emplace(std::move(fields));
+  }
+
+  std::shared_ptr<DataSource> Select(const Names& keys, DType dtype) override;
 
   Tensor Cell(int64_t row, const std::string& key, DType dtype) override {
     const Json& record = Record(row);
-    return record.contains(key) && !record[key].is_null() ? Read(row, {key}, dtype) : Tensor();
+    if (!record.is_object()) throw InvalidArgument(PlaceOf(row), " is not an object with keys, as the others are");
+    const Json* value = Find(record, key, named_);
+    return value && !value->is_null() ? Read(row, {key}, dtype) : Tensor();
   }
 
-  Tensor Read(int64_t row, const std::vector<std::string>& keys, DType dtype) {
+  Tensor Read(int64_t row, const Names& keys, DType dtype) {
     const Place place = [&] { return PlaceOf(row); };
-    return ToTensor(Pick(Record(row), keys, place), dtype, place);
+    return ToTensor(Pick(Record(row), keys, named_, place), dtype, place);
   }
 
  protected:
   // It lasts until the next call.
   virtual const Json& Record(int64_t row) = 0;
-
-  // Examples may leave keys out, so this looks at a good many.
-  void FindFields() {
-    for (int64_t row = 0; row < std::min<int64_t>(size(), 1000); ++row) {
-      for (const std::string& key : KeysOf(Record(row))) {
-        if (!std::ranges::count(fields_, key)) fields_.push_back(key);
-      }
-    }
-  }
+  const Names& named() const { return named_; }
 
  private:
-  std::vector<std::string> fields_;
+  Names named_;
+  std::optional<Names> fields_;
 };
 
 class JsonSource : public DataSource {
  public:
-  JsonSource(std::shared_ptr<JsonTable> table, std::vector<std::string> keys, DType dtype)
+  JsonSource(std::shared_ptr<JsonTable> table, Names keys, DType dtype)
       : table_(std::move(table)), keys_(std::move(keys)), dtype_(dtype) {}
 
   int64_t size() const override { return table_->size(); }
@@ -152,11 +193,14 @@ class JsonSource : public DataSource {
 
  private:
   std::shared_ptr<JsonTable> table_;
-  std::vector<std::string> keys_;
+  Names keys_;
   DType dtype_;
 };
 
-std::shared_ptr<DataSource> JsonTable::Select(const std::vector<std::string>& keys, DType dtype) {
+std::shared_ptr<DataSource> JsonTable::Select(const Names& keys, DType dtype) {
+  if (keys.empty() && size() > 0 && Record(0).is_object() && Record(0).size() == 1 && fields().size() > 1) {
+    throw InvalidArgument(PlaceOf(0), " has one key, but the file has ", JoinNames(fields()), "; choose with FILE:KEY");
+  }
   if (dtype == DType::kInvalid && size() > 0) {
     dtype = Read(0, keys, dtype).dtype();
     for (int64_t row = 1; row < size() && dtype == DType::kInt64; ++row) {
@@ -168,43 +212,22 @@ std::shared_ptr<DataSource> JsonTable::Select(const std::vector<std::string>& ke
 
 class JsonLines : public JsonTable {
  public:
-  explicit JsonLines(InputFile file) : file_(std::move(file)) {
-    constexpr uint64_t kChunkBytes = 1 << 16;
-    int64_t number = 1;
-    bool blank = true;
-    for (uint64_t offset = 0; offset < file_.size();) {
-      for (const char c : file_.ReadUpTo(offset, kChunkBytes)) {
-        if (blank && c != ' ' && c != '\t' && c != '\r' && c != '\n') {
-          lines_.push_back({offset, number});
-          blank = false;
-        }
-        blank = blank || c == '\n' || c == '\r';
-        number += int{c == '\n'};
-        ++offset;
-      }
-    }
-    FindFields();
-  }
+  JsonLines(std::shared_ptr<const InputFile> file, const Names& named)
+      : JsonTable(named), lines_(std::move(file)), filled_(lines_.FilledRows()) {}
 
-  int64_t size() override { return std::ssize(lines_); }
+  int64_t size() override { return std::ssize(filled_); }
 
  private:
-  struct Line {
-    uint64_t offset;
-    int64_t number;
-  };
-
   const Json& Record(int64_t row) override {
     if (row == loaded_row_) return loaded_;
-    const uint64_t end = row + 1 < size() ? lines_[row + 1].offset : file_.size();
-    loaded_ = Parse(file_.Read(lines_[row].offset, end - lines_[row].offset), [&] { return PlaceOf(row); });
+    loaded_ = ParseJson(lines_.Line(filled_[row]), [&] { return PlaceOf(row); });
     loaded_row_ = row;
     return loaded_;
   }
-  std::string PlaceOf(int64_t row) override { return StrCat("line ", lines_[row].number, " of '", file_.path(), "'"); }
+  std::string PlaceOf(int64_t row) override { return lines_.PlaceOf(filled_[row]); }
 
-  InputFile file_;
-  std::vector<Line> lines_;
+  TextLines lines_;
+  std::vector<int64_t> filled_;
   Json loaded_;
   int64_t loaded_row_ = -1;
 };
@@ -212,14 +235,13 @@ class JsonLines : public JsonTable {
 // One value: a list of examples, an object whose values are such lists, or just a tensor.
 class JsonDocument : public JsonTable {
  public:
-  explicit JsonDocument(const InputFile& file)
-      : name_(StrCat("'", file.path(), "'")),
-        root_(Parse(file.Read(0, file.size()), [&] { return name_; })),
-        keys_(KeysOf(root_)) {
-    if (root_.is_array()) FindFields();
-  }
+  JsonDocument(const InputFile& file, const Names& named)
+      : JsonTable(named),
+        name_(StrCat("'", file.path(), "'")),
+        root_(ParseJson(file.Read(0, file.size()), [&] { return name_; })),
+        keys_(KeysOf(root_)) {}
 
-  const std::vector<std::string>& fields() const override { return root_.is_object() ? keys_ : JsonTable::fields(); }
+  const Names& fields() override { return root_.is_array() ? JsonTable::fields() : keys_; }
 
   int64_t size() override {
     if (root_.is_array()) return static_cast<int64_t>(root_.size());
@@ -231,21 +253,28 @@ class JsonDocument : public JsonTable {
     return static_cast<int64_t>(longest->size());
   }
 
-  std::shared_ptr<DataSource> Select(const std::vector<std::string>& keys, DType dtype) override {
+  std::shared_ptr<DataSource> Select(const Names& keys, DType dtype) override {
     if (root_.is_array()) return JsonTable::Select(keys, dtype);
     const Tensor whole = ReadAll(keys, dtype);
     if (whole.rank() == 0) throw InvalidArgument(name_, " holds one value there, and no list of examples");
     return DataSource::Of(whole);
   }
 
-  Tensor ReadAll(const std::vector<std::string>& keys, DType dtype) override {
-    if (root_.is_array() ? !fields().empty() : keys.size() > 1)
+  Tensor ReadAll(const Names& keys, DType dtype) override {
+    if (root_.is_array() ? !fields().empty() : keys.size() > 1) {
       return ReadEveryRow(*JsonTable::Select(keys, dtype), dtype);
+    }
     const Place place = [&] { return name_; };
-    return ToTensor(Pick(root_, keys, place), dtype, place);
+    return ToTensor(Pick(root_, keys, named(), place), dtype, place);
   }
 
  private:
+  int64_t SizeOfField(const std::string& key) override {
+    const Json* column = root_.is_object() ? Find(root_, key, named()) : &root_;
+    if (column && column->is_array()) return static_cast<int64_t>(column->size());
+    throw InvalidArgument(name_, " holds no list of examples under '", key, "'");
+  }
+
   const Json& Record(int64_t row) override {
     if (root_.is_array()) return root_[row];
     gathered_ = Json::object();
@@ -261,21 +290,20 @@ class JsonDocument : public JsonTable {
 
   std::string name_;
   const Json root_;
-  std::vector<std::string> keys_;
+  Names keys_;
   Json gathered_;
 };
 
 }  // namespace
 
-std::shared_ptr<Table> OpenJson(InputFile file) {
-  const std::string head = file.ReadUpTo(0, size_t{1} << 20);
-  const std::string_view text = Trim(head), first_line = text.substr(0, text.find('\n'));
-  const std::string name = Lower(BaseName(file.path()));
-  const bool named_lines = name.find(".jsonl") != std::string::npos || name.find(".ndjson") != std::string::npos;
-  if (named_lines || (first_line.size() < text.size() && IsJson(first_line))) {
-    return std::make_shared<JsonLines>(std::move(file));
+std::shared_ptr<Table> OpenJson(std::shared_ptr<const InputFile> file, const Names& named) {
+  const std::string head = file->ReadUpTo(0, size_t{1} << 20);
+  const std::string_view text = Trim(head), first_line = text.substr(0, text.find_first_of("\r\n"));
+  const std::string extension = DataExtension(file->path());
+  if (extension == ".jsonl" || extension == ".ndjson" || (first_line.size() < text.size() && IsJson(first_line))) {
+    return std::make_shared<JsonLines>(std::move(file), named);
   }
-  return std::make_shared<JsonDocument>(file);
+  return std::make_shared<JsonDocument>(*file, named);
 }
 
 Tensor ParseLiteral(const std::string& text, DType dtype) {
@@ -288,15 +316,15 @@ Tensor ParseLiteral(const std::string& text, DType dtype) {
   } else if (dtype == DType::kString && real) {
     value = text;  // As it was spelled.
   } else if ((real || text.starts_with('[')) && IsJson(text)) {
-    value = Parse(text, place);
+    value = ParseJson(text, place);
   } else if (real) {
     value = *real;  // ".5", "nan".
   } else if (text.starts_with('[') && !IsFile(text) && !IsFolder(text) && text.ends_with(']')) {
-    Parse(text, place);  // Says what is wrong with it.
+    ParseJson(text, place);  // Says what is wrong with it.
   } else {
     return {};
   }
-  return ToTensor(Pick(value, {}, place), dtype, place);
+  return ToTensor(Pick(value, {}, {}, place), dtype, place);
 }
 
 }  // namespace sluice::internal

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "io/data/array_file.h"
-#include "sluice/data.h"
+#include "io/data/table.h"
 
 struct zip;
 
@@ -26,5 +26,8 @@ class NpzFile {
   std::unique_ptr<zip, void (*)(zip*)> archive_;
   std::vector<std::string> keys_;
 };
+
+// Its arrays, as the fields of a table.
+std::shared_ptr<Table> OpenNpz(const std::string& path);
 
 }  // namespace sluice::internal

@@ -1,5 +1,10 @@
 #include "io/data/records.h"
 
+#include <zlib.h>
+
+#include <algorithm>
+#include <optional>
+
 #include "io/coding.h"
 
 namespace sluice {
@@ -15,9 +20,68 @@ bool ChecksOut(std::string_view bytes) {
   return MaskCrc(Crc32c(bytes.substr(0, size))) == LoadFixed<uint32_t>(bytes, size);
 }
 
-class RecordSource : public DataSource {
+// Unpacks a ZLIB stream, or several that follow each other.
+class Inflater {
  public:
-  explicit RecordSource(InputFile file) : file_(std::move(file)) {
+  explicit Inflater(const InputFile& file) : file_(file) {
+    if (::inflateInit(&stream_) != Z_OK) throw ResourceExhausted("there is no memory to unpack '", file.path(), "'");
+  }
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+  ~Inflater() { ::inflateEnd(&stream_); }
+
+  // Fills `buffer` but at the end, and returns how far. Gives nothing if the stream is damaged or cut short.
+  std::optional<size_t> Read(std::span<char> buffer) {
+    stream_.next_out = reinterpret_cast<Bytef*>(buffer.data());
+    stream_.avail_out = buffer.size();
+    while (stream_.avail_out > 0) {
+      if (stream_.avail_in == 0) Refill();
+      if (is_at_end_ && stream_.avail_in == 0) break;
+      if (is_at_end_) ::inflateReset(&stream_);
+      const int status = ::inflate(&stream_, Z_NO_FLUSH);
+      if (status != Z_OK && status != Z_STREAM_END) return std::nullopt;
+      is_at_end_ = status == Z_STREAM_END;
+    }
+    return buffer.size() - stream_.avail_out;
+  }
+
+ private:
+  void Refill() {
+    constexpr size_t kChunkBytes = 1 << 16;
+    packed_ = file_.ReadUpTo(offset_, kChunkBytes);
+    offset_ += packed_.size();
+    stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
+    stream_.avail_in = packed_.size();
+  }
+
+  const InputFile& file_;
+  z_stream stream_{};
+  std::string packed_;
+  uint64_t offset_ = 0;
+  bool is_at_end_ = false;  // Of one stream.
+};
+
+bool IsPlainRecordFile(const InputFile& file) {
+  return file.size() >= kHeaderBytes && ChecksOut(file.Read(0, kHeaderBytes));
+}
+
+bool IsZlibRecordFile(const InputFile& file) {
+  std::string header(kHeaderBytes, '\0');
+  return Inflater(file).Read(header) == kHeaderBytes && ChecksOut(header);
+}
+
+InputFile Unpacked(InputFile file) {
+  if (IsPlainRecordFile(file) || !IsZlibRecordFile(file)) return file;
+  Inflater inflater(file);
+  return InputFile::Spool(file.path(), [&](std::span<char> buffer) {
+    if (const std::optional<size_t> count = inflater.Read(buffer)) return *count;
+    throw DataLoss("'", file.path(), "' is a damaged or truncated ZLIB file");
+  });
+}
+
+class RecordFile {
+ public:
+  explicit RecordFile(InputFile file) : file_(Unpacked(std::move(file))) {
     while (starts_.back() < file_.size()) {
       const uint64_t left = file_.size() - starts_.back();
       const std::string header = file_.ReadUpTo(starts_.back(), kHeaderBytes);
@@ -29,17 +93,14 @@ class RecordSource : public DataSource {
     }
   }
 
-  int64_t size() const override { return std::ssize(starts_) - 1; }
+  int64_t size() const { return std::ssize(starts_) - 1; }
 
-  Tensor Read(std::span<const int64_t> rows) override {
-    Tensor records(DType::kString, {std::ssize(rows)});
-    for (size_t i = 0; i < rows.size(); ++i) {
-      const uint64_t begin = starts_[rows[i]] + kHeaderBytes;
-      const std::string bytes = file_.Read(begin, starts_[rows[i] + 1] - begin);
-      if (!ChecksOut(bytes)) throw DataLoss("record ", rows[i] + 1, " of '", file_.path(), "' fails its checksum");
-      records.mutable_values<String>()[i] = std::string_view(bytes).substr(0, bytes.size() - kCrcBytes);
-    }
-    return records;
+  std::string Record(int64_t row) const {
+    const uint64_t begin = starts_[row] + kHeaderBytes;
+    std::string bytes = file_.Read(begin, starts_[row + 1] - begin);
+    if (!ChecksOut(bytes)) throw DataLoss("record ", row + 1, " of '", file_.path(), "' fails its checksum");
+    bytes.resize(bytes.size() - kCrcBytes);
+    return bytes;
   }
 
  private:
@@ -47,13 +108,45 @@ class RecordSource : public DataSource {
   std::vector<uint64_t> starts_ = {0};  // And the end of the last.
 };
 
+class RecordSource : public DataSource {
+ public:
+  explicit RecordSource(std::vector<InputFile> files) {
+    for (InputFile& file : files) {
+      shards_.emplace_back(std::move(file));
+      first_rows_.push_back(first_rows_.back() + shards_.back().size());
+    }
+  }
+
+  int64_t size() const override { return first_rows_.back(); }
+
+  Tensor Read(std::span<const int64_t> rows) override {
+    Tensor records(DType::kString, {std::ssize(rows)});
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const size_t shard = std::ranges::upper_bound(first_rows_, rows[i]) - first_rows_.begin() - 1;
+      records.mutable_values<String>()[i] = shards_[shard].Record(rows[i] - first_rows_[shard]);
+    }
+    return records;
+  }
+
+ private:
+  std::vector<RecordFile> shards_;
+  std::vector<int64_t> first_rows_ = {0};  // Of each shard, and then the total.
+};
+
 }  // namespace
 
-bool IsRecordFile(const InputFile& file) {
-  return file.size() >= kHeaderBytes && ChecksOut(file.Read(0, kHeaderBytes));
+bool IsRecordFile(const InputFile& file) { return IsPlainRecordFile(file) || IsZlibRecordFile(file); }
+
+bool IsDamagedRecordFile(const InputFile& file) {
+  if (file.size() < kHeaderBytes + kCrcBytes) return false;
+  const auto length = LoadFixed<uint64_t>(file.Read(0, kHeaderBytes));
+  if (length == 0 || length > file.size() - kHeaderBytes - kCrcBytes) return false;
+  return ChecksOut(file.Read(kHeaderBytes, length + kCrcBytes));
 }
 
-std::shared_ptr<DataSource> OpenRecords(InputFile file) { return std::make_shared<RecordSource>(std::move(file)); }
+std::shared_ptr<DataSource> OpenRecords(std::vector<InputFile> files) {
+  return std::make_shared<RecordSource>(std::move(files));
+}
 
 void AppendRecord(OutputFile& file, std::string_view record) {
   std::string bytes;

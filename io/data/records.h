@@ -3,15 +3,19 @@
 
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "io/file.h"
 #include "sluice/data.h"
 
 namespace sluice::internal {
 
+// Plain, or compressed with TensorFlow's ZLIB option.
 bool IsRecordFile(const InputFile& file);
-// Its records, as strings. Throws kDataLoss, with the record's number.
-std::shared_ptr<DataSource> OpenRecords(InputFile file);
+// Whether a file that is not one would be, but for its first checksum.
+bool IsDamagedRecordFile(const InputFile& file);
+// Their records, in order, as strings. Throws kDataLoss, with the record's number.
+std::shared_ptr<DataSource> OpenRecords(std::vector<InputFile> files);
 void AppendRecord(OutputFile& file, std::string_view record);
 
 }  // namespace sluice::internal

@@ -6,7 +6,6 @@
 
 #include "io/data/array_file.h"
 #include "io/data/convert.h"
-#include "io/data/npz.h"
 #include "io/data/records.h"
 #include "io/data/table.h"
 #include "io/image/image.h"
@@ -43,53 +42,10 @@ RowNamer Naming(const std::string& path) {
   return [path](int64_t /*row*/) { return StrCat("'", path, "'"); };
 }
 
-class ArraySource : public DataSource {
- public:
-  ArraySource(ArrayFile array, DType dtype) : array_(std::move(array)), dtype_(dtype) {
-    if (array_.shape().rank() == 0) throw InvalidArgument("'", array_.path(), "' holds a scalar, and no examples");
-  }
-
-  int64_t size() const override { return array_.shape().dim(0); }
-  Tensor Read(std::span<const int64_t> rows) override {
-    return ConvertExactly(array_.ReadRows(rows), dtype_,
-                          [&](int64_t i) { return StrCat("row ", rows[i], " of '", array_.path(), "'"); });
-  }
-
- private:
-  ArrayFile array_;
-  DType dtype_;
-};
-
-class NpzTable : public Table {
- public:
-  explicit NpzTable(const std::string& path) : path_(path), file_(path) {}
-
-  const std::vector<std::string>& fields() const override { return file_.keys(); }
-  int64_t size() override { return fields().empty() ? 0 : Select({fields()[0]}, DType::kInvalid)->size(); }
-  std::shared_ptr<DataSource> Select(const std::vector<std::string>& keys, DType dtype) override {
-    return std::make_shared<ArraySource>(Open(keys), dtype);
-  }
-  Tensor ReadAll(const std::vector<std::string>& keys, DType dtype) override {
-    const ArrayFile array = Open(keys);
-    return ConvertExactly(array.ReadAll(), dtype, Naming(array.path()));
-  }
-  std::string PlaceOf(int64_t row) override { return StrCat("row ", row, " of '", path_, "'"); }
-
- private:
-  ArrayFile Open(const std::vector<std::string>& keys) const {
-    const std::vector<std::string>& chosen = keys.empty() ? fields() : keys;
-    if (chosen.size() == 1) return file_.Open(chosen[0]);
-    throw InvalidArgument("'", path_, "' has the arrays ", JoinNames(fields()), "; choose one with FILE:KEY");
-  }
-
-  std::string path_;
-  NpzFile file_;
-};
-
 Tensor ReadImageFile(const InputFile& file, const ReadOptions& options) {
   Tensor image;
   try {
-    image = PrepareImage(file.Read(0, file.size()), options.image);
+    image = PrepareImage(file.Read(0, file.size()), options.image, options.dtype);
   } catch (const Error& error) {
     throw error.WithContext(StrCat("'", file.path(), "'"));
   }
@@ -135,20 +91,24 @@ void ListFiles(const std::string& root, const std::string& under, int depth, std
   for (const std::string& name : ListFolder(JoinPath(root, under))) {
     if (name.starts_with('.') || name == "Thumbs.db" || name == "desktop.ini" || name == "__MACOSX") continue;
     const std::string path = JoinPath(under, name);
-    IsFolder(JoinPath(root, path)) ? ListFiles(root, path, depth + 1, names) : names.push_back(path);
+    if (IsFolder(JoinPath(root, path))) {
+      ListFiles(root, path, depth + 1, names);
+    } else {
+      names.push_back(path);
+    }
   }
+}
+
+bool IsNote(const std::string& name) {
+  constexpr std::string_view kNotes[] = {".txt", ".md", ".csv", ".json", ".xml"};
+  return std::ranges::count(kNotes, LowerExtension(name)) || BaseName(name) == "LICENSE" || name == "README";
 }
 
 // In name order, relative to `folder`. Notes that lie among images are no examples.
 std::vector<std::string> ExampleFiles(const std::string& folder) {
   std::vector<std::string> names;
   ListFiles(folder, "", 0, names);
-  if (std::ranges::any_of(names, HasImageExtension)) {
-    std::erase_if(names, [](const std::string& name) {
-      constexpr std::string_view kNotes[] = {".txt", ".md", ".csv", ".json", ".xml"};
-      return std::ranges::count(kNotes, LowerExtension(name)) || BaseName(name) == "LICENSE" || name == "README";
-    });
-  }
+  if (std::ranges::any_of(names, HasImageExtension)) std::erase_if(names, IsNote);
   if (names.empty()) throw NotFound("the folder '", folder, "' has no files");
   return names;
 }
@@ -170,23 +130,23 @@ Tensor FolderLabels(const std::string& folder) {
   return Tensor::OfInts(DType::kInt64, labels);
 }
 
-std::shared_ptr<Table> TableIn(InputFile file, const std::vector<std::string>& named) {
-  if (NpzFile::Recognizes(file)) return std::make_shared<NpzTable>(file.path());
-  const bool named_csv = LowerExtension(file.path()) == ".csv" || LowerExtension(file.path()) == ".tsv";
-  if (!named_csv && !LooksLikeText(file.ReadUpTo(0, kHeadBytes))) return nullptr;
-  file = AsUtf8(std::move(file));
-  const std::string head = file.ReadUpTo(0, kHeadBytes), name = Lower(BaseName(file.path()));
-  if (Trim(head).empty()) throw InvalidArgument("'", file.path(), "' is empty");
-  if (head.find('\0') < 2) {
-    throw InvalidArgument("'", file.path(), "' begins with a zero byte, as UTF-32 does, and UTF-16 with no byte-order ",
-                          "mark; save it as UTF-8");
+// The records of a folder of TFRecord shards. Null if its first file, notes aside, is of another kind.
+std::shared_ptr<DataSource> OpenShards(const std::string& folder, const std::vector<std::string>& names) {
+  std::vector<InputFile> shards;
+  for (const std::string& name : names) {
+    if (IsNote(name)) continue;
+    InputFile file = InputFile::Unzipped(JoinPath(folder, name));
+    if (file.size() == 0) continue;  // Such as the marker "_SUCCESS".
+    if (shards.empty() && !IsRecordFile(file)) return nullptr;
+    shards.push_back(std::move(file));
   }
-  if (head.starts_with("version https://git-lfs")) {
-    throw InvalidArgument("'", file.path(), "' is a Git LFS pointer; run `git lfs pull` to get the file itself");
-  }
-  const bool bracket = Trim(head).starts_with('{') || Trim(head).starts_with('[');
-  const bool json = name.find("json") != std::string::npos;
-  return (json || bracket) && !named_csv ? OpenJson(std::move(file)) : OpenCsv(std::move(file), named);
+  return shards.empty() ? nullptr : OpenRecords(std::move(shards));
+}
+
+// Such a file has many examples, so its bytes must never pass for one.
+bool IsNamedAsRecords(const std::string& path) {
+  const std::string name = Lower(BaseName(path));
+  return GlobMatch("*.tfrec*", name) || GlobMatch("*.record*", name) || GlobMatch("*[0-9]-of-[0-9]*", name);
 }
 
 // A source, opened: it is an array, examples, an array file or a table.
@@ -223,7 +183,10 @@ Opened OpenSource(const std::string& source, ReadOptions options) {
       return opened;
     }
     spec.CheckNoFields("a folder");
-    opened.examples = std::make_shared<FileListSource>(spec.path, ExampleFiles(spec.path), options);
+    const std::vector<std::string> names = ExampleFiles(spec.path);
+    if (options.dtype == DType::kString || options.dtype == DType::kInvalid)
+      opened.examples = OpenShards(spec.path, names);
+    if (!opened.examples) opened.examples = std::make_shared<FileListSource>(spec.path, names, options);
     return opened;
   }
   if (!IsFile(spec.path)) {
@@ -231,22 +194,29 @@ Opened OpenSource(const std::string& source, ReadOptions options) {
                    options.dtype == DType::kString ? "; for text, write str:" : "",
                    options.dtype == DType::kString ? source : "");
   }
-  InputFile file = InputFile::Unzipped(spec.path);
+  InputFile file = OpenDataFile(spec.path);
   if (SniffImage(file.ReadUpTo(0, kHeadBytes)) != ImageFormat::kUnknown || HasImageExtension(spec.path)) {
     spec.CheckNoFields("an image");
     const bool bytes = options.dtype == DType::kString;
     opened.array = bytes ? Tensor::Scalar(file.Read(0, file.size())) : ReadImageFile(file, options);
     opened.is_one_example = true;
-  } else if (IsRecordFile(file)) {
+  } else if (IsRecordFile(file) || IsDamagedRecordFile(file)) {
     spec.CheckNoFields("a TFRecord file");
     ConvertExactly(Tensor::Scalar(""), options.dtype, Naming(source));
-    opened.examples = OpenRecords(std::move(file));
+    std::vector<InputFile> files;
+    files.push_back(std::move(file));
+    opened.examples = OpenRecords(std::move(files));
   } else if (ArrayFile::Recognizes(file)) {
     spec.CheckNoFields("one array");
     opened.array_file.emplace(std::move(file));
-  } else if ((opened.table = TableIn(std::move(file), spec.fields))) {
+  } else if ((opened.table = OpenTable(std::move(file), spec.fields))) {
     opened.fields = spec.fields;
+  } else if (IsNamedAsRecords(spec.path)) {
+    throw DataLoss("'", spec.path,
+                   "' is damaged, or is not a TFRecord file that is plain, GZIP or ZLIB; for its bytes ",
+                   "as one string, write @", spec.path);
   } else if (options.dtype == DType::kString) {
+    spec.CheckNoFields("a binary file");
     return one_file(spec.path);
   } else {
     throw InvalidArgument("'", spec.path, "' is not an .npy, .npz, IDX, CSV, JSON, TFRecord or image file");
@@ -272,19 +242,23 @@ bool IsImageSource(const std::string& source) {
   return IsFile(source) && HasImageExtension(source);
 }
 
-Tensor Table::ReadAll(const std::vector<std::string>& fields, DType dtype) {
-  return ReadEveryRow(*Select(fields, dtype), dtype);
+InputFile OpenDataFile(const std::string& path) {
+  using namespace std::string_view_literals;
+  constexpr std::pair<std::string_view, std::string_view> kPackers[] = {
+      {"\xfd\x37zXZ\0"sv, "xz"}, {"\x28\xb5\x2f\xfd", "zstd"}, {"\x04\x22\x4d\x18", "lz4"}};
+  InputFile file = InputFile::Unzipped(path);
+  const std::string head = file.ReadUpTo(0, kHeadBytes);
+  std::string_view packer = GlobMatch("BZh[1-9]1AY&SY*", head) ? "bzip2" : "";
+  for (const auto& [magic, name] : kPackers) {
+    if (head.starts_with(magic)) packer = name;
+  }
+  if (packer.empty()) return file;
+  throw InvalidArgument("'", path, "' is compressed with ", packer, "; unpack it first, or use gzip");
 }
 
-Tensor Table::Cell(int64_t row, const std::string& field, DType dtype) {
-  std::shared_ptr<DataSource>& column = columns_[field];
-  if (!column) column = Select({field}, dtype);
-  if (row >= column->size()) throw InvalidArgument("'", field, "' has only ", column->size(), " examples");
-  return column->Read({&row, 1}).Row(0);
-}
-
-std::shared_ptr<Table> OpenTable(const std::string& path, const std::vector<std::string>& named) {
-  return IsFile(path) && !HasImageExtension(path) ? TableIn(InputFile::Unzipped(path), named) : nullptr;
+bool IsBinaryData(const InputFile& file) {
+  return SniffImage(file.ReadUpTo(0, kHeadBytes)) != ImageFormat::kUnknown || IsRecordFile(file) ||
+         ArrayFile::Recognizes(file);
 }
 
 }  // namespace internal
@@ -304,7 +278,7 @@ std::shared_ptr<DataSource> DataSource::Open(const std::string& source, const Re
   internal::Opened opened = internal::OpenSource(source, options);
   if (opened.examples) return opened.examples;
   if (opened.table) return opened.table->Select(opened.fields, options.dtype);
-  if (opened.array_file) return std::make_shared<internal::ArraySource>(std::move(*opened.array_file), options.dtype);
+  if (opened.array_file) return internal::RowsOfArray(std::move(*opened.array_file), options.dtype);
   if (opened.is_one_example) {
     const std::vector names = {internal::BaseName(source)};
     return std::make_shared<internal::FileListSource>(internal::FolderOf(source), names, options);

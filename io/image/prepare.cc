@@ -26,15 +26,16 @@ std::vector<Tap> Taps(int64_t from, int64_t to) {
   return taps;
 }
 
+template <typename Pixel>
 Tensor Resize(const Tensor& image, int64_t height, int64_t width) {
   const int64_t channels = image.dim(2), stride = image.dim(1) * channels;
   Tensor result = NewImage(DType::kFloat, {height, width, channels});
-  const uint8_t* in = image.values<uint8_t>().data();
+  const Pixel* in = image.values<Pixel>().data();
   float* out = result.mutable_values<float>().data();
   const std::vector<Tap> columns = Taps(image.dim(1), width);
   const auto mix = [](float a, float b, float weight) { return a + (b - a) * weight; };
   for (const Tap& y : Taps(image.dim(0), height)) {
-    const uint8_t *top = in + y.low * stride, *bottom = in + y.high * stride;
+    const Pixel *top = in + y.low * stride, *bottom = in + y.high * stride;
     for (const Tap& x : columns) {
       for (int64_t left = x.low * channels, right = x.high * channels, c = 0; c < channels; ++c) {
         *out++ = mix(mix(top[left + c], top[right + c], x.weight), mix(bottom[left + c], bottom[right + c], x.weight),
@@ -45,18 +46,29 @@ Tensor Resize(const Tensor& image, int64_t height, int64_t width) {
   return result;
 }
 
-}  // namespace
-
-Tensor PrepareImage(std::string_view bytes, const ImageOptions& options) {
-  Tensor image = DecodeImage(bytes, {.channels = options.channels});
+template <typename Pixel>
+Tensor DecodeAndResize(std::string_view bytes, const ImageOptions& options) {
+  Tensor image = DecodeImage(bytes, {.channels = options.channels, .dtype = kDTypeOf<Pixel>});
   if (options.channels == 0 && image.dim(2) % 2 == 0) {
-    image = DecodeImage(bytes, {.channels = static_cast<int>(image.dim(2)) - 1});
+    image = DecodeImage(bytes, {.channels = static_cast<int>(image.dim(2)) - 1, .dtype = kDTypeOf<Pixel>});
   }
   if (options.bgr && image.dim(2) >= 3) {
-    const std::span<uint8_t> values = image.mutable_values<uint8_t>();
+    const std::span<Pixel> values = image.mutable_values<Pixel>();
     for (size_t i = 0; i < values.size(); i += image.dim(2)) std::swap(values[i], values[i + 2]);
   }
-  if (options.height != 0 || options.width != 0) image = Resize(image, options.height, options.width);
+  return options.height != 0 || options.width != 0 ? Resize<Pixel>(image, options.height, options.width) : image;
+}
+
+bool Is16BitPng(std::string_view bytes) {
+  constexpr size_t kDepthOffset = 24;  // In IHDR, which is always the first chunk.
+  return SniffImage(bytes) == ImageFormat::kPng && bytes.size() > kDepthOffset && bytes[kDepthOffset] == 16;
+}
+
+}  // namespace
+
+Tensor PrepareImage(std::string_view bytes, const ImageOptions& options, DType wanted) {
+  const bool is_deep = wanted == DType::kUInt16 && Is16BitPng(bytes);
+  Tensor image = is_deep ? DecodeAndResize<uint16_t>(bytes, options) : DecodeAndResize<uint8_t>(bytes, options);
   if (options.scale != 1 || options.offset != 0) {
     if (image.dtype() != DType::kFloat) image = image.Cast(DType::kFloat);
     for (float& value : image.mutable_values<float>()) value = value * options.scale + options.offset;
