@@ -100,15 +100,9 @@ class Converter {
 
 // Inputs 0, 1 and 2 have the three roles in order, but for the one that is wanted.
 template <Role kWanted>
-void ConvGpu(KernelContext& k) {
+void RunConv(KernelContext& k, const ConvShape& shape, bool channels_first) {
   constexpr int kFirst = kWanted == Role::kInput ? 1 : 0, kSecond = kWanted == Role::kOutput ? 1 : 2;
   if (ZeroIfEmpty(k, {kFirst, kSecond})) return;
-  const bool channels_first = ChannelsFirst(k.attrs());
-  const ConvShape& shape = k.Memo([&] {
-    return ResolveConvolution(k.attrs(), k.op().starts_with("Depthwise"),
-                              kWanted == Role::kInput ? k.output_shape(0) : k.input(0).shape(),
-                              kWanted == Role::kFilter ? k.output_shape(0) : k.input(1).shape());
-  });
   // cuDNN has more algorithms for channels first, so that is the layout to fall back on.
   for (const bool dnn_first : {channels_first, true}) {
     const Converter converter(k, shape, channels_first, dnn_first);
@@ -120,13 +114,25 @@ void ConvGpu(KernelContext& k) {
   }
 }
 
+template <Role kWanted>
+Kernel ConvGpu(bool depthwise) {
+  return [depthwise](PrepareContext& p) -> Kernel::Run {
+    const ConvShape shape =
+        ResolveConvolution(p.attrs(), depthwise, kWanted == Role::kInput ? p.output_shape(0) : p.input_shape(0),
+                           kWanted == Role::kFilter ? p.output_shape(0) : p.input_shape(1));
+    return [shape, channels_first = ChannelsFirst(p.attrs())](KernelContext& k) {
+      RunConv<kWanted>(k, shape, channels_first);
+    };
+  };
+}
+
 }  // namespace
 
 void AddConvKernels(KernelTable& table) {
-  for (const char* op : {"Conv2D", "DepthwiseConv2dNative"}) {
-    table.Add(op, Float(), ConvGpu<Role::kOutput>);
-    table.Add(StrCat(op, "BackpropInput"), Float(), ConvGpu<Role::kInput>).OnHost({"input_sizes"});
-    table.Add(StrCat(op, "BackpropFilter"), Float(), ConvGpu<Role::kFilter>).OnHost({"filter_sizes"});
+  for (const auto& [op, depthwise] : {std::pair("Conv2D", false), std::pair("DepthwiseConv2dNative", true)}) {
+    table.Add(op, Float(), ConvGpu<Role::kOutput>(depthwise));
+    table.Add(StrCat(op, "BackpropInput"), Float(), ConvGpu<Role::kInput>(depthwise)).OnHost({"input_sizes"});
+    table.Add(StrCat(op, "BackpropFilter"), Float(), ConvGpu<Role::kFilter>(depthwise)).OnHost({"filter_sizes"});
   }
 }
 

@@ -45,7 +45,10 @@ bool IsTheSameEverywhere(const Node& node) {
 class Sharer {
  public:
   Sharer(PlanGraph& graph, const Node& step)
-      : graph_(graph), consumers_(graph), frames_(graph), sums_(step.attrs.Get<std::string>(kSharedStep) == "sum") {
+      : graph_(graph),
+        consumers_(graph.nodes()),
+        frames_(graph),
+        sums_(step.attrs.Get<std::string>(kSharedStep) == "sum") {
     in_step_ = Upstream(Where([&](const Node& node) { return &node == &step; }), /*whole=*/true);
     FindGradients();
     const auto data = step.attrs.GetOr(kSharedData, std::vector<std::string>());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sluice/gradients.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -12,7 +13,7 @@ bool CanHaveGradient(Output tensor) {
   return IsFloating(dtype) || IsComplex(dtype) || StorageType(dtype) == DType::kResource || dtype == DType::kInvalid;
 }
 
-bool IsStackPush(const Node& node) { return node.def && node.op.starts_with("StackPush"); }
+bool IsStackPush(const Node& node) { return node.Is(Trait::kPushes); }
 
 const Node* StackOf(const Node& push_or_pop) {
   const Node* source = &NodeOf(push_or_pop.inputs[0]);
@@ -22,7 +23,7 @@ const Node* StackOf(const Node& push_or_pop) {
 
 }  // namespace
 
-bool IsStackPop(const Node& node) { return node.def && node.op.starts_with("StackPop"); }
+bool IsStackPop(const Node& node) { return node.Is(Trait::kPops); }
 
 bool Path::Carries(const Node& node, int i) const {
   if (node.flow == Flow::kMerge && node.region->is_loop() && node.region->Contains(base_)) return false;

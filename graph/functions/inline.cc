@@ -3,10 +3,10 @@
 
 #include "core/limits.h"
 #include "graph/algorithms/order.h"
+#include "graph/algorithms/walk.h"
 #include "graph/functions/lower.h"
 #include "graph/ir/set_aside.h"
 #include "graph/schema/infer.h"
-#include "graph/algorithms/walk.h"
 
 namespace sluice::internal {
 namespace {

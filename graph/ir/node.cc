@@ -1,6 +1,6 @@
 #include "graph/ir/node.h"
-#include "sluice/op_traits.h"
 #include <algorithm>
+#include "sluice/op_traits.h"
 
 namespace sluice {
 namespace internal {

@@ -33,7 +33,8 @@ void GuessOutputs(Node& node) {
   for (const std::string_view name : {"output_types", "component_types", "Tout", "dtypes"}) {
     const AttrValue* types = node.attrs.Find(name);
     // Datasets, iterators and queues have these attributes too, for their elements. Their output is a handle.
-    const bool makes_a_handle = node.attrs.Find("shared_name") || (name == "output_types" && !node.Is(Trait::kSourceOfData));
+    const bool makes_a_handle =
+        node.attrs.Find("shared_name") || (name == "output_types" && !node.Is(Trait::kSourceOfData));
     if (!types || !types->is<std::vector<DType>>() || makes_a_handle) continue;
     node.outputs.clear();
     for (const DType dtype : types->get<std::vector<DType>>()) node.outputs.push_back({.dtype = dtype});

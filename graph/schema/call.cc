@@ -278,7 +278,7 @@ const void* PrepareContext::PackedObject(int i, uint64_t key, KernelContext::Mak
   if (!call.IsConstant(i)) {
     const auto weights = std::ranges::find(call.weights, i, &Call::Weights::input);
     if (weights == call.weights.end()) return nullptr;
-    version = VersionOf(*weights, run());
+    version = internal::VersionOf(*weights, run());
     if (weights->version_index == Call::Weights::kUntilLoopEnds) version.reset();
   }
   const auto entry_in = [i](std::vector<Entry>& entries) -> Entry& {

@@ -1,5 +1,6 @@
 #include "sluice/op_registry.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -8,20 +9,34 @@
 
 namespace sluice {
 
+static void AddOrReplace(std::vector<internal::ArgDef>& arguments, internal::ArgDef argument) {
+  const auto same = std::ranges::find(arguments, argument.name, &internal::ArgDef::name);
+  if (same == arguments.end()) {
+    arguments.push_back(std::move(argument));
+  } else {
+    *same = std::move(argument);
+  }
+}
+
 OpBuilder& OpBuilder::Input(std::string_view spec) {
-  op_->inputs.push_back(internal::ParseArgDef(spec));
+  AddOrReplace(op_->inputs, internal::ParseArgDef(spec));
   return *this;
 }
 
 OpBuilder& OpBuilder::Output(std::string_view spec) {
-  op_->outputs.push_back(internal::ParseArgDef(spec));
+  AddOrReplace(op_->outputs, internal::ParseArgDef(spec));
   return *this;
 }
 
 OpBuilder& OpBuilder::Attr(std::string_view spec) {
   internal::AttrDef attr = internal::ParseAttrDef(spec);
-  std::erase_if(op_->attrs, [&](const internal::AttrDef& other) { return other.name == attr.name; });
+  WithoutAttr(attr.name);
   op_->attrs.push_back(std::move(attr));
+  return *this;
+}
+
+OpBuilder& OpBuilder::WithoutAttr(std::string_view name) {
+  std::erase_if(op_->attrs, [&](const internal::AttrDef& attr) { return attr.name == name; });
   return *this;
 }
 

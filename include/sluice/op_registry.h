@@ -34,6 +34,8 @@ class OpBuilder {
   // "shape: shape = ?" (or "= [2, -1]"), "dtype: type", "Tidx: {int32, int64} = int32". A set of types may hold the
   // groups numbertype, realnumbertype, floattype, complextype, inttype and quantizedtype, or be just one of them.
   OpBuilder& Attr(std::string_view spec);
+  // Drops an attribute that came with DefineLike or DefineAlias.
+  OpBuilder& WithoutAttr(std::string_view name);
 
   // Without one, output shapes are unknown and the kernel sizes them.
   OpBuilder& Shape(ShapeFn fn);
@@ -80,7 +82,7 @@ class OpRegistry {
 
   // Throws kAlreadyExists if `name` is taken.
   OpBuilder Define(std::string_view name);
-  // Starts from all that `original` has. Attr() replaces an attribute of the same name.
+  // Starts from all that `original` has. An input, output or attribute replaces one of the same name.
   OpBuilder DefineLike(std::string_view name, std::string_view original);
   // The same, for an op that computes just what `original` does, so that the optimiser may treat the two alike.
   OpBuilder DefineAlias(std::string_view name, std::string_view original);

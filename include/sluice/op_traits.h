@@ -18,27 +18,27 @@ enum class Effect : uint8_t {
 
 // The part that an op plays in a graph.
 enum class Trait : uint8_t {
-  kElementwise,   // Each element of its output comes from the same element of each input, once they are broadcast.
-  kSum,           // It adds its inputs up. A plan runs it as soon as it can, so that the terms are freed.
-  kCollective,    // All ranks run it together. A plan starts it as soon as it can, so that it overlaps other work.
-  kGradient,      // It is the gradient of another op, and appears only in a backward pass.
-  kPlanOnly,  // Planning makes it, and a graph may not hold it.
+  kElementwise,     // Each element of its output comes from the same element of each input, once they are broadcast.
+  kSum,             // It adds its inputs up. A plan runs it as soon as it can, so that the terms are freed.
+  kCollective,      // All ranks run it together. A plan starts it as soon as it can, so that it overlaps other work.
+  kGradient,        // It is the gradient of another op, and appears only in a backward pass.
+  kPlanOnly,        // Planning makes it, and a graph may not hold it.
   kRunsAsIdentity,  // It differs from Identity only while a graph is built and differentiated.
   kCallsFunctions,  // It is replaced by the nodes of the functions that its attributes name.
-  kCallsPython,  // It runs a function of the program that made the graph.
-  kVariable,  // It names a variable of the session.
-  kAssigns,  // It gives the variable at input 0 the value of input 1.
-  kUsesRunState,  // It makes an object that ends with the run, such as a TensorArray, or works on that at input 0.
-  kPlaceholder,   // It stands for a value that the caller feeds.
-  kRandom,        // It draws from a random stream of its own.
-  kOptimizer,     // It applies a gradient to the variable at input 0. Its other variables are slots.
-  kSourceOfData,  // It hands out the examples of an input pipeline.
-  kEnqueues,      // It puts examples in the queue at input 0.
-  kPushes,        // It pushes input 1 on the stack at input 0.
-  kPops,          // It pops the stack at input 0.
-  kSaves,         // It writes a checkpoint.
-  kRestores,      // It reads tensors from the checkpoint that input 0 names.
-  kSummary,       // It makes a serialized Summary.
+  kCallsPython,     // It runs a function of the program that made the graph.
+  kVariable,        // It names a variable of the session.
+  kAssigns,         // It gives the variable at input 0 the value of input 1.
+  kUsesRunState,    // It makes an object that ends with the run, such as a TensorArray, or works on that at input 0.
+  kPlaceholder,     // It stands for a value that the caller feeds.
+  kRandom,          // It draws from a random stream of its own.
+  kOptimizer,       // It applies a gradient to the variable at input 0. Its other variables are slots.
+  kSourceOfData,    // It hands out the examples of an input pipeline.
+  kEnqueues,        // It puts examples in the queue at input 0.
+  kPushes,          // It pushes input 1 on the stack at input 0.
+  kPops,            // It pops the stack at input 0.
+  kSaves,           // It writes a checkpoint.
+  kRestores,        // It reads tensors from the checkpoint that input 0 names.
+  kSummary,         // It makes a serialized Summary.
 };
 
 }  // namespace sluice

@@ -11,28 +11,6 @@
 namespace sluice::internal {
 namespace {
 
-struct Implementation {
-  decltype(&PrepareDirectFilter) prepare;
-  decltype(&ConvolveDirect) convolve;
-  decltype(&DirectBackpropFilter) backprop_filter;
-};
-
-const Implementation& ImplementationOf(ConvAlgorithm algorithm) {
-  static constexpr Implementation kImplementations[] = {
-      {PrepareDirectFilter, ConvolveDirect, DirectBackpropFilter},
-      {PrepareWinogradFilter, ConvolveWinograd, WinogradBackpropFilter},
-      {PrepareDepthwiseFilter, ConvolveDepthwise, DepthwiseBackpropFilter},
-      {PrepareNarrowFilter, ConvolveNarrow, DirectBackpropFilter},
-  };
-  return kImplementations[static_cast<int>(algorithm)];
-}
-
-// A gradient transforms its filter on every call, which takes as long as some tens of tiles do.
-ConvAlgorithm ChooseForGradient(const ConvShape& s) {
-  const ConvAlgorithm algorithm = ChooseAlgorithm(s);
-  return algorithm == ConvAlgorithm::kWinograd && s.pixels() < 512 ? ConvAlgorithm::kDirect : algorithm;
-}
-
 // The inputs whose position is `phase` modulo the stride all meet the same taps, so their gradient is a convolution of
 // the output's gradient, of stride 1, with those taps in reverse.
 struct Phase {
@@ -86,24 +64,35 @@ void BackpropRepeatedInput(const ConvShape& s, const float* filter, const float*
 
 }  // namespace
 
-ConvAlgorithm ChooseAlgorithm(const ConvShape& s) {
+ConvAlgorithm ChooseAlgorithm(const ConvShape& s, FilterUse use) {
   if (s.depthwise()) return ConvAlgorithm::kDepthwise;
   if (IsNarrow(s)) return ConvAlgorithm::kNarrow;
-  return WinogradPays(s) ? ConvAlgorithm::kWinograd : ConvAlgorithm::kDirect;
+  return WinogradPays(s, use) ? ConvAlgorithm::kWinograd : ConvAlgorithm::kDirect;
 }
 
 Tensor PrepareFilter(ConvAlgorithm algorithm, const ConvShape& s, const FilterView& filter, const Workspace& work) {
-  return ImplementationOf(algorithm).prepare(s, filter, work);
+  switch (algorithm) {
+    case ConvAlgorithm::kWinograd: return PrepareWinogradFilter(s, filter, work);
+    case ConvAlgorithm::kDepthwise: return PrepareDepthwiseFilter(s, filter, work);
+    case ConvAlgorithm::kNarrow: return PrepareNarrowFilter(s, filter, work);
+    case ConvAlgorithm::kDirect: break;
+  }
+  return PrepareDirectFilter(s, filter, work);
 }
 
-void Convolve(ConvAlgorithm algorithm, const ConvShape& s, const float* input, const float* prepared_filter,
+void Convolve(ConvAlgorithm algorithm, const ConvShape& s, const float* input, const Filter& filter,
               const ImageView& output, const Epilogue& epilogue, const Workspace& work) {
   if (Multiplies(s)) {
     const Tensor repeated = RepeatChannels(s, input, work);
-    return Convolve(algorithm, WithRepeatedChannels(s), repeated.values<float>().data(), prepared_filter, output,
-                    epilogue, work);
+    return Convolve(algorithm, WithRepeatedChannels(s), repeated.values<float>().data(), filter, output, epilogue,
+                    work);
   }
-  ImplementationOf(algorithm).convolve(s, input, prepared_filter, output, epilogue, work.pool);
+  switch (algorithm) {
+    case ConvAlgorithm::kWinograd: return ConvolveWinograd(s, input, filter, output, epilogue, work.pool);
+    case ConvAlgorithm::kDepthwise: return ConvolveDepthwise(s, input, filter.prepared, output, epilogue, work.pool);
+    case ConvAlgorithm::kNarrow: return ConvolveNarrow(s, input, filter.prepared, output, epilogue, work.pool);
+    case ConvAlgorithm::kDirect: return ConvolveDirect(s, input, filter.prepared, output, epilogue, work.pool);
+  }
 }
 
 void ConvolveBackpropInput(const ConvShape& s, const float* filter, const float* output_grad, float* input_grad,
@@ -126,9 +115,9 @@ void ConvolveBackpropInput(const ConvShape& s, const float* filter, const float*
           f.data + y.first_tap * f.y + x.first_tap * f.x, y.tap_step * f.y, x.tap_step * f.x, f.out, f.in, f.group};
       const ImageView pixels{input_grad + i * row + j * pixel, s.y.input * row, std::min(s.y.stride, s.y.input) * row,
                              std::min(s.x.stride, s.x.input) * pixel};
-      const ConvAlgorithm algorithm = ChooseForGradient(back);
+      const ConvAlgorithm algorithm = ChooseAlgorithm(back, FilterUse::kOnce);
       const Tensor prepared = PrepareFilter(algorithm, back, taps, work);
-      Convolve(algorithm, back, output_grad, prepared.values<float>().data(), pixels, {}, work);
+      Convolve(algorithm, back, output_grad, {taps, prepared.values<float>().data()}, pixels, {}, work);
     }
   }
 }
@@ -140,7 +129,9 @@ void ConvolveBackpropFilter(const ConvShape& s, const float* input, const float*
     return ConvolveBackpropFilter(WithRepeatedChannels(s), repeated.values<float>().data(), output_grad, filter_grad,
                                   work);
   }
-  ImplementationOf(ChooseForGradient(s)).backprop_filter(s, input, output_grad, filter_grad, work);
+  if (s.depthwise()) return DepthwiseBackpropFilter(s, input, output_grad, filter_grad, work);
+  // Winograd's method would mix into a tap's gradient pixels that the tap never met.
+  DirectBackpropFilter(s, input, output_grad, filter_grad, work);
 }
 
 void SumOverParts(const Grid& grid, int64_t size, float* total, const Workspace& work,

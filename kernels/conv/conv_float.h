@@ -40,12 +40,20 @@ struct ImageView {
 
 enum class ConvAlgorithm : uint8_t { kDirect, kWinograd, kDepthwise, kNarrow };
 
-ConvAlgorithm ChooseAlgorithm(const ConvShape& s);
+// Whether the cost of preparing a filter falls on one convolution.
+enum class FilterUse : uint8_t { kOnce, kManyTimes };
+
+ConvAlgorithm ChooseAlgorithm(const ConvShape& s, FilterUse use);
 
 // A filter in the form that an algorithm reads. It serves any images for which that algorithm is chosen.
 Tensor PrepareFilter(ConvAlgorithm algorithm, const ConvShape& s, const FilterView& filter, const Workspace& work);
 
-void Convolve(ConvAlgorithm algorithm, const ConvShape& s, const float* input, const float* prepared_filter,
+struct Filter {
+  FilterView plain;
+  const float* prepared;  // By PrepareFilter.
+};
+
+void Convolve(ConvAlgorithm algorithm, const ConvShape& s, const float* input, const Filter& filter,
               const ImageView& output, const Epilogue& epilogue, const Workspace& work);
 
 void ConvolveBackpropInput(const ConvShape& s, const float* filter, const float* output_grad, float* input_grad,

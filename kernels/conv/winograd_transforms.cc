@@ -1,6 +1,7 @@
 #include "kernels/conv/winograd_transforms.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/vector/simd.h"
 
@@ -14,52 +15,53 @@ HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {
 namespace {
 
-// Polynomials are evaluated at 0, a, -a, b, -b and infinity. With ab = 1 the transforms lose a multiplication, and with
-// both near 1 they lose fewer bits than at the usual 1 and 2.
-constexpr float kA = 2.0F / 3, kB = 1.5F, kA2 = kA * kA, kB2 = kB * kB;
+// Each of these is one dimension of a transform, from kFrom vectors to kTo. Three taps take four points. Five are
+// split into three and two, and the last two take three more points, by F(2, 2).
+constexpr int PointsFor(int taps) { return taps == 3 ? 4 : 7; }
 
-HWY_INLINE Vector Fma(float factor, Vector v, Vector addend) { return hn::MulAdd(Splat(factor), v, addend); }
-
-// Each of these is one dimension of a transform, from kFrom vectors to kTo.
+template <int kTaps>
 struct InputLine {
-  static constexpr int kFrom = kTileSide, kTo = kTileSide;
+  static constexpr int kFrom = kTaps + 1, kTo = PointsFor(kTaps);
   static HWY_INLINE void Apply(const Vector* d, Vector* v) {
-    const Vector even_a = Fma(-kB2, d[2], d[4]), odd_a = Fma(-kB2, d[1], d[3]);
-    const Vector even_b = Fma(-kA2, d[2], d[4]), odd_b = Fma(-kA2, d[1], d[3]);
-    v[0] = Fma(-kA2 - kB2, d[2], hn::Add(d[0], d[4]));
-    v[1] = Fma(kA, odd_a, even_a), v[2] = Fma(-kA, odd_a, even_a);
-    v[3] = Fma(kB, odd_b, even_b), v[4] = Fma(-kB, odd_b, even_b);
-    v[5] = Fma(-kA2 - kB2, d[3], hn::Add(d[1], d[5]));
+    v[0] = hn::Sub(d[0], d[2]);
+    v[1] = hn::Add(d[1], d[2]);
+    v[2] = hn::Sub(d[2], d[1]);
+    v[3] = hn::Sub(d[1], d[3]);
+    if constexpr (kTaps == 5) {
+      v[4] = hn::Sub(d[3], d[4]);
+      v[5] = d[4];
+      v[6] = hn::Sub(d[4], d[5]);
+    }
   }
 };
 
-// The values of a polynomial with kCount coefficients, at the six points.
-template <int kCount>
-struct Evaluate {
-  static constexpr int kFrom = kCount, kTo = kTileSide;
-  static HWY_INLINE void AtPair(float x, const Vector* c, Vector* v) {
-    Vector even = c[(kCount - 1) & ~1], odd = c[(kCount - 2) | 1];
-    SLUICE_UNROLL for (int i = ((kCount - 1) & ~1) - 2; i >= 0; i -= 2) even = Fma(x * x, even, c[i]);
-    SLUICE_UNROLL for (int i = ((kCount - 2) | 1) - 2; i >= 0; i -= 2) odd = Fma(x * x, odd, c[i]);
-    v[0] = Fma(x, odd, even), v[1] = Fma(-x, odd, even);
-  }
-  static HWY_INLINE void Apply(const Vector* c, Vector* v) {
-    v[0] = c[0], v[5] = c[kCount - 1];
-    AtPair(kA, c, v + 1);
-    AtPair(kB, c, v + 3);
+template <int kTaps>
+struct FilterLine {
+  static constexpr int kFrom = kTaps, kTo = PointsFor(kTaps);
+  static HWY_INLINE void Apply(const Vector* g, Vector* v) {
+    const Vector ends = hn::Add(g[0], g[2]);
+    v[0] = g[0];
+    v[1] = hn::Mul(hn::Add(ends, g[1]), Splat(0.5F));
+    v[2] = hn::Mul(hn::Sub(ends, g[1]), Splat(0.5F));
+    v[3] = g[2];
+    if constexpr (kTaps == 5) {
+      v[4] = g[3];
+      v[5] = hn::Add(g[3], g[4]);
+      v[6] = g[4];
+    }
   }
 };
 
-// The adjoint of Evaluate: sums weighted by each power of the points.
-template <int kCount>
-struct Moments {
-  static constexpr int kFrom = kTileSide, kTo = kCount;
-  static HWY_INLINE void Apply(const Vector* v, Vector* m) {
-    const Vector a[] = {hn::Add(v[1], v[2]), hn::Sub(v[1], v[2])}, b[] = {hn::Add(v[3], v[4]), hn::Sub(v[3], v[4])};
-    m[0] = hn::Add(v[0], hn::Add(a[0], b[0]));
-    float a_power = kA, b_power = kB;
-    SLUICE_UNROLL for (int i = 1; i < kCount; ++i, a_power *= kA, b_power *= kB) {
-      m[i] = Fma(a_power, a[i % 2], i == kCount - 1 ? Fma(b_power, b[i % 2], v[5]) : hn::Mul(Splat(b_power), b[i % 2]));
+// The first output uses no point that holds the last input, and the second none that holds the first.
+template <int kTaps>
+struct OutputLine {
+  static constexpr int kFrom = PointsFor(kTaps), kTo = kTileSide;
+  static HWY_INLINE void Apply(const Vector* m, Vector* y) {
+    y[0] = hn::Add(m[0], hn::Add(m[1], m[2]));
+    y[1] = hn::Sub(hn::Sub(m[1], m[2]), m[3]);
+    if constexpr (kTaps == 5) {
+      y[0] = hn::Add(y[0], hn::Add(m[4], m[5]));
+      y[1] = hn::Add(y[1], hn::Sub(m[5], m[6]));
     }
   }
 };
@@ -80,56 +82,60 @@ HWY_INLINE void Transform(const Read& read, const Write& write) {
   }
 }
 
-// Steps through tiles without dividing for each.
-class TileCursor {
+struct Pixel {
+  int64_t image, y, x;
+};
+
+// Steps through tiles without dividing for each. It is at a tile's first output.
+class TileCursor : public Pixel {
  public:
   TileCursor(const ConvShape& s, int64_t tile) : tiling_(s) {
-    x = tile % tiling_.across * tiling_.step;
-    y = tile / tiling_.across % tiling_.down * tiling_.step;
+    x = tile % tiling_.across * kTileSide;
+    y = tile / tiling_.across % tiling_.down * kTileSide;
     image = tile / tiling_.across / tiling_.down;
   }
   void Next() {
-    if ((x += tiling_.step) < tiling_.across * tiling_.step) return;
+    x += kTileSide;
+    if (x < tiling_.across * kTileSide) return;
     x = 0;
-    if ((y += tiling_.step) == tiling_.down * tiling_.step) y = 0, ++image;
+    y += kTileSide;
+    if (y < tiling_.down * kTileSide) return;
+    y = 0;
+    ++image;
   }
-
-  int64_t image, y, x;  // Of the tile's first output.
 
  private:
   Tiling tiling_;
 };
 
-// Bit i is set if `first + i` is in [0, size), for the indices of a tile.
-HWY_INLINE unsigned Inside(int64_t first, int64_t size) {
-  const auto below = [](int64_t i) { return (1U << std::clamp<int64_t>(i, 0, kTileSide)) - 1; };
+// Bit i is set if `first + i` is in [0, size), for i < count.
+HWY_INLINE unsigned Inside(int64_t first, int64_t size, int count) {
+  const auto below = [&](int64_t i) { return (1U << std::clamp<int64_t>(i, 0, count)) - 1; };
   return below(size - first) & ~below(-first);
 }
 
-struct Images {
-  const float* data;
-  int64_t height, width, channels;
-  int64_t top, left;  // Padding.
-};
-
-template <typename Line>
-HWY_NOINLINE void FromImages(const ConvShape& s, const Images images, Range tiles, const PointMatrices to) {
+template <int kTaps>
+HWY_NOINLINE void FromImages(const ConvShape s, const float* input, Range tiles, const PointMatrices to) {
+  using Line = InputLine<kTaps>;
   constexpr int kSide = Line::kFrom;
-  const int64_t channels = images.channels, row = images.width * channels;
+  const int64_t channels = s.in_channels, row = s.x.input * channels;
   TileCursor tile(s, tiles.begin);
   for (int64_t t = 0; t < tiles.size(); ++t, tile.Next()) {
-    const int64_t y = tile.y - images.top, x = tile.x - images.left;
-    const int64_t corner = (tile.image * images.height + y) * row + x * channels;
-    const unsigned rows_inside = Inside(y, images.height), cols_inside = Inside(x, images.width);
-    const bool inside = (~(rows_inside & cols_inside) & ((1U << kSide) - 1)) == 0;
+    const int64_t y = s.y.Input(tile.y), x = s.x.Input(tile.x);
+    const int64_t corner = (tile.image * s.y.input + y) * row + x * channels;
+    const unsigned rows_inside = Inside(y, s.y.input, kSide), cols_inside = Inside(x, s.x.input, kSide);
+    const bool inside = (rows_inside & cols_inside) == (1U << kSide) - 1;
     for (int64_t c = 0; c < channels; c += kLanes) {
       float* out = to.data + t * to.row_stride + c;
-      const auto write = [&](int, int, Vector v)
-                             SLUICE_INLINE_LAMBDA { Store(v, out), out = Pinned(out + to.point_stride); };
-      const float *column = images.data + (corner + c), *in = column;
+      const auto write = [&](int, int, Vector v) SLUICE_INLINE_LAMBDA {
+        Store(v, out);
+        out = Pinned(out + to.point_stride);
+      };
+      const float *column = input + (corner + c), *in = column;
       const auto next = [&](int i) SLUICE_INLINE_LAMBDA {
         const float* at = in;
-        in = i + 1 < kSide ? Pinned(in + row) : column = Pinned(column + channels);
+        if (i + 1 == kSide) column = Pinned(column + channels);
+        in = i + 1 == kSide ? column : Pinned(in + row);
         return at;
       };
       if (inside && c + kLanes <= channels) {
@@ -145,97 +151,109 @@ HWY_NOINLINE void FromImages(const ConvShape& s, const Images images, Range tile
   }
 }
 
-void Input(const ConvShape& s, const float* input, Range tiles, const PointMatrices& to) {
-  FromImages<InputLine>(s, {input, s.y.input, s.x.input, s.in_channels, s.y.padding, s.x.padding}, tiles, to);
+void Input(const ConvOperands& conv, Range tiles, const PointMatrices& to) {
+  if (conv.shape.x.taps == 3) return FromImages<3>(conv.shape, conv.input, tiles, to);
+  FromImages<5>(conv.shape, conv.input, tiles, to);
 }
 
-void OutputGrad(const ConvShape& s, const float* output_grad, Range tiles, const PointMatrices& to) {
-  const Images images{output_grad, s.y.output, s.x.output, s.out_channels, 0, 0};
-  (s.x.taps == 3 ? FromImages<Evaluate<4>> : FromImages<Evaluate<2>>)(s, images, tiles, to);
+// One output, by the definition. Padding is multiplied as zeros are, which is what the direct method does.
+float SumDirectly(const ConvOperands& conv, Pixel at, int64_t channel) {
+  const ConvShape& s = conv.shape;
+  const FilterView& f = conv.filter.plain;
+  float sum = 0;
+  for (int64_t tap = 0; tap < s.y.taps * s.x.taps; ++tap) {
+    const int64_t i = tap / s.x.taps, j = tap % s.x.taps, y = s.y.Input(at.y, i), x = s.x.Input(at.x, j);
+    const bool inside = y >= 0 && y < s.y.input && x >= 0 && x < s.x.input;
+    const int64_t pixel = ((at.image * s.y.input + y) * s.x.input + x) * s.in_channels;
+    const float* weights = f.data + (i * f.y + j * f.x + channel * f.out);
+    for (int64_t c = 0; c < s.in_channels; ++c) {
+      sum += (inside ? conv.input[pixel + c] : 0.0F) * weights[c * f.in];
+      if (std::isnan(sum)) return sum;  // So a network that has diverged doesn't also crawl.
+    }
+  }
+  return sum;
 }
 
-template <int kSide>
-HWY_NOINLINE void ToImages(const ConvShape& s, const PointMatrices from, Range tiles, Range channels,
-                           const ImageView output, const Epilogue epilogue) {
+// `sums` has a vector for each output of the tile.
+HWY_NOINLINE void RedoIfNotFinite(const ConvOperands& conv, Pixel tile, Range channels, float* sums) {
+  for (int n = 0; n < kTileSide * kTileSide; ++n) {
+    const Pixel at{tile.image, tile.y + n / kTileSide, tile.x + n % kTileSide};
+    if (at.y >= conv.shape.y.output || at.x >= conv.shape.x.output) continue;
+    for (int64_t lane = 0; lane < channels.size(); ++lane) {
+      float& sum = sums[n * kLanes + lane];
+      if (!std::isfinite(sum)) sum = SumDirectly(conv, at, channels.begin + lane);
+    }
+  }
+}
+
+template <int kTaps>
+HWY_NOINLINE void ToImages(const ConvOperands& conv, const PointMatrices from, Range tiles, Range channels) {
+  using Line = OutputLine<kTaps>;
+  constexpr int kOutputs = kTileSide * kTileSide;
+  const ImageView output = conv.output;
+  const Epilogue epilogue = conv.epilogue;
   const Activator activate(epilogue.activation);
-  TileCursor tile(s, tiles.begin);
+  TileCursor tile(conv.shape, tiles.begin);
   for (int64_t t = 0; t < tiles.size(); ++t, tile.Next()) {
-    const int64_t height = std::min<int64_t>(kSide, s.y.output - tile.y);
-    const int64_t width = std::min<int64_t>(kSide, s.x.output - tile.x);
+    const int64_t height = conv.shape.y.output - tile.y, width = conv.shape.x.output - tile.x;
     const int64_t corner = tile.image * output.image + tile.y * output.y + tile.x * output.x;
     for (int64_t c = channels.begin; c < channels.end; c += kLanes) {
       const int64_t count = channels.end - c;
       const float *column = from.data + t * from.row_stride + (c - channels.begin), *in = column;
       const auto read = [&](int i, int) SLUICE_INLINE_LAMBDA {
         const Vector v = Load(in);
-        in = i + 1 < kTileSide ? Pinned(in + kTileSide * from.point_stride)
-                               : column = Pinned(column + from.point_stride);
+        if (i + 1 == Line::kFrom) column = Pinned(column + from.point_stride);
+        in = i + 1 == Line::kFrom ? column : Pinned(in + Line::kFrom * from.point_stride);
         return v;
       };
+      Vector sums[kOutputs];
+      Transform<Line>(read, [&](int i, int j, Vector v) SLUICE_INLINE_LAMBDA { sums[i * kTileSide + j] = v; });
+
+      const Vector all = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+      if (HWY_UNLIKELY(!hn::AllTrue(kFloats, hn::Eq(hn::Sub(all, all), Splat(0))))) {
+        float lanes[kOutputs * kLanes];
+        SLUICE_UNROLL for (int n = 0; n < kOutputs; ++n) Store(sums[n], lanes + n * kLanes);
+        RedoIfNotFinite(conv, tile, {c, c + std::min(count, kLanes)}, lanes);
+        SLUICE_UNROLL for (int n = 0; n < kOutputs; ++n) sums[n] = Load(lanes + n * kLanes);
+      }
+
       const Affine affine(epilogue, c, count);
-      Vector sums[kSide][kSide];
-      Transform<Moments<kSide>>(read, [&](int i, int j, Vector v) SLUICE_INLINE_LAMBDA { sums[i][j] = affine(v); });
-      for (int64_t i = 0; i < height; ++i) {
-        int64_t offset = corner + i * output.y + c;
-        const auto write = [&](int64_t j, int64_t lanes) SLUICE_INLINE_LAMBDA {
-          const Vector v = epilogue.addend ? hn::Add(sums[i][j], Load(epilogue.addend + offset, lanes)) : sums[i][j];
-          Store(activate(v), output.data + offset, lanes);
-          offset += output.x;
-        };
-        if (width == kSide && count >= kLanes) {
-          SLUICE_UNROLL for (int j = 0; j < kSide; ++j) write(j, kLanes);
-        } else {
-          for (int64_t j = 0; j < width; ++j) write(j, count);
-        }
+      SLUICE_UNROLL for (int n = 0; n < kOutputs; ++n) {
+        if (n / kTileSide >= height || n % kTileSide >= width) continue;
+        const int64_t offset = corner + n / kTileSide * output.y + n % kTileSide * output.x + c;
+        Vector v = affine(sums[n]);
+        if (epilogue.addend) v = hn::Add(v, Load(epilogue.addend + offset, count));
+        Store(activate(v), output.data + offset, count);
       }
     }
   }
 }
 
-void Output(const ConvShape& s, const PointMatrices& from, Range tiles, Range channels, const ImageView& output,
-            const Epilogue& epilogue) {
-  (s.x.taps == 3 ? ToImages<4> : ToImages<2>)(s, from, tiles, channels, output, epilogue);
+void Output(const ConvOperands& conv, const PointMatrices& from, Range tiles, Range channels) {
+  if (conv.shape.x.taps == 3) return ToImages<3>(conv, from, tiles, channels);
+  ToImages<5>(conv, from, tiles, channels);
 }
 
-// Lagrange's denominators, which the filter carries so that the other transforms need not.
-HWY_INLINE Vector Normalized(int i, int j, Vector v) {
-  constexpr float kOverA = 1 / (2 * kA2 * (kA2 - kB2)), kOverB = 1 / (2 * kB2 * (kB2 - kA2));
-  constexpr float kFactors[] = {1, kOverA, kOverA, kOverB, kOverB, 1};
-  return hn::Mul(Splat(kFactors[i] * kFactors[j]), v);
-}
-
-template <typename Line>
-HWY_NOINLINE void TransformElements(const float* from, int64_t size, Range part, float* to) {
-  constexpr bool kForward = Line::kTo == kTileSide;
+template <int kTaps>
+HWY_NOINLINE void TransformFilter(const float* from, int64_t size, Range part, float* to) {
+  using Line = FilterLine<kTaps>;
   for (int64_t e = part.begin; e < part.end; e += kLanes) {
-    Vector in[Line::kFrom][Line::kFrom], out[Line::kTo][Line::kTo];
-    for (int n = 0, i = 0; i < Line::kFrom; ++i) {
-      for (int j = 0; j < Line::kFrom; ++j, ++n) {
-        const Vector v = Load(from + n * size + e, part.end - e);
-        in[i][j] = kForward ? v : Normalized(i, j, v);
-      }
-    }
-    Transform<Line>([&](int i, int j) SLUICE_INLINE_LAMBDA { return in[i][j]; },
+    const int64_t count = part.end - e;
+    Transform<Line>([&](int i, int j) SLUICE_INLINE_LAMBDA { return Load(from + (i * kTaps + j) * size + e, count); },
                     [&](int i, int j, Vector v)
-                        SLUICE_INLINE_LAMBDA { out[i][j] = kForward ? Normalized(i, j, v) : v; });
-    _Pragma("GCC unroll 1") for (int n = 0; n < Line::kTo * Line::kTo; ++n) {
-      Store(out[n / Line::kTo][n % Line::kTo], to + n * size + e, part.end - e);
-    }
+                        SLUICE_INLINE_LAMBDA { Store(v, to + (i * Line::kTo + j) * size + e, count); });
   }
 }
 
-void Filter(int64_t taps, const float* from, int64_t size, Range part, float* to) {
-  (taps == 3 ? TransformElements<Evaluate<3>> : TransformElements<Evaluate<5>>)(from, size, part, to);
-}
-
-void FilterGrad(int64_t taps, const float* from, int64_t size, Range part, float* to) {
-  (taps == 3 ? TransformElements<Moments<3>> : TransformElements<Moments<5>>)(from, size, part, to);
+void FilterToPoints(int64_t taps, const float* from, int64_t size, Range part, float* to) {
+  if (taps == 3) return TransformFilter<3>(from, size, part, to);
+  TransformFilter<5>(from, size, part, to);
 }
 
 }  // namespace
 
 const WinogradTransforms* Transforms() {
-  static constexpr WinogradTransforms kTransforms = {Input, Output, OutputGrad, Filter, FilterGrad};
+  static constexpr WinogradTransforms kTransforms = {Input, Output, FilterToPoints};
   return &kTransforms;
 }
 

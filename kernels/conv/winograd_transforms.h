@@ -1,4 +1,4 @@
-// The changes of basis around Winograd's products. Each takes or gives 36 matrices, one for each point of a 6x6 tile.
+// The changes of basis around Winograd's products, which take one matrix for each point of a transformed tile.
 #pragma once
 
 #include <cstdint>
@@ -7,21 +7,21 @@
 
 namespace sluice::internal {
 
-inline constexpr int kTileSide = 6, kTilePoints = kTileSide * kTileSide;
+inline constexpr int kTileSide = 2;  // In outputs.
 
 // Numbers the tiles that cover a convolution's output: by image, then row, then column.
 struct Tiling {
   explicit Tiling(const ConvShape& s)
-      : step(kTileSide + 1 - s.x.taps),
-        down(CeilDiv(s.y.output, step)),
-        across(CeilDiv(s.x.output, step)),
+      : points(s.x.taps == 3 ? 4 * 4 : 7 * 7),
+        down(CeilDiv(s.y.output, kTileSide)),
+        across(CeilDiv(s.x.output, kTileSide)),
         count(s.batch * down * across) {}
 
-  int64_t step;  // Outputs along each side of a tile.
+  int points;
   int64_t down, across, count;
 };
 
-// The 36 matrices, each with a row for each tile and a column for each channel. Rows are whole vectors.
+// Each matrix has a row for each tile and a column for each channel. Rows are whole vectors.
 struct PointMatrices {
   float* data;
   int64_t point_stride, row_stride;
@@ -29,18 +29,21 @@ struct PointMatrices {
   float* at(int point) const { return data + point * point_stride; }
 };
 
-struct WinogradTransforms {
-  void (*input)(const ConvShape& s, const float* input, Range tiles, const PointMatrices& to);
-  // Column 0 of `from` is channel `channels.begin`.
-  void (*output)(const ConvShape& s, const PointMatrices& from, Range tiles, Range channels, const ImageView& output,
-                 const Epilogue& epilogue);
-  // The adjoint of `output`.
-  void (*output_grad)(const ConvShape& s, const float* output_grad, Range tiles, const PointMatrices& to);
+// What a convolution reads and writes.
+struct ConvOperands {
+  const ConvShape& shape;
+  const float* input;
+  const Filter& filter;
+  const ImageView& output;
+  const Epilogue& epilogue;
+};
 
-  // From `taps` squared arrays to 36, element by element, for elements `part`. The arrays are `size` apart.
+struct WinogradTransforms {
+  void (*input)(const ConvOperands& conv, Range tiles, const PointMatrices& to);
+  // Column 0 of `from` is channel `channels.begin`.
+  void (*output)(const ConvOperands& conv, const PointMatrices& from, Range tiles, Range channels);
+  // From an array for each tap to one for each point, for the elements in `part`. The arrays are `size` apart.
   void (*filter)(int64_t taps, const float* from, int64_t size, Range part, float* to);
-  // The adjoint of `filter`.
-  void (*filter_grad)(int64_t taps, const float* from, int64_t size, Range part, float* to);
 };
 
 const WinogradTransforms& BestWinogradTransforms();

@@ -156,7 +156,10 @@ void RegisterPadOps(OpRegistry& registry) {
       .Attr("mode: {'REFLECT', 'SYMMETRIC'}")
       .Shape(MirrorPadShape)
       .Cpu(MirrorPadCpu);
-  registry.DefineLike("MirrorPadGrad", "MirrorPad").Is(Trait::kGradient).Shape(MirrorPadGradShape).Cpu(MirrorPadGradCpu);
+  registry.DefineLike("MirrorPadGrad", "MirrorPad")
+      .Is(Trait::kGradient)
+      .Shape(MirrorPadGradShape)
+      .Cpu(MirrorPadGradCpu);
 }
 
 }  // namespace sluice::internal

@@ -206,7 +206,8 @@ void RegisterSliceOps(OpRegistry& registry) {
     return builder.Attr("T: type").Attr("Index: {int16, int32, int64}").Shape(shape).Cpu(kernel);
   };
   strided("StridedSlice", "input: T", StridedSliceShape, StridedSliceCpu).Output("output: T").MovesValues();
-  strided("StridedSliceGrad", "shape: Index", StridedSliceGradShape, StridedSliceGradCpu).Is(Trait::kGradient)
+  strided("StridedSliceGrad", "shape: Index", StridedSliceGradShape, StridedSliceGradCpu)
+      .Is(Trait::kGradient)
       .Input("dy: T")
       .Output("output: T");
   strided("StridedSliceAssign", "ref: Ref(T)", AssignShape, AssignCpu)

@@ -166,29 +166,36 @@ void BroadcastKernel(KernelContext& k, const Link& link) {
 
 void RegisterCollectiveOps(OpRegistry& registry) {
   constexpr std::string_view kSummable = "T: {floattype, int32, int64}", kPlain = "T: {numbertype, bool}";
-  Define(registry, "AllReduce", {"input: T", "weight: double"}, {"sum: T"}, {kSummable}).Is(Trait::kCollective)
+  Define(registry, "AllReduce", {"input: T", "weight: double"}, {"sum: T"}, {kSummable})
+      .Is(Trait::kCollective)
       .Shape(AllReduceShape)
       .Cpu(OnHost<AllReduceKernel>)
       .Effects({Effect::kVisibleOutside});
-  Define(registry, "AllGather", {"input: T"}, {"output: T", "first_row: int64"}, {kPlain}).Is(Trait::kCollective)
+  Define(registry, "AllGather", {"input: T"}, {"output: T", "first_row: int64"}, {kPlain})
+      .Is(Trait::kCollective)
       .Shape(AllGatherShape)
       .Cpu(OnHost<AllGatherKernel>)
       .Effects({Effect::kVisibleOutside});
-  Define(registry, "Broadcast", {"input: T"}, {"output: T", "is_root: bool"}, {kPlain, "root: int >= 0 = 0"}).Is(Trait::kCollective)
+  Define(registry, "Broadcast", {"input: T"}, {"output: T", "is_root: bool"}, {kPlain, "root: int >= 0 = 0"})
+      .Is(Trait::kCollective)
       .Shape(FromRootShape)
       .Cpu(OnHost<BroadcastKernel>)
       .Effects({Effect::kVisibleOutside});
 
   Define(registry, "_StartAllReduce", {"inputs: N * T", "weight: double"}, {"bucket: resource"},
-         {"N: int >= 1", kSummable}).Is(Trait::kCollective).Is(Trait::kPlanOnly)
+         {"N: int >= 1", kSummable})
+      .Is(Trait::kCollective)
+      .Is(Trait::kPlanOnly)
       .Shape(StartShape)
       .Cpu(OnHost<StartAllReduceKernel>)
       .Effects({Effect::kVisibleOutside});
-  Define(registry, "_FinishAllReduce", {"bucket: resource"}, {"sums: N * T"}, {"N: int >= 1", kSummable}).Is(Trait::kPlanOnly)
+  Define(registry, "_FinishAllReduce", {"bucket: resource"}, {"sums: N * T"}, {"N: int >= 1", kSummable})
+      .Is(Trait::kPlanOnly)
       .Cpu(FinishKernel)
       .Effects({Effect::kVisibleOutside, Effect::kMayBlock});
   // The weights that turn the ranks' means, and their sums, into the whole batch's.
-  Define(registry, "_BatchShare", {}, {"of_mean: double", "of_sum: double"}).Is(Trait::kPlanOnly)
+  Define(registry, "_BatchShare", {}, {"of_mean: double", "of_sum: double"})
+      .Is(Trait::kPlanOnly)
       .Shape(ScalarShape)
       .Cpu(BatchShareCpu)
       .Effects({Effect::kReadsState});

@@ -55,7 +55,8 @@ void FeedShape(ShapeContext& c) { c.set_output(0, c.attr<PartialShape>("shape"))
 
 // The ends of a plan, and the two halves of a copy between devices.
 void DefinePlanOps(OpRegistry& registry) {
-  registry.Define("_Feed").Is(Trait::kPlanOnly)
+  registry.Define("_Feed")
+      .Is(Trait::kPlanOnly)
       .Output("output: T")
       .Attr("T: type")
       .Attr("shape: shape")
@@ -64,7 +65,8 @@ void DefinePlanOps(OpRegistry& registry) {
       .Effects({});
   registry.Define("_Fetch").Is(Trait::kPlanOnly).Input("input: T").Attr("T: type").Attr("index: int").Effects({});
   registry.Define("_Targets").Is(Trait::kPlanOnly).Effects({});
-  registry.Define("_Send").Is(Trait::kPlanOnly)
+  registry.Define("_Send")
+      .Is(Trait::kPlanOnly)
       .Input("tensor: T")
       .Output("sent: T")
       .Attr("T: type")
@@ -73,7 +75,8 @@ void DefinePlanOps(OpRegistry& registry) {
       .Attr("recv_device: string")
       .Shape(ForwardShape)
       .View();
-  registry.Define("_Recv").Is(Trait::kPlanOnly)
+  registry.Define("_Recv")
+      .Is(Trait::kPlanOnly)
       .Input("sent: tensor_type")
       .Output("tensor: tensor_type")
       .Attr("tensor_type: type")

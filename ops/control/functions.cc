@@ -52,7 +52,8 @@ void RegisterFunctionOps(OpRegistry& registry) {
   WithLists(registry.Define("StatelessCase").Is(Trait::kCallsFunctions).Input("branch_index: int32"), "input: Tin")
       .Attr("branches: list(func) >= 1")
       .Attr("output_shapes: list(shape) = []");
-  registry.Define("StatelessWhile").Is(Trait::kCallsFunctions)
+  registry.Define("StatelessWhile")
+      .Is(Trait::kCallsFunctions)
       .Input("input: T")
       .Output("output: T")
       .Attr("T: list(type) >= 0")
@@ -60,8 +61,10 @@ void RegisterFunctionOps(OpRegistry& registry) {
       .Attr("body: func")
       .Attr("output_shapes: list(shape) = []")
       .Attr("parallel_iterations: int = 10");
-  for (const std::string_view op : {"If", "Case", "While"}) registry.DefineAlias(op, StrCat("Stateless", op)).Stateful();
-  registry.Define("For").Is(Trait::kCallsFunctions)
+  for (const std::string_view op : {"If", "Case", "While"})
+    registry.DefineAlias(op, StrCat("Stateless", op)).Stateful();
+  registry.Define("For")
+      .Is(Trait::kCallsFunctions)
       .Input("start: int32")
       .Input("limit: int32")
       .Input("delta: int32")

@@ -56,17 +56,17 @@ void AttentionShape(ShapeContext& c) {
 
 class Attention {
  public:
-  explicit Attention(KernelContext& k) : scale_(k.attr<float>("scale")) {
-    const Dims& order = k.attr<Dims>("order");
+  explicit Attention(PrepareContext& p) : scale_(p.attr<float>("scale")) {
+    const Dims& order = p.attr<Dims>("order");
     const int rank = order.size();
-    for (int i = 0; i < std::min<int>(k.num_inputs(), kResult); ++i) {
-      Dims dims = k.input(i).shape().dims();
+    for (int i = 0; i < std::min<int>(p.num_inputs(), kResult); ++i) {
+      Dims dims = p.input_shape(i).dims();
       while (dims.size() < rank) dims.insert(0, 1);
       Dims strides = Shape(dims).strides();
       for (int axis = 0; axis < rank; ++axis) strides[axis] *= dims[axis] != 1;  // It may be broadcast.
-      strides_[i] = i == kMask ? strides : Permuted(strides, k.attr<Dims>(kOrders[i]));
+      strides_[i] = i == kMask ? strides : Permuted(strides, p.attr<Dims>(kOrders[i]));
     }
-    const Shape& output = k.output_shape(0);
+    const Shape& output = p.output_shape(0);
     Dims sizes(rank);
     strides_[kResult].resize(rank);
     for (int axis = 0; axis < rank; ++axis) {
@@ -74,9 +74,10 @@ class Attention {
       strides_[kResult][order[axis]] = output.strides()[axis];
     }
     batch_ = Dims(std::span(sizes).first(rank - 2));
-    rows_ = sizes[rank - 2], width_ = sizes.back();
-    depth_ = k.input(kQ).dim(static_cast<int>(k.attr<Dims>(kOrders[kQ]).back()));
-    keys_ = k.input(kV).dim(static_cast<int>(k.attr<Dims>(kOrders[kV])[rank - 2]));
+    rows_ = sizes[rank - 2];
+    width_ = sizes.back();
+    depth_ = p.input_shape(kQ).dim(static_cast<int>(p.attr<Dims>(kOrders[kQ]).back()));
+    keys_ = p.input_shape(kV).dim(static_cast<int>(p.attr<Dims>(kOrders[kV])[rank - 2]));
     stride_ = RoundUp(keys_, kLineFloats);
     const int64_t most = std::clamp<int64_t>(kScoreFloats / std::max<int64_t>(stride_, 1) / 12 * 12, 12, kMostRows);
     blocks_ = CeilDiv(rows_, most);
@@ -140,15 +141,16 @@ class Attention {
   int64_t stride_, blocks_, block_rows_;  // Of the scores.
 };
 
-void AttentionCpu(KernelContext& k) {
-  if (k.output_shape(0).size() == 0) return void(k.output(0));
-  k.Memo([&] { return Attention(k); }).Run(k);
+Kernel::Run PrepareAttention(PrepareContext& p) {
+  if (p.output_shape(0).size() == 0) return [](KernelContext& k) { k.output(0); };
+  return Prepared<Attention>(p);
 }
 
 }  // namespace
 
 void RegisterAttention(OpRegistry& registry) {
-  registry.Define("_Attention").Is(Trait::kPlanOnly)
+  registry.Define("_Attention")
+      .Is(Trait::kPlanOnly)
       .Input("q: float")
       .Input("k: float")
       .Input("v: float")
@@ -162,7 +164,7 @@ void RegisterAttention(OpRegistry& registry) {
       .Attr("v_order: list(int)")
       .Attr("order: list(int) >= 3")
       .Shape(AttentionShape)
-      .Cpu(AttentionCpu);
+      .Cpu(PrepareAttention);
 }
 
 }  // namespace sluice::internal

@@ -52,9 +52,9 @@ void ChainShape(ShapeContext& c) {
 
 class Chain {
  public:
-  explicit Chain(KernelContext& k) : stages_(k.attrs()), input_(k.input(0).values<float>().data()) {
-    const WindowAttrs window(k.attrs(), k.attr<Dims>("strides"));
-    const Tensor &images = k.input(0), &taps = k.input(FilterInput(stages_.depthwise));
+  explicit Chain(PrepareContext& p) : stages_(p.attrs()) {
+    const WindowAttrs window(p.attrs(), p.attr<Dims>("strides"));
+    const Shape &images = p.input_shape(0), &taps = p.input_shape(FilterInput(stages_.depthwise));
     const int64_t channels = taps.dim(2);
     shape_ = {images.dim(0),
               window.Resolve(0, images.dim(1), taps.dim(0)),
@@ -62,24 +62,30 @@ class Chain {
               channels,
               channels,
               channels};
+    out_row_ = shape_.x.output * p.output_shape(0).dim(3);
     for (int i = 0; i < stages_.count; ++i) {
-      const auto part = [&](int n) { return k.input(FilterInput(i) + n).values<float>().data(); };
-      const float* activation = &k.attr<std::vector<float>>("activations")[3 * i];
-      const Tensor& filter = k.input(FilterInput(i));
+      const float* activation = &p.attr<std::vector<float>>("activations")[3 * i];
+      const Shape& filter = p.input_shape(FilterInput(i));
       Stage& stage = stage_[i];
-      stage.weights = MatrixView::RowMajor(part(0), filter.dim(2), filter.dim(3));
-      stage.epilogue = {part(1), part(2), nullptr, {activation[0], activation[1], activation[2]}};
-      if (i != stages_.depthwise) stage.packed = PackedMatrix(k, FilterInput(i), stage.weights);
+      stage.weights = MatrixView::RowMajor(nullptr, filter.dim(2), filter.dim(3));
+      stage.epilogue.activation = {activation[0], activation[1], activation[2]};
+      if (i != stages_.depthwise) stage.packed = PackedMatrix(p, FilterInput(i), stage.weights);
     }
-    const int addend = FilterInput(stages_.count);
-    if (addend < k.num_inputs()) stage_[stages_.count - 1].epilogue.addend = k.input(addend).values<float>().data();
-    output_ = k.output(0).mutable_values<float>().data();
-    out_row_ = shape_.x.output * k.output(0).dim(3);
   }
 
-  void Run(ThreadPool& pool) const {
-    const Grid grid = Grid::OfRows(shape_.batch * shape_.y.output, 4, pool.size());
-    grid.Run(pool, [&](Range rows, Range) { RunRows(rows); });
+  void Run(KernelContext& k) {
+    const auto floats = [&](int input) { return k.input(input).values<float>().data(); };
+    input_ = floats(0);
+    output_ = k.output(0).mutable_values<float>().data();
+    for (int i = 0; i < stages_.count; ++i) {
+      stage_[i].weights.data = floats(FilterInput(i));
+      stage_[i].epilogue.scale = floats(FilterInput(i) + 1);
+      stage_[i].epilogue.bias = floats(FilterInput(i) + 2);
+    }
+    const int addend = FilterInput(stages_.count);
+    if (addend < k.num_inputs()) stage_[stages_.count - 1].epilogue.addend = floats(addend);
+    const Grid grid = Grid::OfRows(shape_.batch * shape_.y.output, 4, k.pool().size());
+    grid.Run(k.pool(), [&](Range rows, Range) { RunRows(rows); });
   }
 
  private:
@@ -118,11 +124,11 @@ class Chain {
       part.y.padding = top - s.y.Input(y);
       const Range needed{first + top, first + top + part.y.input};
       if (expands) {
-        const int64_t kept = std::max<int64_t>(0, held.end - needed.begin);  // Neighbouring bands overlap.
-        if (kept < held.size())
-          std::copy_n(wide.data() + (held.size() - kept) * wide_row, kept * wide_row, wide.data());
-        Multiply(stage_[0], input_ + (needed.begin + kept) * in_row, (needed.size() - kept) * s.x.input,
-                 wide.data() + kept * wide_row, 0);
+        const int64_t shared = std::max<int64_t>(0, held.end - needed.begin);  // Neighbouring bands overlap.
+        if (shared < held.size())
+          std::copy_n(wide.data() + (held.size() - shared) * wide_row, shared * wide_row, wide.data());
+        Multiply(stage_[0], input_ + (needed.begin + shared) * in_row, (needed.size() - shared) * s.x.input,
+                 wide.data() + shared * wide_row, 0);
         held = needed;
       }
       const Stage& depthwise = stage_[stages_.depthwise];
@@ -137,15 +143,22 @@ class Chain {
   Stages stages_;
   Stage stage_[3];
   ConvShape shape_;
-  const float* input_;
-  float* output_;
   int64_t out_row_;
+  const float* input_ = nullptr;
+  float* output_ = nullptr;
 };
+
+Kernel::Run PrepareChain(PrepareContext& p) {
+  if (p.output_shape(0).size() == 0) return [](KernelContext& k) { k.output(0); };
+  return Prepared<Chain>(p);
+}
 
 }  // namespace
 
 void RegisterDepthwiseChain(OpRegistry& registry) {
-  registry.Define("_DepthwiseChain").Is(Trait::kPlanOnly).Weights({"parts"})
+  registry.Define("_DepthwiseChain")
+      .Is(Trait::kPlanOnly)
+      .Weights({"parts"})
       .Input("images: float")
       .Input("parts: N * float")
       .Output("output: float")
@@ -159,7 +172,7 @@ void RegisterDepthwiseChain(OpRegistry& registry) {
       .Attr("explicit_paddings: list(int)")
       .Attr("data_format: {'NHWC'} = 'NHWC'")
       .Shape(ChainShape)
-      .Cpu([](KernelContext& k) { k.output_shape(0).size() > 0 ? Chain(k).Run(k.pool()) : void(k.output(0)); });
+      .Cpu(PrepareChain);
 }
 
 }  // namespace sluice::internal

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "graph/schema/op_def.h"
 #include "kernels/gemm/matrix_view.h"
 #include "kernels/scratch.h"
 #include "ops/fused/fused.h"
@@ -52,7 +53,8 @@ std::vector<Step> ReadSteps(const Attrs& attrs, int inputs) {
 void InferSteps(const Attrs& attrs, const std::vector<Step>& steps, std::vector<PartialShape>& shapes) {
   for (size_t i = 0; i < steps.size(); ++i) {
     const std::string& op = attrs.Get<Strings>("ops")[i];
-    const bool broadcasts = !op.ends_with("Grad") && op != "AddN";
+    const OpDef* def = OpRegistry::Global().Find(op);
+    const bool broadcasts = def && def->shape == BroadcastShape;
     PartialShape shape = shapes[steps[i].operands[0]];
     try {
       for (int n = 1; n < steps[i].function.arity(); ++n) {
@@ -78,10 +80,10 @@ void ProgramShape(ShapeContext& c) {
 // matrix.
 class Program {
  public:
-  explicit Program(KernelContext& k) : inputs_(k.num_inputs()), steps_(ReadSteps(k.attrs(), inputs_)) {
+  explicit Program(PrepareContext& p) : inputs_(p.num_inputs()), steps_(ReadSteps(p.attrs(), inputs_)) {
     std::vector<PartialShape> shapes;
-    for (int i = 0; i < inputs_; ++i) shapes.emplace_back(k.input(i).shape());
-    InferSteps(k.attrs(), steps_, shapes);
+    for (int i = 0; i < inputs_; ++i) shapes.emplace_back(p.input_shape(i));
+    InferSteps(p.attrs(), steps_, shapes);
     for (const PartialShape& shape : shapes) values_.push_back({shape.ToShape()});
     const Shape& full = values_.back().shape;
     for (int i = 0; i < std::ssize(steps_); ++i) {
@@ -208,15 +210,17 @@ class Program {
   int64_t tile_cycles_ = 0, tile_floats_ = 0, whole_floats_ = 0;
 };
 
-void ProgramCpu(KernelContext& k) {
-  if (k.output_shape(0).size() == 0) return void(k.output(0));
-  k.Memo([&] { return Program(k); }).Run(k);
+Kernel::Run PrepareProgram(PrepareContext& p) {
+  if (p.output_shape(0).size() == 0) return [](KernelContext& k) { k.output(0); };
+  return Prepared<Program>(p);
 }
 
 }  // namespace
 
 void RegisterElementwiseProgram(OpRegistry& registry) {
-  registry.Define("_ElementwiseProgram").Is(Trait::kPlanOnly).Is(Trait::kElementwise)
+  registry.Define("_ElementwiseProgram")
+      .Is(Trait::kPlanOnly)
+      .Is(Trait::kElementwise)
       .Input("inputs: N * T")
       .Output("output: T")
       .Attr("N: int >= 1")
@@ -226,7 +230,7 @@ void RegisterElementwiseProgram(OpRegistry& registry) {
       .Attr("operands: list(int)")
       .Attr("alphas: list(float)")
       .Shape(ProgramShape)
-      .Cpu(ProgramCpu);
+      .Cpu(PrepareProgram);
 }
 
 }  // namespace sluice::internal

@@ -103,14 +103,16 @@ void AddCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterProductSum(OpRegistry& registry) {
-  registry.Define("_BeginProductSum").Is(Trait::kPlanOnly)
+  registry.Define("_BeginProductSum")
+      .Is(Trait::kPlanOnly)
       .Input("initial: float")
       .Output("sum: variant")
       .Effects({})
       .Shape(ScalarShape)
       .Cpu(BeginCpu);
   // With no sum to add to, it begins one.
-  registry.Define("_AddProduct").Is(Trait::kPlanOnly)
+  registry.Define("_AddProduct")
+      .Is(Trait::kPlanOnly)
       .Input("a: float")
       .Input("b: float")
       .Input("sum: N * variant")
@@ -120,7 +122,8 @@ void RegisterProductSum(OpRegistry& registry) {
       .Effects({})
       .Shape(AddShape)
       .Cpu(AddCpu);
-  registry.Define("_EndProductSum").Is(Trait::kPlanOnly)
+  registry.Define("_EndProductSum")
+      .Is(Trait::kPlanOnly)
       .Input("sum: variant")
       .Output("total: float")
       .Attr("broadcasts: bool")

@@ -18,7 +18,8 @@ void RowsShape(ShapeContext& c) {
 }  // namespace
 
 void RegisterRows(OpRegistry& registry) {
-  registry.Define("_Rows").Is(Trait::kPlanOnly)
+  registry.Define("_Rows")
+      .Is(Trait::kPlanOnly)
       .Input("matrix: float")
       .Output("part: float")
       .Attr("begin: int >= 0")

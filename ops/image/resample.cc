@@ -192,7 +192,8 @@ void RegisterResampleOps(OpRegistry& registry) {
       .Shape(WithPlacement<ResizeShape>)
       .Cpu(ResampleCpu<FilterTaps, false>);
   Define(registry, "ScaleAndTranslateGrad", {"grads: T", "original_image: T", "scale: float", "translation: float"},
-         {"output: T"}, attrs).Is(Trait::kGradient)
+         {"output: T"}, attrs)
+      .Is(Trait::kGradient)
       .Shape(WithPlacement<ResizeGradShape>)
       .Cpu(ResampleCpu<FilterTaps, true>);
 }

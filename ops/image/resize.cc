@@ -199,7 +199,8 @@ void RegisterResizeOps(OpRegistry& registry) {
         .Shape(ResizeShape);
   };
   define("ResizeBilinear", "images: T", "size: int32", "resized_images: float").Cpu(BilinearCpu);
-  define("ResizeBilinearGrad", "grads: float", "original_image: T", "output: T").Is(Trait::kGradient)
+  define("ResizeBilinearGrad", "grads: float", "original_image: T", "output: T")
+      .Is(Trait::kGradient)
       .Attr("T: floattype")
       .Shape(ResizeGradShape)
       .Cpu(BilinearGradCpu);

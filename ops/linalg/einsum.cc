@@ -48,7 +48,11 @@ void EinsumShape(ShapeContext& c) {
       if (label >= 0 && !sizes[label].CouldBe(size)) {
         throw InvalidArgument("the label '", static_cast<char>(label), "' has both size ", sizes[label], " and ", size);
       }
-      label < 0 ? own.push_back(size.value()) : void(sizes[label] = c.Merge(sizes[label], size));
+      if (label < 0) {
+        own.push_back(size.value());
+      } else {
+        sizes[label] = c.Merge(sizes[label], size);
+      }
     }
     unnamed = c.Broadcast(unnamed, own);
   }
@@ -104,14 +108,20 @@ struct Contraction {
         indices, [](const auto& entry) { return entry.second.strides[kC] == 1 && entry.second.strides[kB] == 0; });
     for (auto [label, index] : indices) {
       if (swapped) std::swap(index.strides[kA], index.strides[kB]);
-      const auto [in_a, in_b, in_c] = index.strides;
-      (!in_c ? depth : in_a && in_b ? batch : in_a ? rows : cols).push_back(index);
+      GroupOf(index).push_back(index);
     }
     for (Group* group : {&batch, &rows, &cols, &depth}) {
       const auto order = [](const Index& i) { return std::tuple(i.strides[kC], i.strides[kB], i.strides[kA]); };
       std::ranges::sort(*group, std::greater(), order);
     }
     for (const Role role : {kA, kB, kC}) Arrange(role, is_float);
+  }
+
+  Group& GroupOf(const Index& index) {
+    const auto [in_a, in_b, in_c] = index.strides;
+    if (!in_c) return depth;
+    if (in_a && in_b) return batch;
+    return in_a ? rows : cols;
   }
 
   // Plans a copy of a tensor to or from the order [batch, outer, inner], unless it will do as it is.
@@ -123,7 +133,10 @@ struct Contraction {
     Dims sizes;
     Layout layout;
     for (const Group* group : {&batch, &outer, &inner}) {
-      for (const Index& index : *group) sizes.push_back(index.size), layout.strides.push_back(index.strides[role]);
+      for (const Index& index : *group) {
+        sizes.push_back(index.size);
+        layout.strides.push_back(index.strides[role]);
+      }
     }
     const Layout dense{Shape(sizes).strides()};
     if (dense.strides == layout.strides) return;
@@ -151,7 +164,18 @@ struct Contraction {
   std::array<int64_t, 3> copy_sizes = {};
 };
 
-void MultiplyFloats(KernelContext& k, const Contraction& plan, const Tensor& a, const Tensor& b, Tensor& c) {
+// Null unless B is one matrix of weights, which is read where it lies.
+const float* PackedB(PrepareContext& p, const Contraction& plan) {
+  const int weights = plan.swapped ? 0 : 1;
+  const MatrixView layout{nullptr, Contraction::AxisOf(plan.depth, kB), Contraction::AxisOf(plan.cols, kB)};
+  const bool packs = Extent(plan.batch) == 1 && layout.cols.size() > 1 && weights < p.num_inputs() &&
+                     !plan.copies[kB] && p.input_type(weights) == DType::kFloat &&
+                     p.input_shape(weights).size() == layout.rows.size() * layout.cols.size();
+  return packs ? PackedMatrix(p, weights, layout) : nullptr;
+}
+
+void MultiplyFloats(KernelContext& k, const Contraction& plan, const Tensor& a, const Tensor& b, const float* packed_b,
+                    Tensor& c) {
   const auto product_of = [&](int64_t item) {
     return Product{
         .a = {&a.values<float>()[plan.Offset(kA, item)], plan.AxisOf(plan.rows, kA), plan.AxisOf(plan.depth, kA)},
@@ -167,24 +191,15 @@ void MultiplyFloats(KernelContext& k, const Contraction& plan, const Tensor& a, 
                                   for (int64_t item = begin; item < end; ++item) Gemm(product_of(item));
                                 });
   }
-  const int weights = plan.swapped ? 0 : 1;
-  if (count == 1 && first.cols() > 1 && weights < k.num_inputs() && b.data() == k.input(weights).data() &&
-      b.size() == first.depth() * first.cols()) {
-    first.packed_b = PackedMatrix(k, weights, first.b);
-  }
+  first.packed_b = packed_b;
   for (int64_t item = 0; item < count; ++item) Gemm(item == 0 ? first : product_of(item), k.pool());
 }
 
-void EinsumCpu(KernelContext& k) {
+void Contract(KernelContext& k, const Contraction& plan, const float* packed_b) {
   const DType wide = ProductType(k.output_type(0));
   // A single operand is multiplied by 1.
   std::array<Tensor, 2> operands = {Converted(k, k.input(0), wide),
                                     Converted(k, k.num_inputs() > 1 ? k.input(1) : Tensor::Scalar(1), wide)};
-  if (operands[0].size() == 0 || operands[1].size() == 0) return FillWithZeros(k.output(0), k.pool());
-  const Contraction& plan = k.Memo([&] {
-    return Contraction(Equation::Parse(k.attr<std::string>("equation"), k.num_inputs()),
-                       {operands[0].shape(), operands[1].shape(), k.output_shape(0)}, wide == DType::kFloat);
-  });
   if (plan.swapped) std::swap(operands[0], operands[1]);
   for (const Role role : {kA, kB}) {
     if (!plan.copies[role]) continue;
@@ -197,7 +212,7 @@ void EinsumCpu(KernelContext& k) {
   if (count * rows * cols < result.size()) FillWithZeros(result, k.pool());  // A repeated label fills just a diagonal.
   Tensor dense = plan.copies[kC] ? k.Allocate(wide, {plan.copy_sizes[kC]}) : Tensor();
   Tensor& c = plan.copies[kC] ? dense : result;
-  if (wide == DType::kFloat) MultiplyFloats(k, plan, operands[kA], operands[kB], c);
+  if (wide == DType::kFloat) MultiplyFloats(k, plan, operands[kA], operands[kB], packed_b, c);
   for (int64_t item = 0; item < count && wide != DType::kFloat; ++item) {
     MultiplyGeneric(wide, rows, Extent(plan.depth), cols, {At(operands[kA], plan.Offset(kA, item))},
                     {At(operands[kB], plan.Offset(kB, item))}, MutableAt(c, plan.Offset(kC, item)), k.pool());
@@ -206,12 +221,21 @@ void EinsumCpu(KernelContext& k) {
   k.set_output(0, Converted(k, result, k.output_type(0)));
 }
 
+Kernel::Run PrepareEinsum(PrepareContext& p) {
+  const Shape first = p.input_shape(0), second = p.num_inputs() > 1 ? p.input_shape(1) : Shape();
+  if (first.size() == 0 || second.size() == 0) return [](KernelContext& k) { FillWithZeros(k.output(0), k.pool()); };
+  const Contraction plan(Equation::Parse(p.attr<std::string>("equation"), p.num_inputs()),
+                         {first, second, p.output_shape(0)}, ProductType(p.output_type(0)) == DType::kFloat);
+  return [plan, packed_b = PackedB(p, plan)](KernelContext& k) { Contract(k, plan, packed_b); };
+}
+
 }  // namespace
 
 void RegisterEinsumOps(OpRegistry& registry) {
-  Define(registry, "Einsum", {"inputs: N * T"}, {"output: T"}, {"equation: string", "N: int >= 1", "T: numbertype"}).Weights({"inputs"})
+  Define(registry, "Einsum", {"inputs: N * T"}, {"output: T"}, {"equation: string", "N: int >= 1", "T: numbertype"})
+      .Weights({"inputs"})
       .Shape(EinsumShape)
-      .Cpu(EinsumCpu);
+      .Cpu(PrepareEinsum);
 }
 
 }  // namespace sluice::internal

@@ -20,7 +20,9 @@ Tensor BroadcastSum(KernelContext& k, const Tensor& a, const Tensor& b) {
 }
 
 OpBuilder WithEpilogue(OpBuilder op) {
-  return op.Is(Trait::kPlanOnly).Weights({"scale", "bias"}).Input("scale: scales * T")
+  return op.Is(Trait::kPlanOnly)
+      .Weights({"scale", "bias"})
+      .Input("scale: scales * T")
       .Input("bias: biases * T")
       .Input("addend: addends * T")
       .Attr("T: {float}")

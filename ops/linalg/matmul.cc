@@ -43,34 +43,43 @@ void BatchMatMulShape(ShapeContext& c) {
   c.set_output(0, batch.Concat(MatrixShape(x, y, OfBatch(c.attrs()))));
 }
 
+// One matrix of a tensor of `shape`.
+MatrixView MatrixOf(const float* data, const Shape& shape, bool transposed) {
+  const MatrixView matrix = MatrixView::RowMajor(data, shape.dim(-2), shape.dim(-1));
+  return transposed ? matrix.Transposed() : matrix;
+}
+
 // Matrix `index` of a float32 tensor.
-MatrixView MatrixOf(const Tensor& t, bool transposed, int64_t index = 0) {
-  const int64_t rows = t.dim(-2), cols = t.dim(-1);
-  const float* data = static_cast<const float*>(t.data()) + index * rows * cols;
-  return transposed ? MatrixView{data, {cols, 1}, {rows, cols}} : MatrixView::RowMajor(data, rows, cols);
+MatrixView MatrixOf(const Tensor& t, bool transposed, int64_t index) {
+  return MatrixOf(static_cast<const float*>(t.data()) + index * t.dim(-2) * t.dim(-1), t.shape(), transposed);
 }
 
-// Input 0 by input 1, a single float32 matrix. The matrices of input 0 stack into one.
-Product ProductWithWeights(const KernelContext& k, Transposes t) {
-  const Tensor& a = k.input(0);
-  Product product{
-      .a = a.rank() == 2 ? MatrixOf(a, t.a) : MatrixView::RowMajor(nullptr, a.shape().size(0, a.rank() - 1), a.dim(-1)),
-      .b = MatrixOf(k.input(1), t.b)};
-  product.c_rows = {product.rows(), product.cols()};
-  return product;
-}
+// Input 0 by input 1, a single float32 matrix, which is packed if it stays the same. The matrices of input 0 stack.
+class ProductWithWeights {
+ public:
+  ProductWithWeights(PrepareContext& p, Transposes t) {
+    const Shape& a = p.input_shape(0);
+    product_.a = MatrixOf(nullptr, {a.size(0, a.rank() - 1), a.dim(-1)}, t.a);
+    product_.b = MatrixOf(nullptr, p.input_shape(1), t.b);
+    product_.c_rows = {product_.rows(), product_.cols()};
+    // A single column is best left as it is, for dot products.
+    if (product_.cols() > 1 && product_.depth() > 0) product_.packed_b = PackedMatrix(p, 1, product_.b);
+  }
 
-// Points such a product at this execution's tensors, and computes it. The weights are packed if they stay the same.
-void MultiplyByWeights(KernelContext& k, Product& product, float* c, const Epilogue& epilogue) {
-  product.a.data = static_cast<const float*>(k.input(0).data());
-  product.b.data = static_cast<const float*>(k.input(1).data());
-  product.c = c;
-  product.epilogue = epilogue;
-  // A single column is best left as it is, for dot products.
-  if (product.cols() > 1 && product.depth() > 0) product.packed_b = PackedMatrix(k, 1, product.b);
-  product.backwards = !product.backwards;
-  Gemm(product, k.pool());
-}
+  Shape shape() const { return {product_.rows(), product_.cols()}; }
+
+  void Run(KernelContext& k, float* c, const Epilogue& epilogue) {
+    product_.a.data = static_cast<const float*>(k.input(0).data());
+    product_.b.data = static_cast<const float*>(k.input(1).data());
+    product_.c = c;
+    product_.epilogue = epilogue;
+    product_.backwards = !product_.backwards;  // The weights that were read last are still in the cache.
+    Gemm(product_, k.pool());
+  }
+
+ private:
+  Product product_;
+};
 
 // Which matrix of `operand` goes into matrix `index` of `product`.
 int64_t OperandIndex(const Shape& product, const Shape& operand, int64_t index) {
@@ -109,44 +118,69 @@ void MultiplyBatch(const Tensor& a, const Tensor& b, Transposes t, bool conjugat
   for (int64_t i = 0; i < count; ++i) multiply(i, false);
 }
 
+// For operands of any types and batches.
 void Multiply(KernelContext& k, Transposes t, bool conjugate) {
   const Tensor &a = k.input(0), &b = k.input(1);
   const DType type = k.output_type(0), wide = ProductType(type);
-  if (k.output_shape(0).size() == 0) return void(k.output(0));
-  if (a.dtype() != wide || b.dtype() != wide || type != wide) {
-    Tensor product = k.Allocate(wide, k.output_shape(0));
-    MultiplyBatch(a.Cast(wide), b.Cast(wide), t, conjugate, product, k.pool());
-    return k.set_output(0, product.Cast(type));
+  if (a.dtype() == wide && b.dtype() == wide && type == wide) {
+    return MultiplyBatch(a, b, t, conjugate, k.output(0), k.pool());
   }
-  Tensor& c = k.output(0);
-  if (type == DType::kFloat && b.rank() == 2 && (a.rank() == 2 || !t.a)) {
-    Product& product = k.Memo([&] { return ProductWithWeights(k, t); });
-    return MultiplyByWeights(k, product, static_cast<float*>(c.mutable_data()), {});
-  }
-  MultiplyBatch(a, b, t, conjugate, c, k.pool());
+  Tensor product = k.Allocate(wide, k.output_shape(0));
+  MultiplyBatch(a.Cast(wide), b.Cast(wide), t, conjugate, product, k.pool());
+  k.set_output(0, product.Cast(type));
 }
 
-void FusedMatMulCpu(KernelContext& k) {
-  struct Memo {
-    Product product;
-    Shape sums;
-    EpilogueForm form;
-  };
-  Memo& memo = k.Memo([&] {
-    const Product product = ProductWithWeights(k, OfMatMul(k.attrs()));
-    return Memo{product, {product.rows(), product.cols()}, EpilogueForm(k.attrs())};
-  });
-  ComputeFused(k, memo.form, memo.sums,
-               [&](float* c, const Epilogue& epilogue) { MultiplyByWeights(k, memo.product, c, epilogue); });
+Kernel::Run PrepareProduct(PrepareContext& p, Transposes t, bool conjugate) {
+  if (p.output_shape(0).size() == 0) return [](KernelContext& k) { k.output(0); };
+  const bool floats =
+      p.input_type(0) == DType::kFloat && p.input_type(1) == DType::kFloat && p.output_type(0) == DType::kFloat;
+  if (floats && p.input_shape(1).rank() == 2 && (p.input_shape(0).rank() == 2 || !t.a)) {
+    return [product = ProductWithWeights(p, t)](KernelContext& k) mutable {
+      product.Run(k, static_cast<float*>(k.output(0).mutable_data()), {});
+    };
+  }
+  return [=](KernelContext& k) { Multiply(k, t, conjugate); };
 }
 
-OpBuilder BatchProduct(OpBuilder op) {
-  return op.Attr("adj_x: bool = false")
+Kernel::Run PrepareMatMul(PrepareContext& p) { return PrepareProduct(p, OfMatMul(p.attrs()), false); }
+
+class FusedMatMul {
+ public:
+  explicit FusedMatMul(PrepareContext& p)
+      : product_(p, OfMatMul(p.attrs())), sums_(product_.shape()), form_(p.attrs()) {}
+
+  void Run(KernelContext& k) {
+    ComputeFused(k, form_, sums_, [&](float* c, const Epilogue& epilogue) { product_.Run(k, c, epilogue); });
+  }
+
+ private:
+  ProductWithWeights product_;
+  Shape sums_;
+  EpilogueForm form_;
+};
+
+void DefineBatchProducts(OpRegistry& registry) {
+  registry.Define("BatchMatMulV2")
+      .Input("x: T")
+      .Input("y: T")
+      .Output("output: T")
+      .Attr("adj_x: bool = false")
       .Attr("adj_y: bool = false")
       .Attr("grad_x: bool = false")
       .Attr("grad_y: bool = false")
+      .Attr("T: {floattype, complextype, int16, int32, int64, uint8, uint16, uint32, uint64}")
+      .Weights({"y"})
       .Shape(BatchMatMulShape<true>)
-      .Cpu([](KernelContext& k) { Multiply(k, OfBatch(k.attrs()), true); });
+      .Cpu([](PrepareContext& p) { return PrepareProduct(p, OfBatch(p.attrs()), true); });
+  registry.DefineAlias("BatchMatMul", "BatchMatMulV2").Shape(BatchMatMulShape<false>);
+  registry.DefineAlias("BatchMatMulV3", "BatchMatMulV2")
+      .Input("x: Ta")
+      .Input("y: Tb")
+      .Output("output: Tout")
+      .WithoutAttr("T")
+      .Attr("Ta: {floattype, complextype, uint8, int8, int16, int32, int64}")
+      .Attr("Tb: {floattype, complextype, uint8, int8, int16, int32, int64}")
+      .Attr("Tout: {floattype, complextype, int16, int32, int64}");
 }
 
 }  // namespace
@@ -162,18 +196,14 @@ void RegisterLinalgOps(OpRegistry& registry) {
       .Attr("grad_b: bool = false")
       .Attr("T: {floattype, complextype, int32, int64, uint8, uint16, uint32, uint64}")
       .Shape([](ShapeContext& c) { c.set_output(0, ProductShape(c)); })
-      .Cpu([](KernelContext& k) { Multiply(k, OfMatMul(k.attrs()), false); });
+      .Weights({"b"})
+      .WithEpilogue("_MatMulWithEpilogue")
+      .Cpu(PrepareMatMul);
   WithEpilogue(registry.DefineLike("_MatMulWithEpilogue", "MatMul"))
       .Shape([](ShapeContext& c) { SetFusedShape(c, ProductShape(c)); })
-      .Cpu(FusedMatMulCpu);
+      .Cpu(Prepared<FusedMatMul>);
 
-  BatchProduct(registry.Define("BatchMatMulV2").Input("x: T").Input("y: T").Output("output: T"))
-      .Attr("T: {floattype, complextype, int16, int32, int64, uint8, uint16, uint32, uint64}");
-  registry.DefineLike("BatchMatMul", "BatchMatMulV2").Shape(BatchMatMulShape<false>);
-  BatchProduct(registry.Define("BatchMatMulV3").Input("x: Ta").Input("y: Tb").Output("output: Tout"))
-      .Attr("Ta: {floattype, complextype, uint8, int8, int16, int32, int64}")
-      .Attr("Tb: {floattype, complextype, uint8, int8, int16, int32, int64}")
-      .Attr("Tout: {floattype, complextype, int16, int32, int64}");
+  DefineBatchProducts(registry);
   // Its hints that an operand is mostly zeros go unused.
   registry.Define("SparseMatMul")
       .Input("a: Ta")
@@ -186,7 +216,7 @@ void RegisterLinalgOps(OpRegistry& registry) {
       .Attr("Ta: {float, bfloat16} = float")
       .Attr("Tb: {float, bfloat16} = float")
       .Shape([](ShapeContext& c) { c.set_output(0, ProductShape(c)); })
-      .Cpu([](KernelContext& k) { Multiply(k, OfMatMul(k.attrs()), false); });
+      .Cpu(PrepareMatMul);
   RegisterEinsumOps(registry);
   RegisterVectorOps(registry);
 }

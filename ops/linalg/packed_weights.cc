@@ -13,8 +13,8 @@ namespace sluice::internal {
 namespace {
 
 struct Packing {
-  // Keeps a constant's address from being reused while that names the packing. A variable's value is named by its stamp
-  // too, and holding it would make the next write copy it.
+  // Keeps a constant's address from being reused while that names the packing. A variable's value is named by its
+  // version too, and holding it would make the next write copy it.
   Tensor source;
   Tensor packed;
 };
@@ -22,12 +22,12 @@ struct Packing {
 // The packings that some plan still holds.
 class Packings {
  public:
-  std::shared_ptr<const Packing> Get(const Tensor& source, uint64_t stamp, PackedForm form,
+  std::shared_ptr<const Packing> Get(const Tensor& source, uint64_t version, PackedForm form,
                                      FunctionRef<Tensor()> pack) {
     const Dims& dims = source.shape().dims();
-    const Key key{source.data(), stamp, form.key(), PanelWidth(), {dims.begin(), dims.end()}};
+    const Key key{source.data(), version, form.key(), PanelWidth(), {dims.begin(), dims.end()}};
     if (auto found = Find(key)) return found;
-    auto made = std::make_shared<const Packing>(Packing{stamp == 0 ? source : Tensor(), pack()});
+    auto made = std::make_shared<const Packing>(Packing{version == 0 ? source : Tensor(), pack()});
     const std::lock_guard guard(mutex_);
     if (table_.size() >= sweep_at_) {
       std::erase_if(table_, [](const auto& entry) { return entry.second.expired(); });
@@ -53,26 +53,30 @@ class Packings {
 
 }  // namespace
 
-const float* PackedWeights(KernelContext& k, int i, PackedForm form, FunctionRef<Tensor()> pack) {
-  const auto* packing = k.Packed(i, form.key(), [&] {
+const float* PackedWeights(PrepareContext& p, int i, PackedForm form, FunctionRef<Tensor(const float*)> pack) {
+  const auto* packing = p.Packed(i, form.key(), [&] {
     // A few values may lie inside the Tensor object, whose address says nothing about them.
     constexpr size_t kLeastShared = 1024;
-    const Tensor& source = k.input(i);
-    const std::optional<uint64_t> stamp = k.run().packing_stamp;
-    if (!stamp || source.byte_size() < kLeastShared) return std::make_shared<const Packing>(Packing{{}, pack()});
+    const Tensor& source = *p.value(i);
+    const auto make = [&] { return pack(source.Cast(DType::kFloat).values<float>().data()); };
+    const std::optional<uint64_t> version = p.run().packing_version;
+    if (!version || source.byte_size() < kLeastShared) return std::make_shared<const Packing>(Packing{{}, make()});
     static Packings* const packings = new Packings;  // Never destroyed, since sessions may still run at exit.
-    return packings->Get(source, *stamp, form, pack);
+    return packings->Get(source, *version, form, make);
   });
   return packing ? static_cast<const float*>((*packing)->packed.data()) : nullptr;
 }
 
-const float* PackedMatrix(KernelContext& k, int i, const MatrixView& matrix) {
+const float* PackedMatrix(PrepareContext& p, int i, MatrixView layout) {
   // A single row or column is contiguous either way, so the form tells its length too.
-  const uint64_t variant = 2 * matrix.cols.size() + matrix.cols.contiguous();
-  return PackedWeights(k, i, {PackedForm::kMatrix, variant}, [&] {
-    const Shape shape{PackedSize(matrix.rows.size(), matrix.cols.size())};
-    Tensor panels = k.run().packing_stamp ? Tensor(DType::kFloat, shape) : k.Allocate(DType::kFloat, shape);
-    PackMatrix(matrix, panels.mutable_values<float>().data(), k.pool());
+  const uint64_t variant = 2 * layout.cols.size() + layout.cols.contiguous();
+  return PackedWeights(p, i, {PackedForm::kMatrix, variant}, [&](const float* weights) {
+    // What goes when a loop ends is the run's own.
+    Allocator& allocator = p.run().packing_version ? HeapAllocator() : *p.run().allocator;
+    Tensor panels =
+        TensorAccess::Allocate(allocator, DType::kFloat, {PackedSize(layout.rows.size(), layout.cols.size())});
+    layout.data = weights;
+    PackMatrix(layout, panels.mutable_values<float>().data(), p.pool());
     return panels;
   });
 }

@@ -20,8 +20,9 @@ struct PackedForm {
 // What `pack` makes of input `i`, or null if that input changes too often to repay it. All the nodes that read one
 // constant, or one value of a variable, share a copy, in any plan or session: an unrolled recurrent net would otherwise
 // push its own weights out of the cache.
-const float* PackedWeights(KernelContext& k, int i, PackedForm form, FunctionRef<Tensor()> pack);
-// The same with PackMatrix, for `matrix`, which is all of input `i` or its transpose.
-const float* PackedMatrix(KernelContext& k, int i, const MatrixView& matrix);
+// `pack` is given the input as float32.
+const float* PackedWeights(PrepareContext& p, int i, PackedForm form, FunctionRef<Tensor(const float* weights)> pack);
+// The same with PackMatrix. `layout` covers all of input `i`, perhaps transposed, and its data is not used.
+const float* PackedMatrix(PrepareContext& p, int i, MatrixView layout);
 
 }  // namespace sluice::internal

@@ -147,13 +147,26 @@ void BetaincShape(ShapeContext& c) {
 
 void DefineUnary(OpRegistry& registry, Names ops, std::string_view types, std::string_view result = "y: T") {
   for (const std::string_view op : ops) {
-    registry.Define(op).Input("x: T").Output(result).Attr(types).Shape(UnchangedShape).Cpu(kUnary).Is(Trait::kElementwise);
+    registry.Define(op)
+        .Input("x: T")
+        .Output(result)
+        .Attr(types)
+        .Shape(UnchangedShape)
+        .Cpu(kUnary)
+        .Is(Trait::kElementwise);
   }
 }
 
 void DefineBinary(OpRegistry& registry, Names ops, std::string_view types, std::string_view result = "z: T") {
   for (const std::string_view op : ops) {
-    registry.Define(op).Input("x: T").Input("y: T").Output(result).Attr(types).Shape(BroadcastShape).Cpu(kBinary).Is(Trait::kElementwise);
+    registry.Define(op)
+        .Input("x: T")
+        .Input("y: T")
+        .Output(result)
+        .Attr(types)
+        .Shape(BroadcastShape)
+        .Cpu(kBinary)
+        .Is(Trait::kElementwise);
   }
 }
 
@@ -164,7 +177,8 @@ void DefineActivations(OpRegistry& registry) {
         .Output("activations: T")
         .Attr(types)
         .Shape(UnchangedShape)
-        .Cpu(kUnary).Is(Trait::kElementwise);
+        .Cpu(kUnary)
+        .Is(Trait::kElementwise);
   };
   const auto gradient = [&](std::string_view op, std::string_view first, std::string_view second,
                             std::string_view types) {
@@ -174,7 +188,9 @@ void DefineActivations(OpRegistry& registry) {
         .Output("backprops: T")
         .Attr(types)
         .Shape(SameShape)
-        .Cpu(kBinary).Is(Trait::kElementwise).Is(Trait::kGradient);
+        .Cpu(kBinary)
+        .Is(Trait::kElementwise)
+        .Is(Trait::kGradient);
   };
   activation("Relu", "T: {realnumbertype, qint8}");
   activation("Relu6", "T: realnumbertype");
@@ -186,7 +202,11 @@ void DefineActivations(OpRegistry& registry) {
   for (const char* op : {"SoftplusGrad", "SoftsignGrad"}) gradient(op, "gradients: T", "features: T", "T: floattype");
   for (const char* op : {"EluGrad", "SeluGrad"}) gradient(op, "gradients: T", "outputs: T", "T: floattype");
   for (const char* op : {"SigmoidGrad", "TanhGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad"}) {
-    Define(registry, op, {"y: T", "dy: T"}, {"z: T"}, {"T: {floattype, complextype}"}).Shape(SameShape).Cpu(kBinary).Is(Trait::kElementwise).Is(Trait::kGradient);
+    Define(registry, op, {"y: T", "dy: T"}, {"z: T"}, {"T: {floattype, complextype}"})
+        .Shape(SameShape)
+        .Cpu(kBinary)
+        .Is(Trait::kElementwise)
+        .Is(Trait::kGradient);
   }
 }
 
@@ -200,9 +220,20 @@ void DefineLogic(OpRegistry& registry) {
       .Cpu(EqualCpu<false>);
   registry.DefineLike("NotEqual", "Equal").Cpu(EqualCpu<true>);
   registry.DefineLike("ApproximateEqual", "Less").Attr("T: floattype").Attr("tolerance: float = 1e-5").Shape(SameShape);
-  registry.Define("LogicalAnd").Is(Trait::kElementwise).Input("x: bool").Input("y: bool").Output("z: bool").Shape(BroadcastShape).Cpu(kBinary);
+  registry.Define("LogicalAnd")
+      .Is(Trait::kElementwise)
+      .Input("x: bool")
+      .Input("y: bool")
+      .Output("z: bool")
+      .Shape(BroadcastShape)
+      .Cpu(kBinary);
   registry.DefineLike("LogicalOr", "LogicalAnd");
-  registry.Define("LogicalNot").Is(Trait::kElementwise).Input("x: bool").Output("y: bool").Shape(UnchangedShape).Cpu(kUnary);
+  registry.Define("LogicalNot")
+      .Is(Trait::kElementwise)
+      .Input("x: bool")
+      .Output("y: bool")
+      .Shape(UnchangedShape)
+      .Cpu(kUnary);
   registry.Define("Select")
       .Input("condition: bool")
       .Input("t: T")
@@ -214,7 +245,8 @@ void DefineLogic(OpRegistry& registry) {
   registry.DefineLike("SelectV2", "Select").Is(Trait::kElementwise).Shape(BroadcastShape);
   DefineBinary(registry, {"BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"}, "T: inttype");
   DefineUnary(registry, {"Invert"}, "T: inttype");
-  Define(registry, "PopulationCount", {"x: T"}, {"y: uint8"}, {"T: inttype"}).Is(Trait::kElementwise)
+  Define(registry, "PopulationCount", {"x: T"}, {"y: uint8"}, {"T: inttype"})
+      .Is(Trait::kElementwise)
       .Shape(UnchangedShape)
       .Cpu(PopulationCountCpu);
 }
@@ -223,7 +255,10 @@ void DefineSpecialFunctions(OpRegistry& registry) {
   DefineUnary(registry, {"Lgamma", "Digamma", "Ndtri", "Erfinv", "BesselI0", "BesselI1", "BesselI0e", "BesselI1e"},
               "T: floattype");
   const auto define = [&](std::string_view op, Specs inputs, std::string_view output) {
-    return Define(registry, op, inputs, {output}, {"T: floattype"}).Shape(BroadcastShape).Cpu(kBinary).Is(Trait::kElementwise);
+    return Define(registry, op, inputs, {output}, {"T: floattype"})
+        .Shape(BroadcastShape)
+        .Cpu(kBinary)
+        .Is(Trait::kElementwise);
   };
   for (const char* op : {"Igamma", "Igammac", "IgammaGradA", "Polygamma"}) define(op, {"a: T", "x: T"}, "z: T");
   define("Zeta", {"x: T", "q: T"}, "z: T");
@@ -236,12 +271,13 @@ void DefineSpecialFunctions(OpRegistry& registry) {
 
 void RegisterElementwiseOps(OpRegistry& registry) {
   DefineBinary(registry, {"Add"}, "T: {numbertype, string}");
-  DefineBinary(registry,
-               {"AddV2", "Sub", "Mul", "Div", "RealDiv", "TruncateDiv", "FloorDiv", "Pow", "SquaredDifference"},
+  registry.DefineAlias("AddV2", "Add").Attr("T: numbertype");
+  DefineBinary(registry, {"Sub", "Mul", "Div", "RealDiv", "TruncateDiv", "FloorDiv", "Pow", "SquaredDifference"},
                "T: numbertype");
   DefineBinary(registry, {"Mod", "TruncateMod", "FloorMod", "Maximum", "Minimum"}, "T: realnumbertype");
   DefineBinary(registry, {"DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py"}, "T: {floattype, complextype}");
-  registry.Define("Atan2").Is(Trait::kElementwise)
+  registry.Define("Atan2")
+      .Is(Trait::kElementwise)
       .Input("y: T")
       .Input("x: T")
       .Output("z: T")
@@ -258,7 +294,8 @@ void RegisterElementwiseOps(OpRegistry& registry) {
   DefineActivations(registry);
   DefineLogic(registry);
   DefineSpecialFunctions(registry);
-  registry.Define("ClipByValue").Is(Trait::kElementwise)
+  registry.Define("ClipByValue")
+      .Is(Trait::kElementwise)
       .Input("t: T")
       .Input("clip_value_min: T")
       .Input("clip_value_max: T")
@@ -266,7 +303,8 @@ void RegisterElementwiseOps(OpRegistry& registry) {
       .Attr("T: realnumbertype")
       .Shape(ClipShape)
       .Cpu(kTernary);
-  registry.Define("Cast").Is(Trait::kElementwise)
+  registry.Define("Cast")
+      .Is(Trait::kElementwise)
       .Input("x: SrcT")
       .Output("y: DstT")
       .Attr("SrcT: type")
@@ -275,7 +313,9 @@ void RegisterElementwiseOps(OpRegistry& registry) {
       .Shape(UnchangedShape)
       .Cpu(CastCpu)
       .MovesValues();
-  registry.Define("AddN").Is(Trait::kElementwise).Is(Trait::kSum)
+  registry.Define("AddN")
+      .Is(Trait::kElementwise)
+      .Is(Trait::kSum)
       .Input("inputs: N * T")
       .Output("sum: T")
       .Attr("N: int >= 1")

@@ -183,7 +183,11 @@ void DefineSparse(OpRegistry& registry, std::string_view op) {
   registry.DefineLike(StrCat(op, "WithNumSegments"), op)
       .Input("num_segments: Tnumsegments")
       .Attr("Tnumsegments: {int32, int64} = int32");
-  define("Grad", "grad: T").Is(Trait::kGradient).Input("output_dim0: int32").Attr("T: floattype").Cpu(SparseGradCpu<kDivisor>);
+  define("Grad", "grad: T")
+      .Is(Trait::kGradient)
+      .Input("output_dim0: int32")
+      .Attr("T: floattype")
+      .Cpu(SparseGradCpu<kDivisor>);
 }
 
 }  // namespace

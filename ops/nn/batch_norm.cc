@@ -205,14 +205,20 @@ void RegisterFused(OpRegistry& registry, int version) {
         .Attr(version == 3 ? "data_format: {'NHWC', 'NCHW', 'NDHWC', 'NCDHW'} = 'NHWC'"
                            : "data_format: {'NHWC', 'NCHW'} = 'NHWC'");
   };
-  OpBuilder forward = registry.Define("FusedBatchNorm" + suffix).Images({"x", "y"}).Input("x: T").Output("y: T");
+  OpBuilder forward = version == 1 ? registry.Define("FusedBatchNorm")
+                                   : registry.DefineAlias("FusedBatchNorm" + suffix, "FusedBatchNorm");
+  forward.Images({"x", "y"}).Input("x: T").Output("y: T");
   for (const char* name : {"scale", "offset", "mean", "variance"}) forward.Input(name + u);
   for (const char* name : {"batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2"})
     forward.Output(name + u);
   if (version == 3) forward.Output("reserve_space_3: U");
   common(forward.Attr("exponential_avg_factor: float = 1").Shape(FusedShape).Cpu(FusedCpu));
 
-  OpBuilder backward = registry.Define("FusedBatchNormGrad" + suffix).Is(Trait::kGradient).Images({"y_backprop", "x", "x_backprop"}).Input("y_backprop: T").Input("x: T");
+  OpBuilder backward = registry.Define("FusedBatchNormGrad" + suffix)
+                           .Is(Trait::kGradient)
+                           .Images({"y_backprop", "x", "x_backprop"})
+                           .Input("y_backprop: T")
+                           .Input("x: T");
   backward.Input(version == 1 ? "scale: T" : "scale: float").Input("reserve_space_1" + u).Input("reserve_space_2" + u);
   if (version == 3) backward.Input("reserve_space_3: U");
   backward.Output("x_backprop: T").Output("scale_backprop" + u).Output("offset_backprop" + u);
@@ -243,7 +249,8 @@ void RegisterBatchNormOps(OpRegistry& registry) {
         c.set_output(0, x.WithDim(3, PerChannel(c, x, 1, 5).dim(0)));
       })
       .Cpu(GlobalCpu);
-  DefineGlobal(registry, "BatchNormWithGlobalNormalizationGrad").Is(Trait::kGradient)
+  DefineGlobal(registry, "BatchNormWithGlobalNormalizationGrad")
+      .Is(Trait::kGradient)
       .Input("gamma: T")
       .Input("backprop: T")
       .Output("dx: T")

@@ -97,15 +97,19 @@ void L2LossCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterBiasOps(OpRegistry& registry) {
-  registry.Define("BiasAddV1")
+  registry.Define("BiasAdd")
       .Input("value: T")
       .Input("bias: T")
       .Output("output: T")
       .Attr("T: numbertype")
+      .Attr("data_format: {'NHWC', 'NCHW'} = 'NHWC'")
+      .Images({"value", "output"})
       .Shape(BiasAddShape)
       .Cpu(BiasAddCpu);
-  registry.DefineLike("BiasAdd", "BiasAddV1").Images({"value", "output"}).Attr("data_format: {'NHWC', 'NCHW'} = 'NHWC'");
-  registry.Define("BiasAddGrad").Is(Trait::kGradient).Images({"out_backprop"})
+  registry.DefineAlias("BiasAddV1", "BiasAdd").WithoutAttr("data_format").Images({});
+  registry.Define("BiasAddGrad")
+      .Is(Trait::kGradient)
+      .Images({"out_backprop"})
       .Input("out_backprop: T")
       .Output("output: T")
       .Attr("T: numbertype")

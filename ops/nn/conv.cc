@@ -85,17 +85,8 @@ void BackpropFilterShape(ShapeContext& c) {
   c.set_output(0, filter);
 }
 
-struct ConvPlan {
-  ConvShape shape;
-  bool channels_first;
-  Shape sums;  // The forward output's, channels last.
-};
-
-const ConvPlan& Plan(KernelContext& k, Kind kind, const Shape& input_in_format, const Shape& filter) {
-  return k.Memo([&] {
-    const ConvShape s = ResolveConvolution(k.attrs(), kind == Kind::kDepthwise, input_in_format, filter);
-    return ConvPlan{s, ChannelsFirst(k.attrs()), {s.batch, s.y.output, s.x.output, s.out_channels}};
-  });
+ConvShape Resolve(const PrepareContext& p, Kind kind, const Shape& input_in_format, const Shape& filter) {
+  return ResolveConvolution(p.attrs(), kind == Kind::kDepthwise, input_in_format, filter);
 }
 
 // Neither empty operand has anything to add to `result`.
@@ -105,47 +96,68 @@ bool ZeroIfEmpty(const Tensor& a, const Tensor& b, Tensor& result) {
   return true;
 }
 
-// `filter` is input 1, which is prepared once if it stays the same from run to run.
-void ConvolveFloats(KernelContext& k, const ConvShape& s, const Tensor& input, const Tensor& filter,
-                    const ImageView& output, const Epilogue& epilogue) {
-  const auto lasting = [](int64_t floats) { return Tensor(DType::kFloat, {floats}); };
-  const auto passing = [&](int64_t floats) { return k.Allocate(DType::kFloat, {floats}); };
-  ConvAlgorithm algorithm = ChooseAlgorithm(s);
-  const FilterView view = FilterView::Of(s, filter.values<float>().data());
-  const PackedForm form{PackedForm::kFilter, static_cast<uint64_t>(s.groups) << 8 | static_cast<uint64_t>(algorithm)};
-  const float* kept = PackedWeights(k, 1, form, [&] { return PrepareFilter(algorithm, s, view, {k.pool(), lasting}); });
-  // A filter that changes may be learning. Winograd's rounding would then stir up the exact zeros and ties of a flat
-  // image, by which Relu and MaxPool route their gradients.
-  if (!kept && algorithm == ConvAlgorithm::kWinograd) algorithm = ConvAlgorithm::kDirect;
-  const Tensor fresh = kept ? Tensor() : PrepareFilter(algorithm, s, view, {k.pool(), passing});
-  Convolve(algorithm, s, input.values<float>().data(), kept ? kept : fresh.values<float>().data(), output, epilogue,
-           {k.pool(), passing});
+// The convolution of input 0 with input 1, whose filter is prepared once if it stays the same from run to run.
+class Convolution {
+ public:
+  Convolution(PrepareContext& p, Kind kind) : s_(Resolve(p, kind, p.input_shape(0), p.input_shape(1))) {
+    const bool empty = p.input_shape(0).size() == 0 || p.input_shape(1).size() == 0 || s_.output_size() == 0;
+    if (empty || WorkingType(p.output_type(0)) != DType::kFloat) return;
+    algorithm_ = ChooseAlgorithm(s_, p.value(1) ? FilterUse::kManyTimes : FilterUse::kOnce);
+    const PackedForm form{PackedForm::kFilter,
+                          static_cast<uint64_t>(s_.groups) << 8 | static_cast<uint64_t>(algorithm_)};
+    prepared_filter_ = PackedWeights(p, 1, form, [&](const float* filter) {
+      const auto allocate = [](int64_t floats) { return Tensor(DType::kFloat, {floats}); };
+      return PrepareFilter(algorithm_, s_, FilterView::Of(s_, filter), {p.pool(), allocate});
+    });
+  }
+
+  const ConvShape& shape() const { return s_; }
+  Shape sums() const { return {s_.batch, s_.y.output, s_.x.output, s_.out_channels}; }
+
+  // The tensors are float32, channels last, and not empty.
+  void Run(KernelContext& k, const Tensor& input, const Tensor& filter, const ImageView& output,
+           const Epilogue& epilogue) const {
+    const auto allocate = [&](int64_t floats) { return k.Allocate(DType::kFloat, {floats}); };
+    const Workspace work{k.pool(), allocate};
+    const FilterView plain = FilterView::Of(s_, filter.values<float>().data());
+    const Tensor fresh = prepared_filter_ ? Tensor() : PrepareFilter(algorithm_, s_, plain, work);
+    const float* prepared = prepared_filter_ ? prepared_filter_ : fresh.values<float>().data();
+    Convolve(algorithm_, s_, input.values<float>().data(), {plain, prepared}, output, epilogue, work);
+  }
+
+ private:
+  ConvShape s_;
+  ConvAlgorithm algorithm_ = ConvAlgorithm::kDirect;
+  const float* prepared_filter_ = nullptr;
+};
+
+template <Kind kKind>
+Kernel::Run PrepareForward(PrepareContext& p) {
+  return [conv = Convolution(p, kKind), channels_first = ChannelsFirst(p.attrs())](KernelContext& k) {
+    ComputeCanonical(k, 0, channels_first, [&](Tensor& output) {
+      const Tensor input = CanonicalInput(k, 0, channels_first), filter = CanonicalInput(k, 1);
+      if (ZeroIfEmpty(input, filter, output)) return;
+      if (output.dtype() != DType::kFloat) {
+        return ConvolveGeneric(conv.shape(), ConvPart::kOutput, input, filter, output, k.pool());
+      }
+      conv.Run(k, input, filter, ImageView::Of(conv.shape(), output.mutable_values<float>().data()), {});
+    });
+  };
 }
 
 template <Kind kKind>
-void ForwardCpu(KernelContext& k) {
-  const ConvPlan& plan = Plan(k, kKind, k.input(0).shape(), k.input(1).shape());
-  ComputeCanonical(k, 0, plan.channels_first, [&](Tensor& output) {
-    const Tensor input = CanonicalInput(k, 0, plan.channels_first), filter = CanonicalInput(k, 1);
-    if (ZeroIfEmpty(input, filter, output)) return;
-    if (output.dtype() != DType::kFloat)
-      return ConvolveGeneric(plan.shape, ConvPart::kOutput, input, filter, output, k.pool());
-    ConvolveFloats(k, plan.shape, input, filter, ImageView::Of(plan.shape, output.mutable_values<float>().data()), {});
-  });
-}
-
-template <Kind kKind>
-void FusedCpu(KernelContext& k) {
-  const ConvPlan& plan = Plan(k, kKind, k.input(0).shape(), k.input(1).shape());
-  ComputeFused(k, EpilogueForm(k.attrs()), plan.sums, [&](float* output, const Epilogue& epilogue) {
-    const ConvShape& s = plan.shape;
-    if (plan.sums.size() == 0) return;
-    if (k.input(0).size() > 0) return ConvolveFloats(k, s, k.input(0), k.input(1), ImageView::Of(s, output), epilogue);
-    const Tensor zeros = Tensor::Zeros(DType::kFloat, {s.out_channels});
-    for (int64_t at = 0; at < s.output_size(); at += s.out_channels) {
-      BestGemmKernels().finish(zeros.values<float>().data(), s.out_channels, epilogue.At(at, 0), output + at);
-    }
-  });
+Kernel::Run PrepareFused(PrepareContext& p) {
+  return [conv = Convolution(p, kKind), form = EpilogueForm(p.attrs())](KernelContext& k) {
+    ComputeFused(k, form, conv.sums(), [&](float* output, const Epilogue& epilogue) {
+      const ConvShape& s = conv.shape();
+      if (s.output_size() == 0) return;
+      if (k.input(0).size() > 0) return conv.Run(k, k.input(0), k.input(1), ImageView::Of(s, output), epilogue);
+      const Tensor zeros = Tensor::Zeros(DType::kFloat, {s.out_channels});
+      for (int64_t at = 0; at < s.output_size(); at += s.out_channels) {
+        BestGemmKernels().finish(zeros.values<float>().data(), s.out_channels, epilogue.At(at, 0), output + at);
+      }
+    });
+  };
 }
 
 void IntoChannelsShape(ShapeContext& c) {
@@ -155,31 +167,37 @@ void IntoChannelsShape(ShapeContext& c) {
 }
 
 // The whole image comes in place of an addend.
-void IntoChannelsCpu(KernelContext& k) {
-  const ConvShape& s = Plan(k, Kind::kGrouped, k.input(0).shape(), k.input(1).shape()).shape;
-  const EpilogueForm form(k.attrs());
-  float* first = TakeOverWhole(k, form.adds);
-  if (k.input(0).size() == 0 || s.output_size() == 0) return;
-  const int64_t pixel = k.output_shape(0).dim(3), row = s.x.output * pixel;
-  ConvolveFloats(k, s, k.input(0), k.input(1), {first, s.y.output * row, row, pixel}, form.Of(k));
+Kernel::Run PrepareIntoChannels(PrepareContext& p) {
+  return [conv = Convolution(p, Kind::kGrouped), form = EpilogueForm(p.attrs())](KernelContext& k) {
+    const ConvShape& s = conv.shape();
+    float* first = TakeOverWhole(k, form.adds);
+    if (k.input(0).size() == 0 || s.output_size() == 0) return;
+    const int64_t pixel = k.output_shape(0).dim(3), row = s.x.output * pixel;
+    conv.Run(k, k.input(0), k.input(1), {first, s.y.output * row, row, pixel}, form.Of(k));
+  };
 }
 
 // The gradient of `kPart`, from the convolution's other operand and the gradient of its output.
-template <Kind kKind, ConvPart kPart>
-void BackpropCpu(KernelContext& k) {
+template <ConvPart kPart>
+void Backprop(KernelContext& k, const ConvShape& s, bool channels_first) {
   constexpr bool kOfInput = kPart == ConvPart::kInput;
-  const ConvPlan& plan = kOfInput ? Plan(k, kKind, k.output_shape(0), k.input(1).shape())
-                                  : Plan(k, kKind, k.input(0).shape(), k.output_shape(0));
-  ComputeCanonical(k, 0, kOfInput && plan.channels_first, [&](Tensor& result) {
-    const Tensor other = kOfInput ? CanonicalInput(k, 1) : CanonicalInput(k, 0, plan.channels_first);
-    const Tensor gradient = CanonicalInput(k, 2, plan.channels_first);
+  ComputeCanonical(k, 0, kOfInput && channels_first, [&](Tensor& result) {
+    const Tensor other = kOfInput ? CanonicalInput(k, 1) : CanonicalInput(k, 0, channels_first);
+    const Tensor gradient = CanonicalInput(k, 2, channels_first);
     if (ZeroIfEmpty(other, gradient, result)) return;
-    if (result.dtype() != DType::kFloat) return ConvolveGeneric(plan.shape, kPart, other, gradient, result, k.pool());
+    if (result.dtype() != DType::kFloat) return ConvolveGeneric(s, kPart, other, gradient, result, k.pool());
     const auto allocate = [&](int64_t floats) { return k.Allocate(DType::kFloat, {floats}); };
     const auto backprop = kOfInput ? ConvolveBackpropInput : ConvolveBackpropFilter;
-    backprop(plan.shape, other.values<float>().data(), gradient.values<float>().data(),
-             result.mutable_values<float>().data(), {k.pool(), allocate});
+    backprop(s, other.values<float>().data(), gradient.values<float>().data(), result.mutable_values<float>().data(),
+             {k.pool(), allocate});
   });
+}
+
+template <Kind kKind, ConvPart kPart>
+Kernel::Run PrepareBackprop(PrepareContext& p) {
+  const ConvShape s = kPart == ConvPart::kInput ? Resolve(p, kKind, p.output_shape(0), p.input_shape(1))
+                                                : Resolve(p, kKind, p.input_shape(0), p.output_shape(0));
+  return [s, channels_first = ChannelsFirst(p.attrs())](KernelContext& k) { Backprop<kPart>(k, s, channels_first); };
 }
 
 template <Kind kKind>
@@ -196,19 +214,27 @@ void RegisterKind(OpRegistry& registry, const std::string& name) {
         .Attr("data_format: {'NHWC', 'NCHW'} = 'NHWC'")
         .Attr("dilations: list(int) = [1, 1, 1, 1]");
   };
+  const std::string fused = "_" + name + "WithEpilogue";
   define("", {"input: T", "filter: T"}, true)
+      .Images({"input", "output"})
+      .Weights({"filter"})
+      .WithEpilogue(fused)
       .Shape([](ShapeContext& c) { c.set_output(0, ForwardShape<kKind>(c)); })
-      .Cpu(ForwardCpu<kKind>);
+      .Cpu(PrepareForward<kKind>);
   define("BackpropInput", {"input_sizes: int32", "filter: T", "out_backprop: T"}, true)
+      .Images({"out_backprop", "output"}, {"input_sizes"})
       .Shape(BackpropInputShape<kKind>)
-      .Cpu(BackpropCpu<kKind, ConvPart::kInput>);
+      .Cpu(PrepareBackprop<kKind, ConvPart::kInput>);
+  // The op above is no part of a gradient in a network that uses it as a transposed convolution.
   define("BackpropFilter", {"input: T", "filter_sizes: int32", "out_backprop: T"}, false)
+      .Is(Trait::kGradient)
+      .Images({"input", "out_backprop"})
       .Shape(BackpropFilterShape<kKind>)
-      .Cpu(BackpropCpu<kKind, ConvPart::kFilter>);
-  WithEpilogue(registry.DefineLike("_" + name + "WithEpilogue", name))
+      .Cpu(PrepareBackprop<kKind, ConvPart::kFilter>);
+  WithEpilogue(registry.DefineLike(fused, name))
       .Attr("data_format: {'NHWC'} = 'NHWC'")
       .Shape([](ShapeContext& c) { SetFusedShape(c, ForwardShape<kKind>(c)); })
-      .Cpu(FusedCpu<kKind>);
+      .Cpu(PrepareFused<kKind>);
 }
 
 Attrs ToAttrs(const ops::ConvOptions& o) {
@@ -220,7 +246,10 @@ Attrs ToAttrs(const ops::ConvOptions& o) {
     const auto [top, bottom, left, right] = *o.explicit_padding;
     const Dims before = InFormat({top, left}, o.data_format, 0), after = InFormat({bottom, right}, o.data_format, 0);
     Dims pads;
-    for (int axis = 0; axis < 4; ++axis) pads.push_back(before[axis]), pads.push_back(after[axis]);
+    for (int axis = 0; axis < 4; ++axis) {
+      pads.push_back(before[axis]);
+      pads.push_back(after[axis]);
+    }
     attrs.Set("padding", "EXPLICIT").Set("explicit_paddings", pads);
   }
   return attrs;
@@ -232,8 +261,9 @@ void RegisterConvOps(OpRegistry& registry) {
   RegisterKind<Kind::kGrouped>(registry, "Conv2D");
   RegisterKind<Kind::kDepthwise>(registry, "DepthwiseConv2dNative");
   IntoChannels(registry.DefineLike("_Conv2DIntoChannels", "_Conv2DWithEpilogue"))
+      .WithEpilogue("")
       .Shape(IntoChannelsShape)
-      .Cpu(IntoChannelsCpu);
+      .Cpu(PrepareIntoChannels);
   RegisterCopyIntoChannels(registry);
 }
 

@@ -108,11 +108,11 @@ class Unfolding {
     float* out = result.mutable_values<float>().data();
     if (part == ConvPart::kInput) return ConvolveBackpropInput(flat_, a, b, out, work);
     if (part == ConvPart::kFilter) return ConvolveBackpropFilter(flat_, a, b, out, work);
-    // Winograd's transform of the filter would have to be repeated in each run.
-    ConvAlgorithm algorithm = ChooseAlgorithm(flat_);
-    if (algorithm == ConvAlgorithm::kWinograd) algorithm = ConvAlgorithm::kDirect;
-    const Tensor filter = PrepareFilter(algorithm, flat_, FilterView::Of(flat_, b), work);
-    internal::Convolve(algorithm, flat_, a, filter.values<float>().data(), ImageView::Of(flat_, out), {}, work);
+    const ConvAlgorithm algorithm = ChooseAlgorithm(flat_, FilterUse::kOnce);
+    const FilterView plain = FilterView::Of(flat_, b);
+    const Tensor prepared = PrepareFilter(algorithm, flat_, plain, work);
+    internal::Convolve(algorithm, flat_, a, {plain, prepared.values<float>().data()}, ImageView::Of(flat_, out), {},
+                       work);
   }
 
   KernelContext& k_;
@@ -148,12 +148,15 @@ OpBuilder DefineConvolution(OpRegistry& registry, std::string_view op, Specs inp
 void RegisterConv3DOps(OpRegistry& registry) {
   using enum ConvPart;
   DefineConvolution<kOutput>(registry, "Conv3D", {"input: T", "filter: T"});
-  DefineConvolution<kInput>(registry, "Conv3DBackpropInput", {"input: T", "filter: T", "out_backprop: T"}).Is(Trait::kGradient);
-  DefineConvolution<kFilter>(registry, "Conv3DBackpropFilter", {"input: T", "filter: T", "out_backprop: T"}).Is(Trait::kGradient);
-  DefineConvolution<kInput>(registry, "Conv3DBackpropInputV2", {"input_sizes: Tshape", "filter: T", "out_backprop: T"}).Is(Trait::kGradient)
+  DefineConvolution<kInput>(registry, "Conv3DBackpropInput", {"input: T", "filter: T", "out_backprop: T"})
+      .Is(Trait::kGradient);
+  DefineConvolution<kFilter>(registry, "Conv3DBackpropFilter", {"input: T", "filter: T", "out_backprop: T"})
+      .Is(Trait::kGradient);
+  DefineConvolution<kInput>(registry, "Conv3DBackpropInputV2", {"input_sizes: Tshape", "filter: T", "out_backprop: T"})
+      .Is(Trait::kGradient)
       .Attr("Tshape: {int32, int64} = int32");
-  DefineConvolution<kFilter>(registry, "Conv3DBackpropFilterV2",
-                             {"input: T", "filter_sizes: int32", "out_backprop: T"}).Is(Trait::kGradient);
+  DefineConvolution<kFilter>(registry, "Conv3DBackpropFilterV2", {"input: T", "filter_sizes: int32", "out_backprop: T"})
+      .Is(Trait::kGradient);
 }
 
 }  // namespace sluice::internal

@@ -128,7 +128,11 @@ void Complete(OpBuilder op) {
 
 void RegisterLrnOps(OpRegistry& registry) {
   Complete(registry.Define("LRN").Input("input: T"));
-  Complete(registry.Define("LRNGrad").Is(Trait::kGradient).Input("input_grads: T").Input("input_image: T").Input("output_image: T"));
+  Complete(registry.Define("LRNGrad")
+               .Is(Trait::kGradient)
+               .Input("input_grads: T")
+               .Input("input_image: T")
+               .Input("output_image: T"));
 }
 
 }  // namespace internal

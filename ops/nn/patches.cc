@@ -119,10 +119,12 @@ void RegisterPatchOps(OpRegistry& registry) {
   Define(registry, "Dilation2D", {"input: T", "filter: T"}, {"output: T"}, attrs)
       .Shape(DilationShape<-1>)
       .Cpu(DilationCpu<-1>);
-  Define(registry, "Dilation2DBackpropInput", with_gradient, {"in_backprop: T"}, attrs).Is(Trait::kGradient)
+  Define(registry, "Dilation2DBackpropInput", with_gradient, {"in_backprop: T"}, attrs)
+      .Is(Trait::kGradient)
       .Shape(DilationShape<0>)
       .Cpu(DilationCpu<0>);
-  Define(registry, "Dilation2DBackpropFilter", with_gradient, {"filter_backprop: T"}, attrs).Is(Trait::kGradient)
+  Define(registry, "Dilation2DBackpropFilter", with_gradient, {"filter_backprop: T"}, attrs)
+      .Is(Trait::kGradient)
       .Shape(DilationShape<1>)
       .Cpu(DilationCpu<1>);
 }

@@ -87,29 +87,35 @@ void PoolShapeFn(ShapeContext& c) {
 }
 
 template <Pooling kPooling>
-void PoolCpu(KernelContext& k) {
-  const PoolShape& shape = k.Memo([&] {
-    const bool inputs = WindowIsInput(k.attrs());
-    return PoolAttrs(k.attrs(), inputs ? k.input(k.num_inputs() - 2).ToInts() : k.attr<Dims>("ksize"),
-                     inputs ? k.input(k.num_inputs() - 1).ToInts() : k.attr<Dims>("strides"), true)
-        .Resolve(kPooling == Pooling::kMeanGrad ? k.output_shape(0) : k.input(0).shape());
-  });
-  const bool channels_first = ChannelsFirst(k.attrs());
+void RunPool(KernelContext& k, const PoolShape& shape, bool channels_first) {
   ComputeCanonical(k, 0, channels_first, [&](Tensor& result) {
     if (shape.y.input == 0 || shape.x.input == 0 || shape.y.output == 0 || shape.x.output == 0) {
-      return void(std::memset(result.mutable_data(), 0, result.byte_size()));
+      std::memset(result.mutable_data(), 0, result.byte_size());
+      return;
     }
-    const Tensor images = kPooling == Pooling::kMeanGrad ? Tensor() : CanonicalInput(k, 0, channels_first);
-    const Tensor values = kPooling == Pooling::kMax || kPooling == Pooling::kMean
-                              ? Tensor()
-                              : CanonicalInput(k, kPooling == Pooling::kMeanGrad ? 1 : 2, channels_first);
+    Tensor images, values;
+    if (kPooling != Pooling::kMeanGrad) images = CanonicalInput(k, 0, channels_first);
+    if (kPooling != Pooling::kMax && kPooling != Pooling::kMean) {
+      values = CanonicalInput(k, kPooling == Pooling::kMeanGrad ? 1 : 2, channels_first);
+    }
     Pool(kPooling, shape, images, values, result, k.pool());
   });
 }
 
 template <Pooling kPooling>
-void Define(OpRegistry& registry, const std::string& name, std::initializer_list<const char*> inputs,
-            const char* types) {
+Kernel::Run PreparePool(PrepareContext& p) {
+  const bool inputs = WindowIsInput(p.attrs());
+  const PoolAttrs attrs(p.attrs(), inputs ? p.value(p.num_inputs() - 2)->ToInts() : p.attr<Dims>("ksize"),
+                        inputs ? p.value(p.num_inputs() - 1)->ToInts() : p.attr<Dims>("strides"), true);
+  const PoolShape shape = attrs.Resolve(kPooling == Pooling::kMeanGrad ? p.output_shape(0) : p.input_shape(0));
+  return [shape, channels_first = attrs.channels_first()](KernelContext& k) {
+    RunPool<kPooling>(k, shape, channels_first);
+  };
+}
+
+template <Pooling kPooling>
+OpBuilder Define(OpRegistry& registry, const std::string& name, std::initializer_list<const char*> inputs,
+                 const char* types) {
   OpBuilder op = registry.Define(name);
   for (const char* input : inputs) op.Input(input);
   if (name.ends_with("V2")) {
@@ -122,11 +128,11 @@ void Define(OpRegistry& registry, const std::string& name, std::initializer_list
   } else {
     op.Attr("padding: {'SAME', 'VALID'}");
   }
-  op.Output("output: T")
+  return op.Output("output: T")
       .Attr(types)
       .Attr("data_format: {'NHWC', 'NCHW'} = 'NHWC'")
       .Shape(PoolShapeFn<kPooling>)
-      .Cpu(PoolCpu<kPooling>);
+      .Cpu(PreparePool<kPooling>);
 }
 
 Attrs ToAttrs(const ops::PoolOptions& o) {
@@ -141,13 +147,22 @@ Attrs ToAttrs(const ops::PoolOptions& o) {
 void RegisterPoolOps(OpRegistry& registry) {
   const std::initializer_list<const char*> gradient_inputs = {"orig_input: T", "orig_output: T", "grad: T"};
   for (const std::string version : {"", "V2"}) {
-    Define<Pooling::kMax>(registry, "MaxPool" + version, {"input: T"},
-                          "T: {floattype, int8, int16, int32, int64, uint8, uint16} = float");
-    Define<Pooling::kMaxGrad>(registry, "MaxPoolGrad" + version, gradient_inputs, "T: realnumbertype = float").Is(Trait::kGradient);
-    Define<Pooling::kMaxGradGrad>(registry, "MaxPoolGradGrad" + version, gradient_inputs, "T: realnumbertype").Is(Trait::kGradient);
+    OpBuilder forward = Define<Pooling::kMax>(registry, "MaxPool" + version, {"input: T"},
+                                              "T: {floattype, int8, int16, int32, int64, uint8, uint16} = float");
+    OpBuilder gradient =
+        Define<Pooling::kMaxGrad>(registry, "MaxPoolGrad" + version, gradient_inputs, "T: realnumbertype = float")
+            .Is(Trait::kGradient);
+    Define<Pooling::kMaxGradGrad>(registry, "MaxPoolGradGrad" + version, gradient_inputs, "T: realnumbertype")
+        .Is(Trait::kGradient);
+    // The second versions take the window as inputs, whose order the optimiser doesn't change.
+    if (!version.empty()) continue;
+    forward.Images({"input", "output"});
+    gradient.Images({"orig_input", "orig_output", "grad", "output"});
   }
   Define<Pooling::kMean>(registry, "AvgPool", {"value: T"}, "T: floattype").Images({"value", "output"});
-  Define<Pooling::kMeanGrad>(registry, "AvgPoolGrad", {"orig_input_shape: int32", "grad: T"}, "T: floattype").Is(Trait::kGradient).Images({"grad", "output"}, {"orig_input_shape"});
+  Define<Pooling::kMeanGrad>(registry, "AvgPoolGrad", {"orig_input_shape: int32", "grad: T"}, "T: floattype")
+      .Is(Trait::kGradient)
+      .Images({"grad", "output"}, {"orig_input_shape"});
 }
 
 }  // namespace internal

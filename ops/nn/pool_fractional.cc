@@ -120,11 +120,13 @@ void RegisterFractionalPoolOps(OpRegistry& registry) {
       .Is(Trait::kRandom);
   registry.DefineLike("FractionalAvgPool", "FractionalMaxPool").Cpu(FractionalCpu<&PoolRegions::Mean>);
   Define(registry, "FractionalMaxPoolGrad", {"orig_input: T", "orig_output: T", "out_backprop: T", kRows, kColumns},
-         {"output: T"}, shared).Is(Trait::kGradient)
+         {"output: T"}, shared)
+      .Is(Trait::kGradient)
       .Shape(GradientShape)
       .Cpu(GradientCpu);
   Define(registry, "FractionalAvgPoolGrad", {"orig_input_tensor_shape: int64", "out_backprop: T", kRows, kColumns},
-         {"output: T"}, shared).Is(Trait::kGradient)
+         {"output: T"}, shared)
+      .Is(Trait::kGradient)
       .Shape(GradientShape)
       .Cpu(GradientCpu);
 }

@@ -118,14 +118,17 @@ void RegisterRegionPoolOps(OpRegistry& registry) {
   };
   const Specs volumes = {"T: floattype = float", "data_format: {'NDHWC', 'NCDHW'} = 'NDHWC'"};
   define("AvgPool3D", {"input: T"}, volumes, PoolShape<5>, PoolCpu<&PoolRegions::Mean>);
-  define("AvgPool3DGrad", {"orig_input_shape: int32", "grad: T"}, volumes, AvgGradShape, AvgGradCpu).Is(Trait::kGradient);
+  define("AvgPool3DGrad", {"orig_input_shape: int32", "grad: T"}, volumes, AvgGradShape, AvgGradCpu)
+      .Is(Trait::kGradient);
   define("MaxPool3D", {"input: T"}, volumes, PoolShape<5>, PoolCpu<&PoolRegions::Max>);
   define("MaxPool3DGrad", {"orig_input: TInput", "orig_output: TInput", "grad: T"}, volumes, MaxGradShape<5>,
-         MaxGradCpu).Is(Trait::kGradient)
+         MaxGradCpu)
+      .Is(Trait::kGradient)
       .Attr("T: {half, bfloat16, float} = float")
       .Attr("TInput: {half, bfloat16, float} = float");
   define("MaxPool3DGradGrad", {"orig_input: T", "orig_output: T", "grad: T"}, volumes, MaxGradGradShape<5, 2>,
-         MaxGradGradCpu).Is(Trait::kGradient);
+         MaxGradGradCpu)
+      .Is(Trait::kGradient);
 
   const Specs indexed = {"T: realnumbertype", "Targmax: {int32, int64} = int64",
                          "include_batch_in_index: bool = false"};
@@ -133,7 +136,8 @@ void RegisterRegionPoolOps(OpRegistry& registry) {
   define("MaxPoolGradWithArgmax", {"input: T", "grad: T", "argmax: Targmax"}, indexed, MaxGradShape<4>,
          GradWithArgmaxCpu);
   define("MaxPoolGradGradWithArgmax", {"input: T", "grad: T", "argmax: Targmax"}, indexed, MaxGradGradShape<4, 1>,
-         [](KernelContext& k) { TakeAt(k.input(1), GivenWinners(k), k.output(0)); }).Is(Trait::kGradient);
+         [](KernelContext& k) { TakeAt(k.input(1), GivenWinners(k), k.output(0)); })
+      .Is(Trait::kGradient);
 }
 
 }  // namespace sluice::internal

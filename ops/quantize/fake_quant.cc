@@ -117,7 +117,8 @@ void RegisterFakeQuantOps(OpRegistry& registry) {
       .Attr("max: float = 6")
       .Shape(FakeQuantShape<1>)
       .Cpu(FakeQuantCpu<false>);
-  Define(registry, "FakeQuantWithMinMaxArgsGradient", {"gradients: float", "inputs: float"}, {"backprops: float"}, bits).Is(Trait::kGradient)
+  Define(registry, "FakeQuantWithMinMaxArgsGradient", {"gradients: float", "inputs: float"}, {"backprops: float"}, bits)
+      .Is(Trait::kGradient)
       .Attr("min: float = -6")
       .Attr("max: float = 6")
       .Shape(FakeQuantShape<2>)
@@ -126,7 +127,8 @@ void RegisterFakeQuantOps(OpRegistry& registry) {
       .Shape(FakeQuantShape<1>)
       .Cpu(FakeQuantCpu<true>);
   Define(registry, "FakeQuantWithMinMaxVarsGradient", {"gradients: float", "inputs: float", "min: float", "max: float"},
-         {"backprops_wrt_input: float", "backprop_wrt_min: float", "backprop_wrt_max: float"}, bits).Is(Trait::kGradient)
+         {"backprops_wrt_input: float", "backprop_wrt_min: float", "backprop_wrt_max: float"}, bits)
+      .Is(Trait::kGradient)
       .Shape(FakeQuantShape<2>)
       .Cpu(GradientCpu);
   registry.DefineLike("FakeQuantWithMinMaxVarsPerChannel", "FakeQuantWithMinMaxVars").Cpu(FakeQuantCpu<false>);

@@ -113,7 +113,8 @@ void RegisterRoundTripOps(OpRegistry& registry) {
   define("QuantizeAndDequantizeV3").Input("num_bits: int32").Attr("range_given: bool = true");
   registry.DefineLike("QuantizeAndDequantizeV4", "QuantizeAndDequantizeV2");
   Define(registry, "QuantizeAndDequantizeV4Grad", {"gradients: T", "input: T", "input_min: T", "input_max: T"},
-         {"input_backprop: T", "input_min_backprop: T", "input_max_backprop: T"}, {"T: floattype", "axis: int = -1"}).Is(Trait::kGradient)
+         {"input_backprop: T", "input_min_backprop: T", "input_max_backprop: T"}, {"T: floattype", "axis: int = -1"})
+      .Is(Trait::kGradient)
       .Shape(GradientShape)
       .Cpu(GradientCpu);
 }

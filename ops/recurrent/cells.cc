@@ -15,7 +15,14 @@ void Multiply(KernelContext& k, const MatrixView& a, const MatrixView& b, float*
   Gemm({.a = a, .b = b, .c = c, .c_rows = {a.rows.size(), b.cols.size()}, .epilogue = epilogue}, k.pool());
 }
 
-Tensor Affine(KernelContext& k, const Tensor& x, const Tensor& h, int weights, const Tensor& w, const Tensor& b) {
+const float* PackedAffineWeights(PrepareContext& p, int weights) {
+  const Shape& shape = p.input_shape(weights);
+  if (shape.size() == 0) return nullptr;
+  return PackedMatrix(p, weights, MatrixView::RowMajor(nullptr, shape.dim(0), shape.dim(1)));
+}
+
+Tensor Affine(KernelContext& k, const Tensor& x, const Tensor& h, const Tensor& w, const float* packed_w,
+              const Tensor& b) {
   const int64_t batch = x.dim(0), depth = w.dim(0);
   Tensor joined = k.Allocate(DType::kFloat, {batch, depth}), sums = k.Allocate(DType::kFloat, {batch, w.dim(1)});
   if (sums.size() == 0) return sums;
@@ -23,7 +30,7 @@ Tensor Affine(KernelContext& k, const Tensor& x, const Tensor& h, int weights, c
   CopyMatrix(DType::kFloat, h.data(), h.dim(1), MutableAt(joined, x.dim(1)), depth, batch, h.dim(1));
   Gemm({.a = Stacked(joined),
         .b = Stacked(w),
-        .packed_b = PackedMatrix(k, weights, Stacked(w)),
+        .packed_b = packed_w,
         .c = MutableFloats(sums),
         .c_rows = {batch, w.dim(1)},
         .epilogue = {.bias = Floats(b)}},

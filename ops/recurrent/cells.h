@@ -49,8 +49,11 @@ inline float* MutableFloats(Tensor& tensor) { return tensor.mutable_values<float
 MatrixView Stacked(const Tensor& tensor);
 // Writes `epilogue(a b)` to `c`, whose rows are contiguous.
 void Multiply(KernelContext& k, const MatrixView& a, const MatrixView& b, float* c, const Epilogue& epilogue = {});
-// [x, h] w + b, where `w` is input `weights` as float32.
-Tensor Affine(KernelContext& k, const Tensor& x, const Tensor& h, int weights, const Tensor& w, const Tensor& b);
+// Input `weights`, a matrix, packed for Affine. Null if it changes too often to repay that.
+const float* PackedAffineWeights(PrepareContext& p, int weights);
+// [x, h] w + b. `packed_w` may be null.
+Tensor Affine(KernelContext& k, const Tensor& x, const Tensor& h, const Tensor& w, const float* packed_w,
+              const Tensor& b);
 
 // Throws kInvalidArgument unless each of `inputs` could have `shape`.
 void ExpectShape(const ShapeContext& c, std::initializer_list<int> inputs, const PartialShape& shape);

@@ -24,19 +24,31 @@ void CellShape(ShapeContext& c) {
   for (int i = 0; i < c.num_outputs(); ++i) c.set_output(i, CheckedState(c));
 }
 
-void CellCpu(KernelContext& k) {
-  float *r = MutableFloats(k.output(0)), *u = MutableFloats(k.output(1)), *c = MutableFloats(k.output(2));
-  float* h = MutableFloats(k.output(3));
-  if (k.output(3).size() == 0) return;
-  const Cells& cells = k.Memo([&] { return Cells(k.input(kHPrev).dim(0), k.input(kHPrev).dim(1)); });
-  const Cells::Source h_prev = cells.Of(Floats(k.input(kHPrev)));
-  const Tensor gates = Affine(k, k.input(kX), k.input(kHPrev), kWRu, k.input(kWRu), k.input(kBRu));
-  cells.Mul(h, cells.Sigmoid(r, cells.Gate(Floats(gates), 0, 2)), h_prev);
-  cells.Sigmoid(u, cells.Gate(Floats(gates), 1, 2));
-  const Tensor candidate = Affine(k, k.input(kX), k.output(3), kWC, k.input(kWC), k.input(kBC));
-  cells.Tanh(c, cells.Of(Floats(candidate)));
-  cells.Add(h, cells.Mul(h, cells.Sub(h, h_prev, cells.Of(c)), cells.Of(u)), cells.Of(c));
-}
+class Cell {
+ public:
+  explicit Cell(PrepareContext& p)
+      : cells_(p.input_shape(kHPrev).dim(0), p.input_shape(kHPrev).dim(1)),
+        packed_ru_(PackedAffineWeights(p, kWRu)),
+        packed_c_(PackedAffineWeights(p, kWC)) {}
+
+  void Run(KernelContext& k) const {
+    float *r = MutableFloats(k.output(0)), *u = MutableFloats(k.output(1)), *c = MutableFloats(k.output(2));
+    float* h = MutableFloats(k.output(3));
+    if (k.output(3).size() == 0) return;
+    const Cells& m = cells_;
+    const Cells::Source h_prev = m.Of(Floats(k.input(kHPrev)));
+    const Tensor gates = Affine(k, k.input(kX), k.input(kHPrev), k.input(kWRu), packed_ru_, k.input(kBRu));
+    m.Mul(h, m.Sigmoid(r, m.Gate(Floats(gates), 0, 2)), h_prev);
+    m.Sigmoid(u, m.Gate(Floats(gates), 1, 2));
+    const Tensor candidate = Affine(k, k.input(kX), k.output(3), k.input(kWC), packed_c_, k.input(kBC));
+    m.Tanh(c, m.Of(Floats(candidate)));
+    m.Add(h, m.Mul(h, m.Sub(h, h_prev, m.Of(c)), m.Of(u)), m.Of(c));
+  }
+
+ private:
+  Cells cells_;
+  const float *packed_ru_, *packed_c_;
+};
 
 void GradientShape(ShapeContext& c) {
   const PartialShape state = CheckedState(c);
@@ -76,12 +88,14 @@ void GradientCpu(KernelContext& k) {
 
 void RegisterGruOps(OpRegistry& registry) {
   Define(registry, "GRUBlockCell", {"x: T", "h_prev: T", "w_ru: T", "w_c: T", "b_ru: T", "b_c: T"},
-         {"r: T", "u: T", "c: T", "h: T"}, {"T: {float}"}).Weights({"w_ru", "w_c", "b_ru", "b_c"})
+         {"r: T", "u: T", "c: T", "h: T"}, {"T: {float}"})
+      .Weights({"w_ru", "w_c", "b_ru", "b_c"})
       .Shape(CellShape)
-      .Cpu(CellCpu);
+      .Cpu(Prepared<Cell>);
   Define(registry, "GRUBlockCellGrad",
          {"x: T", "h_prev: T", "w_ru: T", "w_c: T", "b_ru: T", "b_c: T", "r: T", "u: T", "c: T", "d_h: T"},
-         {"d_x: T", "d_h_prev: T", "d_c_bar: T", "d_r_bar_u_bar: T"}, {"T: {float}"}).Is(Trait::kGradient)
+         {"d_x: T", "d_h_prev: T", "d_c_bar: T", "d_r_bar_u_bar: T"}, {"T: {float}"})
+      .Is(Trait::kGradient)
       .Shape(GradientShape)
       .Cpu(GradientCpu);
 }

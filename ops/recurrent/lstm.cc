@@ -51,9 +51,10 @@ void SequenceGradShape(ShapeContext& c) {
 // The inputs and outputs of any of these ops, as float32.
 class Lstm {
  public:
-  Lstm(KernelContext& k, int first)
+  Lstm(KernelContext& k, int first, const Cells& cells, const float* packed_w)
       : k_(k),
-        cells_(k.Memo([&] { return Cells(k.input(first + kCsPrev).dim(0), k.input(first + kCsPrev).dim(1)); })),
+        cells_(cells),
+        packed_w_(packed_w),
         peepholes_(k.attr<bool>("use_peephole")),
         steps_(first > 0 ? k.input(0).ToInt() : 1) {
     if (first > 0 && (steps_ < 0 || steps_ > k.input(1).dim(0))) {
@@ -65,13 +66,21 @@ class Lstm {
   }
 
   template <auto kCompute, int kFirst>
-  static void Kernel(KernelContext& k) {
-    Lstm lstm(k, kFirst);
-    lstm.size() > 0 ? (lstm.*kCompute)() : lstm.ZeroOutputs();
-    for (int i = 0; i < k.num_outputs(); ++i) k.set_output(i, Converted(k, lstm.out_[i], k.output_type(i)));
+  static Kernel::Run Prepare(PrepareContext& p) {
+    const Shape& state = p.input_shape(kFirst + kCsPrev);
+    const float* packed_w = kCompute == &Lstm::Cell ? PackedAffineWeights(p, kW) : nullptr;
+    return [cells = Cells(state.dim(0), state.dim(1)), packed_w](KernelContext& k) {
+      Lstm lstm(k, kFirst, cells, packed_w);
+      if (lstm.size() > 0) {
+        (lstm.*kCompute)();
+      } else {
+        lstm.ZeroOutputs();
+      }
+      for (int i = 0; i < k.num_outputs(); ++i) k.set_output(i, Converted(k, lstm.out_[i], k.output_type(i)));
+    };
   }
 
-  void Cell() { Step(0, Floats(Affine(k_, in_[kX], in_[kHPrev], kW, in_[kW], in_[kB]))); }
+  void Cell() { Step(0, Floats(Affine(k_, in_[kX], in_[kHPrev], in_[kW], packed_w_, in_[kB]))); }
 
   // One product takes every step's input at once, which leaves just the recurrent part to each step.
   void Sequence() {
@@ -190,6 +199,7 @@ class Lstm {
 
   KernelContext& k_;
   const Cells& cells_;
+  const float* packed_w_;
   bool peepholes_;
   int64_t steps_;
   int ci_gate_ = 1, f_gate_ = 2;
@@ -208,26 +218,30 @@ void RegisterLstmOps(OpRegistry& registry) {
     return builder;
   };
   const Specs steps = {"seq_len_max: int64"}, activations = {"i: T", "cs: T", "f: T", "o: T", "ci: T", "co: T", "h: T"};
-  define("LSTMBlockCell", {}, {}, activations).Weights({"w", "wci", "wcf", "wco", "b"})
+  define("LSTMBlockCell", {}, {}, activations)
+      .Weights({"w", "wci", "wcf", "wco", "b"})
       .Attr("forget_bias: float = 1")
       .Attr("cell_clip: float = 3")
       .Shape(ForwardShape<0>)
-      .Cpu(Lstm::Kernel<&Lstm::Cell, 0>);
+      .Cpu(Lstm::Prepare<&Lstm::Cell, 0>);
   define("LSTMBlockCellGrad", {}, {"i: T", "cs: T", "f: T", "o: T", "ci: T", "co: T", "cs_grad: T", "h_grad: T"},
-         {"cs_prev_grad: T", "dicfo: T", "wci_grad: T", "wcf_grad: T", "wco_grad: T"}).Is(Trait::kGradient)
+         {"cs_prev_grad: T", "dicfo: T", "wci_grad: T", "wcf_grad: T", "wco_grad: T"})
+      .Is(Trait::kGradient)
       .Shape(CellGradShape)
-      .Cpu(Lstm::Kernel<&Lstm::CellGradient, 0>);
+      .Cpu(Lstm::Prepare<&Lstm::CellGradient, 0>);
   // The second versions order the gates i, f, ci, o.
-  define("BlockLSTMV2", steps, {}, activations).Weights({"w", "wci", "wcf", "wco", "b"})
+  define("BlockLSTMV2", steps, {}, activations)
+      .Weights({"w", "wci", "wcf", "wco", "b"})
       .Attr("cell_clip: float = 0")
       .Shape(ForwardShape<1>)
-      .Cpu(Lstm::Kernel<&Lstm::Sequence, 1>);
+      .Cpu(Lstm::Prepare<&Lstm::Sequence, 1>);
   registry.DefineLike("BlockLSTM", "BlockLSTMV2").Attr("forget_bias: float = 1").Attr("cell_clip: float = 3");
   define("BlockLSTMGrad", steps, {"i: T", "cs: T", "f: T", "o: T", "ci: T", "co: T", "h: T", "cs_grad: T", "h_grad: T"},
          {"x_grad: T", "cs_prev_grad: T", "h_prev_grad: T", "w_grad: T", "wci_grad: T", "wcf_grad: T", "wco_grad: T",
-          "b_grad: T"}).Is(Trait::kGradient)
+          "b_grad: T"})
+      .Is(Trait::kGradient)
       .Shape(SequenceGradShape)
-      .Cpu(Lstm::Kernel<&Lstm::SequenceGradient, 1>);
+      .Cpu(Lstm::Prepare<&Lstm::SequenceGradient, 1>);
   registry.DefineLike("BlockLSTMGradV2", "BlockLSTMGrad");
 }
 

@@ -250,12 +250,14 @@ void RegisterSparseArithmeticOps(OpRegistry& registry) {
   }
   Define(registry, "SparseAddGrad",
          {"backprop_val_grad: T", "a_indices: int64", "b_indices: int64", "sum_indices: int64"},
-         {"a_val_grad: T", "b_val_grad: T"}, {"T: numbertype"}).Is(Trait::kGradient)
+         {"a_val_grad: T", "b_val_grad: T"}, {"T: numbertype"})
+      .Is(Trait::kGradient)
       .Shape(AddGradShape)
       .Cpu(AddGradCpu);
   Define(registry, "SparseSliceGrad",
          {"backprop_val_grad: T", "input_indices: int64", "input_start: int64", "output_indices: int64"},
-         {"val_grad: T"}, {"T: numbertype"}).Is(Trait::kGradient)
+         {"val_grad: T"}, {"T: numbertype"})
+      .Is(Trait::kGradient)
       .Shape(SliceGradShape)
       .Cpu(SliceGradCpu);
 

@@ -167,7 +167,8 @@ void RegisterSparseOps(OpRegistry& registry) {
       .Attr("T: type")
       .Shape(FillEmptyRowsShape)
       .Cpu(FillEmptyRowsCpu);
-  registry.Define("SparseFillEmptyRowsGrad").Is(Trait::kGradient)
+  registry.Define("SparseFillEmptyRowsGrad")
+      .Is(Trait::kGradient)
       .Input("reverse_index_map: int64")
       .Input("grad_values: T")
       .Output("d_values: T")

@@ -25,14 +25,17 @@ void AccumulateCpu(KernelContext& k) {
 }  // namespace
 
 void RegisterAccumulateOps(OpRegistry& registry) {
-  registry.Define("AccumulateNV2").Is(Trait::kSum)
+  registry.Define("AccumulateNV2")
+      .Is(Trait::kSum)
       .Input("inputs: N * T")
       .Output("sum: T")
       .Attr("N: int >= 1")
       .Attr("T: numbertype")
       .Attr("shape: shape")
       .Shape(AccumulateNShape);
-  registry.Define("_Accumulate").Is(Trait::kSum).Is(Trait::kPlanOnly)
+  registry.Define("_Accumulate")
+      .Is(Trait::kSum)
+      .Is(Trait::kPlanOnly)
       .Input("sum: T")
       .Input("term: T")
       .Output("output: T")

@@ -61,7 +61,9 @@ void CloseCpu(KernelContext& k) {
 
 void DefineGeneration(OpRegistry& registry, std::string_view version, std::string_view handle) {
   const auto define = [&](std::string_view op) {
-    return registry.Define(StrCat(op, version)).Effects({Effect::kReadsState, Effect::kWritesRunState});
+    return registry.Define(StrCat(op, version))
+        .Is(Trait::kUsesRunState)
+        .Effects({Effect::kReadsState, Effect::kWritesRunState});
   };
   OpBuilder stack = define("Stack").Effects({});
   stack.Output(handle).Attr("elem_type: type").Attr("stack_name: string = ''").Cpu(StackCpu);

@@ -188,6 +188,7 @@ void DefineGeneration(OpRegistry& registry, std::string_view version) {
   const std::string_view handle = latest ? "handle: resource" : "handle: string";
   const auto define = [&](std::string_view op) {
     return registry.Define(StrCat("TensorArray", op, version))
+        .Is(Trait::kUsesRunState)
         .Input(handle)
         .Effects({Effect::kReadsState, Effect::kWritesRunState});
   };
@@ -199,7 +200,8 @@ void DefineGeneration(OpRegistry& registry, std::string_view version) {
   };
 
   OpBuilder create = registry.Define(StrCat("TensorArray", version));
-  create.Input("size: int32")
+  create.Is(Trait::kUsesRunState)
+      .Input("size: int32")
       .Output(handle)
       .Attr("dtype: type")
       .Attr("element_shape: shape = ?")

@@ -53,7 +53,8 @@ void RegisterValueOps(OpRegistry& registry) {
       .Attr("shape: shape = ?")
       .Shape(PlaceholderShape);
   registry.DefineAlias("PlaceholderV2", "Placeholder").Attr("shape: shape");
-  registry.Define("PlaceholderWithDefault").Is(Trait::kRunsAsIdentity)
+  registry.Define("PlaceholderWithDefault")
+      .Is(Trait::kRunsAsIdentity)
       .Is(Trait::kPlaceholder)
       .Input("input: dtype")
       .Output("output: dtype")
@@ -72,12 +73,7 @@ void RegisterValueOps(OpRegistry& registry) {
   registry.DefineLike("StopGradient", "Identity").Is(Trait::kRunsAsIdentity);
   registry.DefineLike("GuaranteeConst", "Identity").Is(Trait::kRunsAsIdentity);
   registry.DefineLike("PreventGradient", "Identity").Is(Trait::kRunsAsIdentity).Attr("message: string = ''");
-  registry.Define("RefIdentity")
-      .Input("input: Ref(T)")
-      .Output("output: Ref(T)")
-      .Attr("T: type")
-      .Shape(IdentityShape)
-      .View();
+  registry.DefineAlias("RefIdentity", "Identity").Input("input: Ref(T)").Output("output: Ref(T)").Cpu({});
   registry.Define("IdentityN")
       .Input("input: T")
       .Output("output: T")

@@ -108,6 +108,7 @@ void CountUpToCpu(KernelContext& k) {
 
 void DefineReferenceOps(OpRegistry& registry) {
   registry.Define("VariableV2")
+      .Is(Trait::kVariable)
       .Output("ref: Ref(dtype)")
       .Attr("shape: shape")
       .Attr("dtype: type")
@@ -115,7 +116,7 @@ void DefineReferenceOps(OpRegistry& registry) {
       .Attr("shared_name: string = ''")
       .Shape(ReferenceShape)
       .Effects({});
-  registry.DefineLike("Variable", "VariableV2");
+  registry.DefineAlias("Variable", "VariableV2");
   registry.Define("TemporaryVariable")
       .Output("ref: Ref(dtype)")
       .Attr("shape: shape")
@@ -140,6 +141,7 @@ void DefineReferenceOps(OpRegistry& registry) {
       .Cpu(IsInitializedCpu)
       .Effects({Effect::kReadsState});
   registry.Define("Assign")
+      .Is(Trait::kAssigns)
       .Input("ref: Ref(T)")
       .Input("value: T")
       .Output("output_ref: Ref(T)")
@@ -171,6 +173,7 @@ void DefineReferenceOps(OpRegistry& registry) {
 
 void DefineResourceOps(OpRegistry& registry) {
   registry.Define("VarHandleOp")
+      .Is(Trait::kVariable)
       .Output("resource: resource")
       .Attr("container: string = ''")
       .Attr("shared_name: string = ''")
@@ -209,6 +212,7 @@ void DefineResourceOps(OpRegistry& registry) {
       .Cpu(DestroyResourceCpu)
       .WritesVariables();
   registry.Define("AssignVariableOp")
+      .Is(Trait::kAssigns)
       .Input("resource: resource")
       .Input("value: dtype")
       .Attr("dtype: type")

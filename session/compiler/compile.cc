@@ -1,3 +1,5 @@
+// Turns a plan's graph into instructions, in four steps: it gives each tensor a slot, gives a token to each node whose
+// deadness a control edge carries, emits the nodes in the schedule's order, and has each slot emptied at its last use.
 #include "session/compiler/compile.h"
 
 #include <algorithm>
@@ -11,9 +13,7 @@
 namespace sluice::internal {
 namespace {
 
-bool IsCopy(const Node& node) {
-  return node.op == "Identity" || node.op == "RefIdentity" || node.op == "_Send" || node.op == "_Recv";
-}
+bool IsCopy(const Node& node) { return node.Computes("Identity") || node.op == "_Send" || node.op == "_Recv"; }
 
 Opcode OpcodeOf(const Node& node) {
   switch (node.flow) {
@@ -40,8 +40,8 @@ class Compiler {
         session_(session),
         optimize_(optimize),
         frames_(graph),
-        steadiness_(graph, frames_),
-        stages_(optimize ? LoopStages(graph, frames_, steadiness_) : LoopStages(graph)),
+        invariance_(graph, frames_),
+        stages_(optimize ? LoopStages(graph, frames_, invariance_) : LoopStages(graph, frames_)),
         facts_(graph.size()) {
     program_.frames.resize(frames_.size());
     for (const auto& node : graph.nodes()) AssignSlots(*node);
@@ -49,8 +49,13 @@ class Compiler {
     const std::vector<std::vector<Step>> orders = Schedule(graph, frames_);
     for (int frame = 0; frame < frames_.size(); ++frame) {
       CheckDepth(frame);
+      program_.frames[frame].hand_over = stages_.HandOverOf(frame);
       for (const Step& step : orders[frame]) {
-        step.node ? Emit(*step.node) : CodeOf(frame, 0).push_back({.opcode = Opcode::kLoop, .index = step.frame});
+        if (step.node) {
+          Emit(*step.node);
+        } else {
+          CodeOf(frame, 0).push_back({.opcode = Opcode::kLoop, .frame = FrameId{step.frame}});
+        }
       }
     }
     PlanReleases();
@@ -60,8 +65,8 @@ class Compiler {
 
  private:
   struct NodeFacts {
-    int first_slot = 0, token = -1;
-    int stamp = 0;
+    int first_slot = 0, token = kNoSlot;
+    VersionId version = kNeverChanges;
     bool may_be_dead = false;
     bool is_alias = false;     // It has its input's slot, and no instruction.
     bool is_constant = false;  // The same in every run, whenever it is live.
@@ -76,7 +81,8 @@ class Compiler {
   struct SlotFacts {
     int frame = 0;  // Where it is read.
     Lifetime lifetime = Lifetime::kUntilLastUse;
-    int stage = 0, tape = -1;
+    int stage = 0;
+    std::optional<TapeId> tape;
     Instruction* writer = nullptr;
     Instruction* last_reader = nullptr;
   };
@@ -105,9 +111,8 @@ class Compiler {
   }
 
   SlotFacts OutputFacts(const Node& node) const {
-    const bool invariant = node.flow == Flow::kEnter && node.attrs.Get<bool>("is_constant");
     return {.frame = frames_.ReadIn(node),
-            .lifetime = invariant ? Lifetime::kWholeLoop : Lifetime::kUntilLastUse,
+            .lifetime = EntersInvariant(node) ? Lifetime::kWholeLoop : Lifetime::kUntilLastUse,
             .stage = node.flow == Flow::kExit ? 0 : stages_.Of(node)};
   }
 
@@ -159,12 +164,13 @@ class Compiler {
   void AssignTokens(const Node& node) {
     for (const Operation input : node.control_inputs) {
       NodeFacts& source = facts_[input.id()];
-      if (HeedsControl(node) && source.may_be_dead && source.token < 0)
+      if (HeedsControl(node) && source.may_be_dead && source.token == kNoSlot)
         source.token = NewSlot(OutputFacts(NodeOf(input)));
     }
   }
 
-  int NewTape(int frame) { return program_.frames[frame].tapes.emplace_back(program_.tapes++); }
+  TapeId NewTape(int frame) { return program_.frames[frame].tapes.emplace_back(TapeId{program_.tapes++}); }
+  VersionId NewVersion() { return VersionId{program_.versions++}; }
 
   // Where `reader` finds the value of `slot`, which comes to it over a tape if it is from an earlier stage.
   int SlotFor(const Node& reader, int slot) {
@@ -172,14 +178,14 @@ class Compiler {
     if (slots_[slot].lifetime != Lifetime::kUntilLastUse || slots_[slot].stage == stage) return slot;
     const auto [loaded, is_new] = loaded_.try_emplace({slot, stage});
     if (!is_new) return loaded->second;
-    if (slots_[slot].tape < 0) {
+    if (!slots_[slot].tape) {
       slots_[slot].tape = NewTape(frame);
       CodeOf(frame, slots_[slot].stage)
-          .push_back({.opcode = Opcode::kSave, .index = slots_[slot].tape, .call = {.inputs = {{slot}}}});
+          .push_back({.opcode = Opcode::kSave, .call = {.inputs = {{slot}}}, .tape = *slots_[slot].tape});
     }
     loaded->second = NewSlot({.frame = frame, .stage = stage});
     CodeOf(frame, stage)
-        .push_back({.opcode = Opcode::kLoad, .index = slots_[slot].tape, .call = {.first_output = loaded->second}});
+        .push_back({.opcode = Opcode::kLoad, .call = {.first_output = loaded->second}, .tape = *slots_[slot].tape});
     return loaded->second;
   }
 
@@ -205,82 +211,97 @@ class Compiler {
 
   void Emit(const Node& node) {
     NodeFacts& facts = facts_[node.id];
-    const int frame = frames_.RunsIn(node), stage = stages_.Of(node);
-    if (PassesOn(node)) facts.stamp = facts_[node.inputs[0].op().id()].stamp;
-    if (facts.is_alias || (OpcodeOf(node) == Opcode::kNothing && facts.token < 0)) return;
+    if (ForwardsInput(node)) facts.version = facts_[node.inputs[0].op().id()].version;
+    if (facts.is_alias || (OpcodeOf(node) == Opcode::kNothing && facts.token == kNoSlot)) return;
     Instruction instruction{.opcode = OpcodeOf(node),
-                            .device = IsOnCpu(node) ? Devices::IndexOf(node.device) : 0,
-                            .token = facts.token,
                             .guards = GuardsOf(node),
+                            .token = facts.token,
                             .call = {.node = &node, .first_output = facts.first_slot}};
-    Call& call = instruction.call;
-    if (IsVariable(node) || node.op == "Const") call.inputs.push_back({Preload(node)});
-    for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      const NodeFacts& source = facts_[node.inputs[i].op().id()];
-      const bool lasts = KeepsAcrossRuns(node) && steadiness_.InputLasts(node, i);
-      int slot = SlotFor(node, SlotOf(node.inputs[i])), stamp = source.stamp;
-      if (InfoOf(node.inputs[i]).is_ref && !TakesReference(node, i)) {
-        const int reference = std::exchange(slot, NewSlot({.frame = frame, .stage = stage}));
-        stamp = lasts ? program_.stamps++ : 0;
-        if (i == 0 && PassesOn(node)) facts.stamp = stamp;
-        CodeOf(frame, stage)
-            .push_back({.opcode = Opcode::kRead,
-                        .stamp = stamp,
-                        .guards = node.flow == Flow::kMerge ? std::vector{reference} : instruction.guards,
-                        .call = {.node = &node, .inputs = {{reference}}, .first_output = slot}});
-      }
-      call.inputs.push_back({slot});
-      if (i < 64 && source.is_constant) {
-        call.constant_inputs |= uint64_t{1} << i;
-      } else if (lasts && instruction.opcode == Opcode::kCall) {
-        call.steady_inputs.push_back({i, stamp});
-      }
-    }
+    if (IsVariable(node) || node.op == "Const") instruction.call.inputs.push_back({Preload(node)});
+    for (int i = 0; i < std::ssize(node.inputs); ++i) AddInput(node, i, instruction);
     if (instruction.opcode == Opcode::kCall) CompleteCall(node, instruction);
-    CodeOf(frame, stage).push_back(std::move(instruction));
+    CodeOf(frames_.RunsIn(node), stages_.Of(node)).push_back(std::move(instruction));
+  }
+
+  // Emits a kRead first, if the node wants the value behind a reference.
+  void AddInput(const Node& node, int i, Instruction& instruction) {
+    const int frame = frames_.RunsIn(node), stage = stages_.Of(node);
+    const NodeFacts& source = facts_[node.inputs[i].op().id()];
+    const bool run_invariant = CachesAcrossRuns(node) && invariance_.InputIsRunInvariant(node, i);
+    int slot = SlotFor(node, SlotOf(node.inputs[i]));
+    VersionId version = source.version;
+    if (InfoOf(node.inputs[i]).is_ref && !TakesReference(node, i)) {
+      const int reference = std::exchange(slot, NewSlot({.frame = frame, .stage = stage}));
+      version = run_invariant ? NewVersion() : kNeverChanges;
+      if (i == 0 && ForwardsInput(node)) facts_[node.id].version = version;
+      CodeOf(frame, stage)
+          .push_back({.opcode = Opcode::kRead,
+                      .guards = node.flow == Flow::kMerge ? std::vector{reference} : instruction.guards,
+                      .call = {.node = &node, .inputs = {{reference}}, .first_output = slot},
+                      .sets_version = version});
+    }
+    Call& call = instruction.call;
+    call.inputs.push_back({slot});
+    if (i < std::numeric_limits<uint64_t>::digits && source.is_constant) {
+      call.constant_inputs |= uint64_t{1} << i;
+    } else if (run_invariant && instruction.opcode == Opcode::kCall) {
+      call.weights.push_back({i, version});
+    }
   }
 
   // Where a session runs just once, only loops repeat any work.
-  bool KeepsAcrossRuns(const Node& node) const { return optimize_ && !session_.runs_once && IsOnCpu(node); }
+  bool CachesAcrossRuns(const Node& node) const { return optimize_ && !session_.runs_once && IsOnCpu(node); }
 
   void CompleteCall(const Node& node, Instruction& instruction) {
     const int frame = frames_.RunsIn(node);
     Call& call = instruction.call;
-    instruction.index = program_.calls++;
+    instruction.state = CallId{program_.calls++};
+    if (IsOnCpu(node)) instruction.cpu = Devices::IndexOf(node.device);
     if (devices_) instruction.site = std::make_unique<CallSite>(call, *devices_);
+    if (!call.kernel && node.def->cpu) call.kernel = &CpuKernelOf(node);
     if (session_.runs_once && frame == 0) call.constant_inputs = 0;
-    if (call.constant_inputs || !call.steady_inputs.empty()) call.packed = std::make_unique<Call::PackedCache>();
+    if (call.constant_inputs || !call.weights.empty()) call.packed = std::make_unique<Call::PackedCache>();
     if (stages_.IsBatched(node)) return Batch(node, instruction);
 
-    instruction.lasts = KeepsAcrossRuns(node) && steadiness_.Lasts(node);
-    if (instruction.lasts) instruction.stamp = facts_[node.id].stamp = program_.stamps++;
-    if (!instruction.lasts) instruction.on_scalars = FindScalarFunction(node);
-    const bool in_loop = instruction.in_loop = optimize_ && frame != 0;
-    const bool is_invariant = in_loop && steadiness_.IsInvariant(node);
-    if (instruction.lasts || (is_invariant && !instruction.on_scalars)) instruction.opcode = Opcode::kKeptCall;
-    // Convolutions choose their method by whether the filter is packed, so they are left as they are.
-    const bool packs = in_loop && Steadiness::TakesWeights(node) && node.op.find("MatMul") != std::string::npos &&
-                       !is_invariant && steadiness_.IsInvariant(NodeOf(node.inputs[1])) &&
-                       !InfoOf(node.inputs[1]).is_ref && !(call.constant_inputs & 2) &&
-                       std::ranges::count(call.steady_inputs, 1, &Call::SteadyInput::input) == 0;
-    if (packs) call.steady_inputs.push_back({1, -1});
-    if (packs || (in_loop && instruction.opcode == Opcode::kKeptCall)) {
-      program_.frames[frame].keepers.push_back(instruction.index);
+    const bool in_loop = optimize_ && frame != 0;
+    if (CachesAcrossRuns(node) && invariance_.IsRunInvariant(node)) {
+      instruction.cached_across_runs = true;
+      instruction.sets_version = facts_[node.id].version = NewVersion();
+    } else {
+      instruction.on_scalars = FindScalarFunction(node);
     }
+    const bool is_invariant = instruction.cached_across_runs || invariance_.IsLoopInvariant(node);
+    instruction.cached_in_loop = in_loop && is_invariant && !instruction.on_scalars;
+    if (instruction.cached_across_runs || instruction.cached_in_loop) instruction.opcode = Opcode::kCachedCall;
+    const bool packs = in_loop && !is_invariant && PackUntilLoopEnds(node, call);
+    if (packs || instruction.cached_in_loop) program_.frames[frame].caching_calls.push_back(instruction.state);
+  }
+
+  // Returns whether `node` is a product whose weights change between runs, but not while its loop does. Filters are
+  // left out: they are packed outside the run's memory, and that takes little of a convolution's time.
+  bool PackUntilLoopEnds(const Node& node, Call& call) const {
+    const bool packs = node.inputs.size() > 1 && IsWeightInput(node, 1) &&
+                       (IsMatMul(node) || node.Computes("BatchMatMulV2")) &&
+                       invariance_.IsLoopInvariant(node.inputs[1]) && !call.IsConstant(1) &&
+                       std::ranges::count(call.weights, 1, &Call::Weights::input) == 0;
+    if (packs) call.weights.push_back({1, Call::Weights::kUntilLoopEnds});
+    return packs;
   }
 
   // Moves the call to a batch, whose results go straight to a tape.
   void Batch(const Node& node, Instruction& instruction) {
     const int frame = frames_.RunsIn(node), inputs = static_cast<int>(node.inputs.size());
-    Instruction product{.opcode = Opcode::kCall, .device = instruction.device, .index = instruction.index};
+    Instruction product{.opcode = Opcode::kCall, .state = instruction.state, .cpu = instruction.cpu};
     product.call = std::exchange(instruction.call, {.node = &node, .inputs = instruction.call.inputs});
     product.call.first_output = inputs;
     for (int i = 0; i < inputs; ++i) product.call.inputs[i] = {i};
     product.call.inputs.back().last_use = node.attrs.GetOr<int64_t>("addends", 0) > 0;
     instruction.opcode = Opcode::kBatchedCall;
-    instruction.index = static_cast<int>(program_.batches.size());
-    program_.frames[frame].stages[stages_.Of(node)].batches.push_back(instruction.index);
-    program_.batches.push_back({std::move(product), slots_[SlotOf(node.output())].tape = NewTape(frame)});
+    instruction.batch = BatchId{static_cast<int>(program_.batches.size())};
+    program_.frames[frame].stages[stages_.Of(node)].batches.push_back(instruction.batch);
+    const TapeId tape = NewTape(frame);
+    slots_[SlotOf(node.output())].tape = tape;
+    program_.batches.push_back({std::move(product), tape});
   }
 
   static size_t OutputsOf(const Instruction& instruction) {
@@ -298,7 +319,7 @@ class Compiler {
     for (const int slot : instruction.guards) slots_[slot].last_reader = &instruction;
     for (const Operand& input : instruction.call.inputs) slots_[input.slot].last_reader = &instruction;
     for (size_t i = 0; i < OutputsOf(instruction); ++i) slots_[instruction.call.first_output + i].writer = &instruction;
-    if (instruction.token >= 0) slots_[instruction.token].writer = &instruction;
+    if (instruction.token != kNoSlot) slots_[instruction.token].writer = &instruction;
   }
 
   void ForEachInstruction(FunctionRef<void(Instruction&)> visit) {
@@ -312,12 +333,13 @@ class Compiler {
     std::vector<Instruction*> loops(frames_.size()), last_loads(program_.tapes);
     ForEachInstruction([&](Instruction& instruction) {
       NoteAccesses(instruction);
-      if (instruction.opcode == Opcode::kLoop) loops[instruction.index] = &instruction;
+      if (instruction.opcode == Opcode::kLoop) loops[instruction.frame] = &instruction;
       if (instruction.opcode != Opcode::kLoad) return;
-      if (Instruction* earlier = std::exchange(last_loads[instruction.index], &instruction)) earlier->lasts = true;
+      if (Instruction* earlier = std::exchange(last_loads[instruction.tape], &instruction))
+        earlier->leaves_on_tape = true;
     });
     for (Program::Feed& feed : program_.feeds) {
-      if (!slots_[feed.slot].last_reader) feed.slot = -1;
+      if (!slots_[feed.slot].last_reader) feed.slot = kNoSlot;
     }
     for (int slot = 0; slot < std::ssize(slots_); ++slot) {
       const SlotFacts& facts = slots_[slot];
@@ -346,7 +368,7 @@ class Compiler {
   SessionState& session_;
   const bool optimize_;
   const Frames frames_;
-  const Steadiness steadiness_;
+  const Invariance invariance_;
   const LoopStages stages_;
   std::map<std::pair<int, int>, int> loaded_;  // The slot that has another's value in a later stage.
   std::vector<NodeFacts> facts_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/algorithms/order.h"
+#include "graph/functions/effects.h"
 #include "graph/schema/infer.h"
 #include "session/compiler/prune.h"
 
@@ -33,8 +34,21 @@ bool IsInOrder(NodeList nodes) {
 }  // namespace
 
 PlanGraph::PlanGraph(const Graph& graph, const Request& request) : nodes_(Prune(graph, request)) {
+  for (const auto& node : nodes_) {
+    if (IsObservable(node->def->effects)) effects_.insert(node.get());
+  }
   Tidy();
   if (request.any_shapes) Infer();
+}
+
+PlanGraph::PlanGraph(const PlanGraph& other) {
+  nodes_.reserve(other.nodes_.size());
+  for (const auto& node : other.nodes_) nodes_.push_back(std::make_unique<Node>(*node));
+  for (const auto& node : nodes_) {
+    for (Output& input : node->inputs) input = nodes_[input.op().id()]->output(input.index());
+    for (Operation& input : node->control_inputs) input = Operation(nodes_[input.id()].get());
+  }
+  for (const Node* node : other.effects_) effects_.insert(nodes_[node->id].get());
 }
 
 Node& PlanGraph::Add(const Node& like, std::string_view op, std::vector<Output> inputs, Attrs attrs) {
@@ -89,7 +103,9 @@ void PlanGraph::Tidy() {
     }
     replacements_.clear();
   }
-  const NodeSet needed = Upstream(nodes_, NodesWhere(nodes_, IsEnd));
+  std::vector<const Node*> roots = NodesWhere(nodes_, [](const Node& node) { return IsEnd(node); });
+  roots.insert(roots.end(), effects_.begin(), effects_.end());
+  const NodeSet needed = Upstream(nodes_, std::move(roots));
   const size_t dropped = std::erase_if(nodes_, [&](const auto& node) { return !needed.Contains(*node); });
   if (in_order && dropped == 0) return;
   SortInputsFirst(nodes_);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/algorithms/walk.h"
@@ -22,10 +23,16 @@ struct Request {
 //
 // Feeds, fetches and targets are nodes too (_Feed, _Fetch and _Targets), so a fetched tensor simply has one more
 // consumer. A constant or a variable with no control inputs belongs to no frame, and any node may read it.
+//
+// A node that is needed at the start, and has an effect that could be seen, stays whatever edges a pass takes away.
 class PlanGraph {
  public:
   // Throws if the request needs a placeholder that it doesn't feed, or ops that sluice lacks.
   PlanGraph(const Graph& graph, const Request& request);
+  // `other` must be tidy.
+  PlanGraph(const PlanGraph& other);
+  PlanGraph(PlanGraph&&) = default;
+  PlanGraph& operator=(PlanGraph&&) = default;
 
   // In order, with each id its index, but for those added since the last Tidy.
   const std::vector<std::unique_ptr<Node>>& nodes() const { return nodes_; }
@@ -42,6 +49,9 @@ class PlanGraph {
   // The same for the nodes that have `old` as a control input.
   void ReplaceControl(const Node& old, Operation replacement) { Replace(old.output(-1), {replacement, -1}); }
 
+  // Lets Tidy drop a node in spite of its effects, since it is dead in every run.
+  void ForgetEffects(const Node& node) { effects_.erase(&node); }
+
   // Visits the nodes in order, leaving out those that `visit` adds, and then tidies.
   void ForEach(FunctionRef<void(Node&)> visit);
   // Applies replacements, drops the nodes that nothing needs, and restores order and ids.
@@ -54,7 +64,13 @@ class PlanGraph {
 
   std::vector<std::unique_ptr<Node>> nodes_;
   std::unordered_map<Output, Output, HandleHash> replacements_;
+  std::unordered_set<const Node*> effects_;
 };
+
+// Whether `node` is an Enter whose value every iteration reads.
+inline bool EntersInvariant(const Node& node) {
+  return node.flow == Flow::kEnter && node.attrs.Get<bool>("is_constant");
+}
 
 // True too of a node that has not been placed.
 inline bool IsOnCpu(const Node& node) { return node.device.find("GPU") == std::string::npos; }

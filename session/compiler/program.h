@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/schema/call.h"
+#include "session/compiler/analysis/loop_stages.h"
 #include "session/compiler/placement/call_site.h"
 #include "session/compiler/scalar_ops.h"
 
@@ -18,51 +19,69 @@ enum class Opcode : uint8_t {
   kNextIteration,  // Hands its input on, and asks for another iteration.
   kNothing,        // Only orders others.
   kLoop,           // Runs a frame until no iteration asks for another.
-  kKeptCall,       // Runs a kernel, unless the outputs that it gave last time are still good.
+  kCachedCall,     // Runs a kernel, unless the outputs that it gave last time are still good.
   kBatchedCall,    // Sets a product's operands aside until the end of the stage.
   kSave,           // Puts its input, live or dead, on a tape for later stages.
   kLoad,           // Gives this iteration's value from a tape.
 };
 
+// Indices into what a program, or an executor, has one of for each. An int can't be mistaken for one, nor one for
+// another.
+enum CallId : int32_t {};
+enum FrameId : int32_t {};
+enum BatchId : int32_t {};
+enum TapeId : int32_t {};
+// Of a number that stands for a value of weights, or of what is derived from them: a new value has a new version.
+enum VersionId : int32_t {};
+inline constexpr VersionId kNeverChanges{0};
+
+inline constexpr int kNoSlot = -1;
+
 struct Instruction {
   Opcode opcode = Opcode::kNothing;
-  // kKeptCall: its outputs are kept from run to run, and not just until the loop ends. kLoad: a later stage reads the
-  // tape too.
-  bool lasts = false;
-  bool in_loop = false;
-  int device = 0;  // The CPU whose arena it uses.
-  // kCall and kKeptCall: the index of its CallState. kLoop: the frame. kBatchedCall: the batch. kSave, kLoad: the tape.
-  int index = 0;
-  // Filled if the instruction runs, for control edges that carry deadness. -1 if there are none.
-  int token = -1;
-  // kRead and kKeptCall: the stamp that it sets, or 0.
-  int stamp = 0;
-  // kCall: what to apply directly if the operands turn out to be scalars.
-  ScalarFunction on_scalars = nullptr;
   // It runs only if all of these slots are live. Those that always are, are left out.
   std::vector<int> guards;
+  // Filled if the instruction runs, for control edges that carry deadness.
+  int token = kNoSlot;
   // Emptied afterwards, whether or not it ran.
   std::vector<int> releases;
+  // The node and its slots, and the kernel if it has one.
   Call call;
-  std::unique_ptr<CallSite> site;  // For the calls of a program that uses GPUs.
+
+  // Of kCall and kCachedCall.
+  CallId state{};
+  int cpu = 0;                          // Whose arena it uses.
+  ScalarFunction on_scalars = nullptr;  // What to apply directly, if the operands turn out to be scalars.
+  std::unique_ptr<CallSite> site;       // Null unless the program uses GPUs.
+
+  // Of kCachedCall.
+  bool cached_across_runs = false;
+  bool cached_in_loop = false;
+  VersionId sets_version = kNeverChanges;  // kRead has one too.
+
+  FrameId frame{};              // Of kLoop.
+  BatchId batch{};              // Of kBatchedCall.
+  TapeId tape{};                // Of kSave and kLoad.
+  bool leaves_on_tape = false;  // Of kLoad: a later stage reads the tape too.
 };
 
 // See session/compiler/analysis/loop_stages.h.
 struct Stage {
   std::vector<Instruction> code;
-  std::vector<int> batches;
+  std::vector<BatchId> batches;
 };
 
 struct Frame {
   std::vector<Stage> stages = std::vector<Stage>(1);
-  std::vector<int> tapes;
-  std::vector<int> keepers;  // The calls that keep outputs or packed weights until the loop ends.
+  std::vector<TapeId> tapes;
+  HandOver hand_over;
+  std::vector<CallId> caching_calls;  // Those that hold outputs or packed weights until the loop ends.
 };
 
 struct Program {
   struct Feed {
     const Node* node;
-    int slot;  // -1 if nothing reads it.
+    int slot;  // kNoSlot if nothing reads it.
   };
   struct Fetch {
     const Node* node;
@@ -71,7 +90,7 @@ struct Program {
 
   struct Batch {
     Instruction product;  // Over the slots of a ProductBatch.
-    int tape;
+    TapeId tape;
   };
 
   std::vector<Frame> frames;  // The root first.
@@ -81,7 +100,7 @@ struct Program {
   std::vector<Feed> feeds;
   std::vector<Fetch> fetches;
   int calls = 0, tapes = 0;
-  int stamps = 1;  // The first is that of constants.
+  int versions = 1;  // The first is kNeverChanges.
 };
 
 }  // namespace sluice::internal

@@ -10,18 +10,13 @@
 namespace sluice::internal {
 namespace {
 
-bool IsPlaceholder(const Node& node) { return node.op == "Placeholder" || node.op == "PlaceholderV2"; }
-
-// Ops that differ from Identity only while a graph is built and differentiated.
+// A placeholder with an input falls back on that.
+bool MustBeFed(const Node& node) { return node.Is(Trait::kPlaceholder) && node.inputs.empty(); }
 bool RunsAsIdentity(const Node& node) {
-  return node.op == "StopGradient" || node.op == "PreventGradient" || node.op == "PlaceholderWithDefault" ||
-         node.op == "GuaranteeConst";
+  return node.Is(Trait::kRunsAsIdentity) || (node.Is(Trait::kPlaceholder) && !node.inputs.empty());
 }
-
-bool IsInputPipeline(const Node& node) {
-  return node.op.starts_with("IteratorGetNext") || node.op.starts_with("QueueDequeue") ||
-         node.op.starts_with("ReaderRead") || node.op.find("PyFunc") != std::string::npos;
-}
+bool IsInputPipeline(const Node& node) { return node.Is(Trait::kSourceOfData) || node.Is(Trait::kCallsPython); }
+bool IsDequeue(const Node* node) { return node->Is(Trait::kSourceOfData) && !node->inputs.empty(); }
 
 class Pruner {
  public:
@@ -74,8 +69,7 @@ class Pruner {
     PlanGraph::Rewrite(*feed, "_Feed", {}, {{"T", info.dtype}, {"shape", shape}, {"index", index}});
     if (!feeds_.emplace(fed, feed).second) throw InvalidArgument("'", fed.name(), "' is fed twice");
     // Nothing is left to run of a placeholder, a pipeline or an op that sluice lacks, once it is fed.
-    if (IsPlaceholder(original) || IsInputPipeline(original) || !original.def)
-      feeds_.emplace(original.output(-1), feed);
+    if (MustBeFed(original) || IsInputPipeline(original) || !original.def) feeds_.emplace(original.output(-1), feed);
   }
 
   // The IdentityN that ends a call, or marks a custom gradient in one, does no work. Each result stands alone if
@@ -92,27 +86,21 @@ class Pruner {
   }
 
   void FindNeeded() {
-    std::vector<bool> seen(copies_.size());
-    std::vector<const Node*> pending;
-    const auto need = [&](Output tensor) {
+    std::vector<const Node*> roots;
+    const auto need = [&](Output tensor, const auto& follow) {
       tensor = PastCalls(tensor);
-      const Node& node = NodeOf(tensor);
-      if (feeds_.contains(tensor) || seen[node.id]) return;
-      seen[node.id] = true;
-      pending.push_back(&node);
+      if (!feeds_.contains(tensor)) follow(NodeOf(tensor));
     };
+    const auto add_root = [&](const Node& node) { roots.push_back(&node); };
     for (const Output fetch : request_.fetches) {
       CheckedTensor(fetch, "fetch");
-      need(fetch);
+      need(fetch, add_root);
     }
-    for (const Operation target : request_.targets) need(Checked(target, "target").output(-1));
-    while (!pending.empty()) {
-      const Node* node = needed_.emplace_back(pending.back());
-      pending.pop_back();
-      for (const Output input : node->inputs) need(input);
-      for (const Operation input : node->control_inputs) need({input, -1});
-    }
-    std::ranges::sort(needed_, {}, &Node::id);
+    for (const Operation target : request_.targets) need(Checked(target, "target").output(-1), add_root);
+    needed_ = Walk(NodesOf(graph_), std::move(roots), [&](const Node& node, Follow follow) {
+                for (const Output input : node.inputs) need(input, follow);
+                for (const Operation input : node.control_inputs) need({input, -1}, follow);
+              }).InOrder();
   }
 
   void CheckSupported() const {
@@ -132,30 +120,29 @@ class Pruner {
     }
     for (const Node* node : needed_) {
       if (!node->def) throw node->problem->WithContext(node->Describe());
-      if (node->op.starts_with('_') && !node->def->cpu) throw InvalidArgument(node->Describe(), " is only for plans");
+      if (node->Is(Trait::kPlanOnly) && !node->def->cpu) throw InvalidArgument(node->Describe(), " is only for plans");
     }
   }
 
   // A queue at the end of an input pipeline would be waited on for ever.
   void CheckQueuesCanFill() const {
-    const auto is_dequeue = [](const Node* node) { return node->op.starts_with("QueueDequeue"); };
-    if (std::ranges::none_of(needed_, is_dequeue)) return;
+    if (std::ranges::none_of(needed_, IsDequeue)) return;
     // By id, the op that sluice lacks and a node needs. For a queue: one that everything which fills it needs.
     std::vector<const Node*> lacks(copies_.size());
     std::vector<bool> can_fill(copies_.size());
     for (const auto& node : graph_.impl().nodes) {
       if (!node->def) lacks[node->id] = node.get();
       for (const Output input : node->inputs) {
-        const bool counts = !lacks[node->id] && !(node->op.starts_with("QueueEnqueue") && input == node->inputs[0]);
+        const bool counts = !lacks[node->id] && !(node->Is(Trait::kEnqueues) && input == node->inputs[0]);
         if (counts) lacks[node->id] = lacks[input.op().id()];
       }
-      if (!node->def || !node->op.starts_with("QueueEnqueue")) continue;
+      if (!node->def || !node->Is(Trait::kEnqueues)) continue;
       const int queue = node->inputs[0].op().id();
       can_fill[queue] = can_fill[queue] || !lacks[node->id];
       lacks[queue] = can_fill[queue] ? nullptr : lacks[node->id];
     }
     for (const Node* node : needed_) {
-      const Node* missing = is_dequeue(node) ? lacks[node->inputs[0].op().id()] : nullptr;
+      const Node* missing = IsDequeue(node) ? lacks[node->inputs[0].op().id()] : nullptr;
       if (!missing) continue;
       throw NotFound(node->Describe(), " waits for an input pipeline that needs ", missing->op,
                      ", an op that sluice doesn't have; feed the outputs of '", node->name, "' in its place");
@@ -166,7 +153,7 @@ class Pruner {
     std::string list;
     int count = 0;
     for (const Node* node : needed_) {
-      if (!IsPlaceholder(*node)) continue;
+      if (!MustBeFed(*node)) continue;
       list += StrCat(count++ ? ", '" : "'", node->name, "' (", node->outputs[0].dtype, node->outputs[0].shape, ")");
     }
     if (count)

@@ -5,34 +5,109 @@
 #include <queue>
 #include <set>
 
+#include "graph/functions/effects.h"
+#include "session/compiler/analysis/buffers.h"
+#include "session/compiler/analysis/origins.h"
 #include "session/compiler/placement/memory_spaces.h"
 
 namespace sluice::internal {
 namespace {
 
-// Sums are among these, fused or not, so that each term of a gradient is added and freed as soon as it exists.
-bool RunsEarly(const Node& node) {
-  static constexpr std::string_view kEarly[] = {"_Accumulate", "AddN",      "_ElementwiseProgram", "Identity",
-                                                "Const",       "AllReduce", "_StartAllReduce"};
-  return node.def->writes_variables || node.def->reads_only_shapes || !node.def->cpu ||
-         std::ranges::count(kEarly, node.op) > 0;
+// What open sizes are taken to multiply to. It is about a batch, and matters only against tensors of known size.
+constexpr double kOpenSize = 64;
+
+// Steps that are ready run in this order, and then by age.
+enum class Urgency : uint8_t {
+  kAtOnce,  // It takes no memory, or is a sum that frees its terms.
+  kSoon,    // It frees as much as it takes, or is a sum that later terms can then be added to.
+  kInTurn,
+  kLast,  // It may be waiting for what this very run does.
+};
+
+bool RunsAtOnce(const Node& node) {
+  return node.def->writes_variables || node.def->reads_only_shapes || !node.def->cpu || node.Is(Trait::kCollective) ||
+         node.Computes("Identity") || node.op == "Const";
 }
 
-// These come after all other work that is ready: the end of a copy to the host or of an all-reduce, and a dequeue,
-// which may be waiting for what this very run puts in.
-bool Waits(const Node& node) {
-  return node.op.starts_with("QueueDequeue") || node.op == "_FinishAllReduce" ||
-         (node.op == "_Recv" && NodeOf(node.inputs[0]).attrs.Find(kCopies));
+// An enqueue may block too, but a dequeue in the same run is more likely to be waiting for it.
+bool MayWait(const Node& node) {
+  const bool ends_a_download = node.op == "_Recv" && NodeOf(node.inputs[0]).attrs.Find(kCopies);
+  return ends_a_download || (node.Has(Effect::kMayBlock) && !node.Is(Trait::kEnqueues) && !RunsAtOnce(node));
 }
+
+// Follows which buffers each node would free, if it ran next.
+class MemoryGains {
+ public:
+  explicit MemoryGains(const PlanGraph& graph) : buffers_(graph), readers_(buffers_.size()), gains_(graph.size()) {
+    for (const auto& node : graph.nodes()) {
+      ForEachBufferRead(*node, [&](int buffer) {
+        ++readers_[buffer].count;
+        readers_[buffer].id_sum += node->id;
+      });
+      for (int i = 0; i < std::ssize(node->outputs); ++i) {
+        const int buffer = buffers_.Of(node->output(i));
+        if (buffers_.IsMadeBy(buffer, *node)) gains_[node->id] -= buffers_.Bytes(buffer, kOpenSize);
+      }
+    }
+    for (int buffer = 0; buffer < buffers_.size(); ++buffer) CreditLastReader(buffer);
+  }
+
+  bool Frees(const Node& node) const {
+    // An output of unknown rank may be any size, unless the op says otherwise.
+    const auto has_rank = [](const TensorInfo& output) { return output.shape.has_rank(); };
+    const bool bounded =
+        node.Is(Trait::kElementwise) || node.Is(Trait::kSum) || std::ranges::all_of(node.outputs, has_rank);
+    return bounded && gains_[node.id] >= 0;
+  }
+
+  // Notes that `node` has run, and calls `gains` with the id of each node that is now the last to read a buffer.
+  void Finish(const Node& node, FunctionRef<void(int id)> gains) {
+    ForEachBufferRead(node, [&](int buffer) {
+      --readers_[buffer].count;
+      readers_[buffer].id_sum -= node.id;
+      if (CreditLastReader(buffer)) gains(static_cast<int>(readers_[buffer].id_sum));
+    });
+  }
+
+ private:
+  // Those that have yet to run. When one is left, the sum is its id.
+  struct Readers {
+    int count = 0;
+    int64_t id_sum = 0;
+  };
+
+  void ForEachBufferRead(const Node& node, FunctionRef<void(int buffer)> visit) {
+    read_.clear();
+    for (const Output input : node.inputs) read_.push_back(buffers_.Of(input));
+    std::ranges::sort(read_);
+    read_.erase(std::ranges::unique(read_).begin(), read_.end());
+    for (const int buffer : read_) {
+      if (buffer != Buffers::kNone && !buffers_.IsFetched(buffer)) visit(buffer);
+    }
+  }
+
+  bool CreditLastReader(int buffer) {
+    if (readers_[buffer].count != 1) return false;
+    gains_[readers_[buffer].id_sum] += buffers_.Bytes(buffer, kOpenSize);
+    return true;
+  }
+
+  const Buffers buffers_;
+  std::vector<Readers> readers_;  // By buffer.
+  std::vector<double> gains_;     // By node: the bytes that it would free, less those that it takes.
+  std::vector<int> read_;
+};
 
 bool IsHandle(const TensorInfo& info) { return info.is_ref || info.dtype == DType::kResource; }
 
 // For each node, the variable that its outputs name or may be views of, or -1.
 std::vector<int> FindAliases(const PlanGraph& graph) {
+  const Origins origins(graph);
   std::vector<int> aliases(graph.size(), -1);
   for (const auto& node : graph.nodes()) {
     int& alias = aliases[node->id];
-    if (IsVariable(*node) || node->op == "TemporaryVariable") alias = node->id;
+    if (IsVariable(*node)) alias = origins.Of(node->output())->id;
+    if (node->op == "TemporaryVariable") alias = node->id;
     if (!node->def->view && (node->outputs.empty() || !node->outputs[0].is_ref)) continue;
     // Split and Merge take their data at other places than the first.
     for (const Output input : node->inputs) {
@@ -48,54 +123,36 @@ std::vector<int> FindAliases(const PlanGraph& graph) {
 class Scheduler {
  public:
   Scheduler(const PlanGraph& graph, const Frames& frames)
-      : graph_(graph), frames_(frames), units_(graph.size() + frames.size()), members_(frames.size()) {
+      : graph_(graph), frames_(frames), gains_(graph), units_(graph.size() + frames.size()), members_(frames.size()) {
     for (const auto& node : graph.nodes()) {
       if (IsPreloaded(*node)) continue;
-      AddUnit(node->id, frames.RunsIn(*node),
-              Waits(*node) ? Rank(true, graph.size() + node->id) : Rank(!RunsEarly(*node), node->id));
+      AddUnit(node->id, frames.RunsIn(*node));
+      units_[node->id].age = node->id;
       ForEachInput(*node, [&](const Node& input) { AddEdge(input, *node); });
-      if (node->flow == Flow::kEnter) units_[FrameUnit(frames.ReadIn(*node))].rank = {true, node->id};
+      if (node->flow == Flow::kEnter) units_[FrameUnit(frames.ReadIn(*node))].age = node->id;
     }
-    for (int frame = 1; frame < frames.size(); ++frame) {
-      AddUnit(FrameUnit(frame), frames.parent(frame), units_[FrameUnit(frame)].rank);
-    }
+    for (int frame = 1; frame < frames.size(); ++frame) AddUnit(FrameUnit(frame), frames.parent(frame));
     AddVariableOrder();
   }
 
   std::vector<Step> Order(int frame) {
-    using Entry = std::pair<Rank, int>;
-    std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready;
-    std::set<std::pair<int, int>> held;  // Writers that wait only for readers, by age.
-    const auto offer = [&](int id) {
-      const Unit& unit = units_[id];
-      unit.unread > 0 ? void(held.emplace(unit.rank.second, id)) : ready.emplace(unit.rank, id);
-    };
-    for (const int id : members_[frame]) {
-      if (units_[id].waiting == 0) offer(id);
-    }
-
+    for (const int id : members_[frame]) OfferIfReady(id);
     std::vector<Step> order;
-    while (!ready.empty() || !held.empty()) {
-      // With only writers left, their readers must come after one of them. The oldest was written to go first.
-      const int id = ready.empty() ? held.extract(held.begin()).value().second : ready.top().second;
-      if (!ready.empty()) ready.pop();
+    for (int id = TakeNext(); id >= 0; id = TakeNext()) {
       order.push_back(id < graph_.size() ? Step{graph_.nodes()[id].get()} : Step{.frame = id - graph_.size()});
-      for (Access* access : units_[id].reads) {
-        if (--access->readers_left > 0) continue;
-        for (const int writer : access->writers) {
-          if (--units_[writer].unread == 0 && held.erase({units_[writer].rank.second, writer})) offer(writer);
-        }
-      }
-      for (const int next : units_[id].successors) {
-        if (--units_[next].waiting == 0) offer(next);
-      }
+      Finish(id);
     }
     if (order.size() < members_[frame].size()) ThrowCycle(frame);
     return order;
   }
 
  private:
-  using Rank = std::pair<bool, int>;  // Lowest first.
+  struct Offer {
+    Urgency urgency;
+    int age, id;
+
+    auto operator<=>(const Offer&) const = default;
+  };
 
   // The units of one frame that touch one variable.
   struct Access {
@@ -105,7 +162,8 @@ class Scheduler {
 
   struct Unit {
     int frame = 0;
-    Rank rank;
+    int age = 0;
+    bool done = false;
     int waiting = 0;  // For inputs.
     int unread = 0;   // The variables that it writes and that others have yet to read.
     std::vector<int> successors;
@@ -114,9 +172,59 @@ class Scheduler {
 
   int FrameUnit(int frame) const { return graph_.size() + frame; }
 
-  void AddUnit(int id, int frame, Rank rank) {
+  Urgency UrgencyOf(int id) const {
+    if (id >= graph_.size()) return Urgency::kInTurn;
+    const Node& node = *graph_.nodes()[id];
+    if (MayWait(node)) return Urgency::kLast;
+    if (RunsAtOnce(node)) return Urgency::kAtOnce;
+    if (node.Is(Trait::kSum)) return gains_.Frees(node) ? Urgency::kAtOnce : Urgency::kSoon;
+    return !IsObservable(node.def->effects) && gains_.Frees(node) ? Urgency::kSoon : Urgency::kInTurn;
+  }
+
+  // A unit is offered again when it becomes more urgent.
+  void OfferIfReady(int id) {
+    const Unit& unit = units_[id];
+    if (unit.done || unit.waiting > 0) return;
+    if (unit.unread > 0) {
+      held_.emplace(unit.age, id);
+    } else {
+      ready_.push({UrgencyOf(id), unit.age, id});
+    }
+  }
+
+  // Returns -1 if no unit can run.
+  int TakeNext() {
+    while (!ready_.empty()) {
+      const int id = ready_.top().id;
+      ready_.pop();
+      if (!units_[id].done) return id;
+    }
+    // With only writers left, their readers must come after one of them. The oldest was written to go first.
+    return held_.empty() ? -1 : held_.extract(held_.begin()).value().second;
+  }
+
+  void Finish(int id) {
+    Unit& unit = units_[id];
+    unit.done = true;
+    if (id < graph_.size()) {
+      gains_.Finish(*graph_.nodes()[id], [&](int reader) {
+        if (units_[reader].frame == unit.frame) OfferIfReady(reader);
+      });
+    }
+    for (Access* access : unit.reads) {
+      if (--access->readers_left > 0) continue;
+      for (const int writer : access->writers) {
+        if (--units_[writer].unread == 0 && held_.erase({units_[writer].age, writer})) OfferIfReady(writer);
+      }
+    }
+    for (const int next : unit.successors) {
+      --units_[next].waiting;
+      OfferIfReady(next);
+    }
+  }
+
+  void AddUnit(int id, int frame) {
     units_[id].frame = frame;
-    units_[id].rank = rank;
     members_[frame].push_back(id);
   }
 
@@ -143,7 +251,8 @@ class Scheduler {
         // What a node does to a variable, each loop around it does too.
         for (int id = node->id;; id = FrameUnit(units_[id].frame)) {
           Access& access = accesses_[{variable, units_[id].frame}];
-          (writes ? access.writers : access.readers).insert(id);
+          std::set<int>& users = writes ? access.writers : access.readers;
+          users.insert(id);
           if (units_[id].frame == 0) break;
         }
       }
@@ -168,9 +277,12 @@ class Scheduler {
 
   const PlanGraph& graph_;
   const Frames& frames_;
+  MemoryGains gains_;
   std::vector<Unit> units_;
   std::vector<std::vector<int>> members_;
   std::map<std::pair<int, int>, Access> accesses_;  // By variable and frame.
+  std::priority_queue<Offer, std::vector<Offer>, std::greater<>> ready_;
+  std::set<std::pair<int, int>> held_;  // The age and id of each writer that waits only for readers.
 };
 
 }  // namespace

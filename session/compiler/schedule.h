@@ -1,3 +1,8 @@
+// The order in which a plan's nodes run.
+//
+// It is the order in which they were made, which for a gradient is layer by layer, but for three rules. A step that
+// costs nothing, or frees as many bytes as it takes, runs as soon as it can. A step that may block runs when nothing
+// else can. And a step that writes a variable waits for those that read it, unless they in turn wait for it.
 #pragma once
 
 #include "session/compiler/analysis/frames.h"
@@ -10,9 +15,7 @@ struct Step {
   int frame = 0;
 };
 
-// The order in which each frame runs its steps. It is the order in which the nodes were made, which for a gradient is
-// layer by layer, but for two rules. A step that frees memory or costs nothing runs as soon as it can. And a step that
-// writes a variable waits for those that read it, unless they in turn wait for it.
+// The steps of each frame.
 std::vector<std::vector<Step>> Schedule(const PlanGraph& graph, const Frames& frames);
 
 }  // namespace sluice::internal

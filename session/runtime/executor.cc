@@ -1,3 +1,7 @@
+// Runs instructions in order on one thread, and leaves it to kernels to use the others.
+//
+// An empty slot is a dead tensor, and an instruction is skipped if one of its guards is empty. Every slot is emptied at
+// its last use, so an iteration or a run finds them as the one before did.
 #include "session/runtime/executor.h"
 
 #include <algorithm>
@@ -5,12 +9,14 @@
 #include "core/copy.h"
 #include "core/float_mode.h"
 #include "core/variable.h"
+#include "session/compiler/analysis/buffers.h"
 
 namespace sluice::internal {
 namespace {
 
 // A block of iterations ends when its products are tall enough to run at full speed.
 constexpr int kBlockRows = 256;
+// A timeline of more calls than this is too large for a viewer to open.
 constexpr size_t kMostSpans = 100'000;
 
 uint64_t Mix(uint64_t a, uint64_t b) {
@@ -18,8 +24,8 @@ uint64_t Mix(uint64_t a, uint64_t b) {
   return a;
 }
 
-// To be taken before the value is, so that a write in between leaves the stamp out of date and not the value.
-uint64_t StampOf(const Tensor& handle) {
+// To be taken before the value is, so that a write in between leaves the version out of date and not the value.
+uint64_t VersionOf(const Tensor& handle) {
   const auto* variable = dynamic_cast<const VariableState*>(handle.scalar<Handle>().get());
   return variable ? Mix(Mix(reinterpret_cast<uintptr_t>(variable), 0), variable->version()) : 0;
 }
@@ -30,11 +36,11 @@ Executor::Executor(const Program& program)
     : program_(program),
       slots_(program.slots),
       states_(program.calls),
-      kept_(program.calls),
-      stamps_(program.stamps),
+      cached_(program.calls),
+      versions_(program.versions),
       batches_(program.batches.size()),
       tapes_(program.tapes) {
-  context_.stamps = stamps_.data();
+  context_.versions = versions_.data();
   context_.poll = [this] { Poll(); };
 }
 
@@ -64,11 +70,15 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
   try {
     const FlushSubnormals flush;
     for (size_t i = 0; i < feeds.size(); ++i) {
-      if (program_.feeds[i].slot >= 0) slots_[program_.feeds[i].slot] = *feeds[i];
+      if (program_.feeds[i].slot != kNoSlot) slots_[program_.feeds[i].slot] = *feeds[i];
     }
-    const bool watched = gpus || timed || profiled || options.check_numerics || options.stop.stop_possible();
+    const bool instrumented = gpus || timed || profiled || options.check_numerics || options.stop.stop_possible();
     const std::vector<Instruction>& code = program_.frames[0].stages[0].code;
-    watched ? RunCode<true>(code) : RunCode<false>(code);
+    if (instrumented) {
+      RunCode<true>(code);
+    } else {
+      RunCode<false>(code);
+    }
     running_ = nullptr;
     context_.named_resources.clear();
     TakeResults(results);
@@ -86,7 +96,7 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
 }
 
 // Returns whether a NextIteration ran.
-template <bool kWatched>
+template <bool kInstrumented>
 bool Executor::RunCode(const std::vector<Instruction>& code) {
   Tensor* const slots = slots_.data();
   bool again = false;
@@ -98,79 +108,90 @@ bool Executor::RunCode(const std::vector<Instruction>& code) {
       running_ = call.node;
       switch (instruction.opcode) {
         case Opcode::kCall:
-          if (!kWatched && instruction.on_scalars && TryScalars(instruction)) break;
-          if (!kWatched && setting_->closed.load(std::memory_order_relaxed)) Poll();
-          context_.allocator = setting_->arenas[instruction.device].get();
-          kWatched ? WatchedCall(instruction, slots) : Execute(call, states_[instruction.index], slots, context_);
+          if (!kInstrumented && instruction.on_scalars && TryScalars(instruction)) break;
+          if (!kInstrumented && setting_->closed.load(std::memory_order_relaxed)) Poll();
+          context_.allocator = setting_->arenas[instruction.cpu].get();
+          if constexpr (kInstrumented) {
+            InstrumentedCall(instruction, slots);
+          } else {
+            Execute(call, states_[instruction.state], slots, context_);
+          }
           break;
         case Opcode::kNextIteration: again = true; [[fallthrough]];
         case Opcode::kForward: Forward(call.inputs[0], call.first_output); break;
         case Opcode::kRead: Read(instruction); break;
         case Opcode::kSwitch: Switch(call); break;
         case Opcode::kMerge: live = Merge(call); break;
-        case Opcode::kLoop: RunLoop<kWatched>(program_.frames[instruction.index]); break;
-        case Opcode::kKeptCall: KeptCall(instruction); break;
-        case Opcode::kBatchedCall: batches_[instruction.index].Add(call, slots, iteration_); break;
+        case Opcode::kLoop: RunLoop<kInstrumented>(program_.frames[instruction.frame]); break;
+        case Opcode::kCachedCall: CachedCall(instruction); break;
+        case Opcode::kBatchedCall: batches_[instruction.batch].Add(call, slots, iteration_); break;
         case Opcode::kSave: Save(instruction); break;
         case Opcode::kLoad: Load(instruction); break;
         case Opcode::kNothing: break;
       }
-      if (live && instruction.token >= 0) TensorAccess::SetLocal(slots[instruction.token], true);
+      if (live && instruction.token != kNoSlot) TensorAccess::SetLocal(slots[instruction.token], true);
     }
     for (const int slot : instruction.releases) slots[slot].Reset();
   }
   return again;
 }
 
-template <bool kWatched>
+template <bool kInstrumented>
 void Executor::RunLoop(const Frame& frame) {
   const bool staged = !frame.tapes.empty();
-  while (staged ? RunBlock<kWatched>(frame) : RunCode<kWatched>(frame.stages[0].code)) {
-    if (kWatched || setting_->closed.load(std::memory_order_relaxed)) Poll();
+  while (staged ? RunBlock<kInstrumented>(frame) : RunCode<kInstrumented>(frame.stages[0].code)) {
+    if (kInstrumented || setting_->closed.load(std::memory_order_relaxed)) Poll();
   }
   EndLoop(frame);
 }
 
-// Returns whether the last iteration asked for another.
-template <bool kWatched>
+// The first stage decides how many iterations make a block. Returns whether the last of them asked for another.
+template <bool kInstrumented>
 bool Executor::RunBlock(const Frame& frame) {
-  int count = 0;
   bool again = false;
-  for (const Stage& stage : frame.stages) {
-    const bool first = count == 0;
-    for (iteration_ = 0; iteration_ < count || first;) {
-      const bool asked = RunCode<kWatched>(stage.code);
-      ++iteration_;
-      if (first && (!asked || BlockIsFull(stage))) count = iteration_;
-      if (iteration_ != count) continue;
-      again |= asked;
-      break;
-    }
-    for (const int batch : stage.batches) FinishBatch(batch);
+  iteration_ = 0;
+  do {
+    again = RunCode<kInstrumented>(frame.stages[0].code);
+    ++iteration_;
+  } while (again && !BlockIsFull(frame));
+  for (const BatchId batch : frame.stages[0].batches) FinishBatch(batch);
+
+  const int count = iteration_;
+  for (const Stage& stage : std::span(frame.stages).subspan(1)) {
+    bool asked = false;
+    for (iteration_ = 0; iteration_ < count; ++iteration_) asked = RunCode<kInstrumented>(stage.code);
+    again |= asked;
+    for (const BatchId batch : stage.batches) FinishBatch(batch);
   }
-  for (const int tape : frame.tapes) tapes_[tape].clear();
+  for (const TapeId tape : frame.tapes) tapes_[tape].clear();
   return again;
 }
 
-bool Executor::BlockIsFull(const Stage& first) const {
-  return iteration_ >= kBlockRows ||
-         std::ranges::any_of(first.batches, [&](int batch) { return batches_[batch].rows() >= kBlockRows; });
+bool Executor::BlockIsFull(const Frame& frame) const {
+  int64_t rows = iteration_;
+  for (const BatchId batch : frame.stages[0].batches) rows = std::max(rows, batches_[batch].rows());
+  const double bytes =
+      iteration_ * frame.hand_over.bytes_per_iteration + static_cast<double>(rows) * frame.hand_over.bytes_per_row;
+  return rows >= kBlockRows || bytes >= kSpareBytes;
 }
 
-void Executor::FinishBatch(int index) {
-  const Program::Batch& batch = program_.batches[index];
+void Executor::FinishBatch(BatchId id) {
+  const Program::Batch& batch = program_.batches[id];
   running_ = batch.product.call.node;
-  context_.allocator = setting_->arenas[batch.product.device].get();
+  context_.allocator = setting_->arenas[batch.product.cpu].get();
   tapes_[batch.tape].resize(iteration_);
-  batches_[index].Finish(*context_.allocator, tapes_[batch.tape],
-                         [&](Tensor* slots) { WatchedCall(batch.product, slots); });
+  batches_[id].Finish(*context_.allocator, tapes_[batch.tape],
+                      [&](Tensor* slots) { InstrumentedCall(batch.product, slots); });
 }
 
 void Executor::EndLoop(const Frame& frame) {
-  for (const int call : frame.keepers) {
-    if (!kept_[call].lasts) kept_[call].outputs.clear();
-    states_[call].packed.clear();
+  for (const CallId call : frame.caching_calls) {
+    Cached& cached = cached_[call];
+    if (!cached.across_runs) cached.outputs.clear();
+    loop_cache_bytes_ -= std::exchange(cached.loop_bytes, 0);
+    states_[call].ForgetPacked();
   }
+  if (loop_cache_bytes_ == 0) largest_in_loop_cache_ = 0;
 }
 
 // Skips the shape check and the kernel's set-up, which cost far more than the arithmetic.
@@ -199,7 +220,7 @@ void Executor::Read(const Instruction& instruction) {
   if (reference.dtype() != DType::kResource) return Forward(call.inputs[0], call.first_output);
   const auto* variable = dynamic_cast<const VariableState*>(reference.scalar<Handle>().get());
   if (!variable) throw InvalidArgument("a reference input is not a variable");
-  if (instruction.stamp) stamps_[instruction.stamp] = StampOf(reference);
+  if (instruction.sets_version != kNeverChanges) versions_[instruction.sets_version] = VersionOf(reference);
   slots_[call.first_output] = variable->Read();
 }
 
@@ -221,57 +242,79 @@ inline bool Executor::Merge(const Call& call) {
 
 void Executor::Save(const Instruction& instruction) {
   const Operand& from = instruction.call.inputs[0];
-  std::vector<Tensor>& tape = tapes_[instruction.index];
-  from.last_use ? tape.push_back(std::move(slots_[from.slot])) : tape.push_back(slots_[from.slot]);
+  std::vector<Tensor>& tape = tapes_[instruction.tape];
+  Tensor& value = slots_[from.slot];
+  tape.push_back(from.last_use ? std::move(value) : Tensor(value));
 }
 
 void Executor::Load(const Instruction& instruction) {
-  Tensor &value = tapes_[instruction.index][iteration_], &slot = slots_[instruction.call.first_output];
+  Tensor &value = tapes_[instruction.tape][iteration_], &slot = slots_[instruction.call.first_output];
   if (!value || CopyScalar(value, slot)) return;
-  slot = instruction.lasts ? value : std::move(value);
+  slot = instruction.leaves_on_tape ? value : std::move(value);
 }
 
-void Executor::KeptCall(const Instruction& instruction) {
+void Executor::CachedCall(const Instruction& instruction) {
   const Call& call = instruction.call;
   const std::span<Tensor> outputs(&slots_[call.first_output], call.node->outputs.size());
-  Kept& kept = kept_[instruction.index];
-  uint64_t stamp = 0;
-  for (const Call::SteadyInput& input : call.steady_inputs) stamp = Mix(stamp, stamps_[input.stamp]);
-  if (!kept.outputs.empty() && kept.stamp == stamp) return void(std::ranges::copy(kept.outputs, outputs.begin()));
+  Cached& cached = cached_[instruction.state];
+  uint64_t version = 0;
+  for (const Call::Weights& input : call.weights) version = Mix(version, versions_[input.version_index]);
+  if (!cached.outputs.empty() && cached.input_versions == version) {
+    std::ranges::copy(cached.outputs, outputs.begin());
+    return;
+  }
 
-  kept = {.stamp = stamp};
-  const bool reads = call.node->def->stateful;
-  if (instruction.lasts && reads) stamp = StampOf(slots_[call.inputs[0].slot]);
-  context_.allocator = instruction.lasts ? &HeapAllocator() : setting_->arenas[instruction.device].get();
-  WatchedCall(instruction, slots_.data());
+  loop_cache_bytes_ -= cached.loop_bytes;
+  cached = {.input_versions = version};
+  const bool across_runs = instruction.cached_across_runs, reads_a_variable = call.node->def->stateful;
+  if (across_runs && reads_a_variable) version = VersionOf(slots_[call.inputs[0].slot]);
+  context_.allocator = across_runs ? &HeapAllocator() : setting_->arenas[instruction.cpu].get();
+  InstrumentedCall(instruction, slots_.data());
   // Holding a view of a variable would make the next write copy it. A view is named well enough by where it is.
   const auto is_view = [&](const Tensor& output) {
     const auto shares = [&](Operand in) {
       return TensorAccess::buffer(slots_[in.slot]) == TensorAccess::buffer(output);
     };
-    return reads || (TensorAccess::buffer(output) && std::ranges::any_of(call.inputs, shares));
+    return reads_a_variable || (TensorAccess::buffer(output) && std::ranges::any_of(call.inputs, shares));
   };
-  if (!std::ranges::all_of(outputs, is_view)) stamp = Mix(Mix(reinterpret_cast<uintptr_t>(call.node), 0), stamp);
-  if (instruction.lasts) stamps_[instruction.stamp] = stamp;
-  kept.lasts = instruction.lasts && std::ranges::none_of(outputs, is_view);
-  if (kept.lasts || instruction.in_loop) kept.outputs.assign(outputs.begin(), outputs.end());
+  if (!std::ranges::all_of(outputs, is_view)) version = Mix(Mix(reinterpret_cast<uintptr_t>(call.node), 0), version);
+  if (across_runs) versions_[instruction.sets_version] = version;
+  cached.across_runs = across_runs && std::ranges::none_of(outputs, is_view);
+  if (cached.across_runs || (instruction.cached_in_loop && (reads_a_variable || FitsLoopCache(outputs, cached)))) {
+    cached.outputs.assign(outputs.begin(), outputs.end());
+  }
 }
 
-void Executor::WatchedCall(const Instruction& instruction, Tensor* slots) {
+// A plain run would hold the largest of these too, if only briefly. What doesn't fit is computed in each iteration.
+bool Executor::FitsLoopCache(std::span<const Tensor> outputs, Cached& cached) {
+  size_t bytes = 0;
+  for (const Tensor& output : outputs) bytes += output ? output.byte_size() : 0;
+  const size_t largest = std::max(largest_in_loop_cache_, bytes);
+  if (loop_cache_bytes_ + bytes > largest + kSpareBytes) return false;
+  largest_in_loop_cache_ = largest;
+  loop_cache_bytes_ += bytes;
+  cached.loop_bytes = bytes;
+  return true;
+}
+
+void Executor::InstrumentedCall(const Instruction& instruction, Tensor* slots) {
   Poll();
   const Call& call = instruction.call;
   const auto is_finite = [&](const Operand& input) { return AllFinite(slots[input.slot]); };
   const bool checked = setting_->options.check_numerics && std::ranges::all_of(call.inputs, is_finite);
   const Clock::time_point start = times_.empty() ? Clock::time_point() : Clock::now();
-  CallState& state = states_[instruction.index];
-  instruction.site ? gpus_->Execute(*instruction.site, call, state, slots, context_)
-                   : Execute(call, state, slots, context_);
+  CallState& state = states_[instruction.state];
+  if (instruction.site) {
+    gpus_->Execute(*instruction.site, call, state, slots, context_);
+  } else {
+    Execute(call, state, slots, context_);
+  }
   if (!times_.empty()) {
     if (gpus_) gpus_->Finish();  // Or the time would be that of a launch.
     const Clock::duration time = Clock::now() - start;
-    ++times_[instruction.index].first;
-    times_[instruction.index].second += time;
-    if (spans_.size() < kMostSpans) spans_.push_back({static_cast<size_t>(instruction.index), start - started_, time});
+    ++times_[instruction.state].first;
+    times_[instruction.state].second += time;
+    if (spans_.size() < kMostSpans) spans_.push_back({static_cast<size_t>(instruction.state), start - started_, time});
   }
   for (size_t i = 0; checked && i < call.node->outputs.size(); ++i) {
     const bool unread = std::ranges::binary_search(call.unread_outputs, i);
@@ -302,17 +345,17 @@ void Executor::TakeResults(std::span<Tensor> results) {
 void Executor::ReportTimes(RunMetadata& metadata) const {
   std::vector<size_t> places(times_.size());
   const auto report = [&](const Instruction& instruction) {
-    places[instruction.index] = metadata.node_times.size();
+    places[instruction.state] = metadata.node_times.size();
     const Node& node = *instruction.call.node;
-    const auto [calls, time] = times_[instruction.index];
+    const auto [calls, time] = times_[instruction.state];
     if (calls > 0) metadata.node_times.push_back({node.name, node.op, node.device, calls, time});
   };
   for (const Frame& frame : program_.frames) {
     for (const Stage& stage : frame.stages) {
       for (const Instruction& instruction : stage.code) {
-        if (instruction.opcode == Opcode::kCall || instruction.opcode == Opcode::kKeptCall) report(instruction);
+        if (instruction.opcode == Opcode::kCall || instruction.opcode == Opcode::kCachedCall) report(instruction);
       }
-      for (const int batch : stage.batches) report(program_.batches[batch].product);
+      for (const BatchId batch : stage.batches) report(program_.batches[batch].product);
     }
   }
   for (const RunMetadata::Span& span : spans_) metadata.timeline.push_back({places[span.node], span.start, span.time});

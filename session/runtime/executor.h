@@ -34,21 +34,23 @@ class Executor {
  private:
   using Clock = std::chrono::steady_clock;
 
-  // The outputs of a kKeptCall.
-  struct Kept {
+  // The outputs of a kCachedCall.
+  struct Cached {
     std::vector<Tensor> outputs;
-    uint64_t stamp = 0;  // Of the inputs that they came from.
-    bool lasts = false;
+    uint64_t input_versions = 0;  // A hash of those of the inputs that they came from.
+    bool across_runs = false;
+    size_t loop_bytes = 0;  // What they count for in `loop_cache_bytes_`.
   };
 
-  template <bool kWatched>
+  // An instrumented run looks at each call: to time it, check its numbers, send it to a GPU, or stop before it.
+  template <bool kInstrumented>
   bool RunCode(const std::vector<Instruction>& code);
-  template <bool kWatched>
+  template <bool kInstrumented>
   void RunLoop(const Frame& frame);
-  template <bool kWatched>
+  template <bool kInstrumented>
   bool RunBlock(const Frame& frame);
-  bool BlockIsFull(const Stage& first) const;
-  void FinishBatch(int index);
+  bool BlockIsFull(const Frame& frame) const;
+  void FinishBatch(BatchId id);
   void EndLoop(const Frame& frame);
   bool TryScalars(const Instruction& instruction);
   void Forward(const Operand& from, int to);
@@ -57,8 +59,9 @@ class Executor {
   bool Merge(const Call& call);
   void Save(const Instruction& instruction);
   void Load(const Instruction& instruction);
-  void KeptCall(const Instruction& instruction);
-  void WatchedCall(const Instruction& instruction, Tensor* slots);
+  void CachedCall(const Instruction& instruction);
+  bool FitsLoopCache(std::span<const Tensor> outputs, Cached& cached);
+  void InstrumentedCall(const Instruction& instruction, Tensor* slots);
   void Poll() const;
   void TakeResults(std::span<Tensor> results);
   void ReportTimes(RunMetadata& metadata) const;
@@ -66,10 +69,11 @@ class Executor {
   const Program& program_;
   std::vector<Tensor> slots_;
   std::vector<CallState> states_;
-  std::vector<Kept> kept_;  // By call.
-  std::vector<uint64_t> stamps_;
+  std::vector<Cached> cached_;  // By call.
+  std::vector<uint64_t> versions_;
   std::vector<ProductBatch> batches_;
   std::vector<std::vector<Tensor>> tapes_;
+  size_t loop_cache_bytes_ = 0, largest_in_loop_cache_ = 0;
   int iteration_ = 0;  // Within a block.
   RunContext context_;
 

@@ -49,7 +49,7 @@ class Detour {
  public:
   Detour(const Call& call, const Tensor* slots, RunContext& run)
       : call_{.node = call.node,
- .kernel = &CpuKernelOf(*call.node),
+              .kernel = &CpuKernelOf(*call.node),
               .first_output = static_cast<int>(call.inputs.size()),
               .unread_outputs = call.unread_outputs} {
     for (const Operand& input : call.inputs) {
@@ -61,7 +61,12 @@ class Detour {
     Execute(call_, state, slots_.data(), run);
     for (const StandIn& each : stand_ins_) {
       VariableState &original = *VariableIn(each.original), &copy = *VariableIn(each.copy);
-      if (copy.version() != each.version) copy.has_value() ? original.Assign(copy.Read()) : void(original.Take());
+      if (copy.version() == each.version) continue;
+      if (copy.has_value()) {
+        original.Assign(copy.Read());
+      } else {
+        original.Take();
+      }
     }
   }
 

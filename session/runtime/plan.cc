@@ -55,7 +55,10 @@ void Plan::TakeGpus(Devices& devices, SessionState& session) {
   for (const auto& node : graph_.nodes()) {
     if (IsOnCpu(*node)) continue;
     Device* gpu = &devices.Gpu(Devices::IndexOf(node->device));
-    if (std::ranges::count(gpus_, gpu) == 0) gpus_.push_back(gpu), gpu_names_.push_back(node->device);
+    if (std::ranges::count(gpus_, gpu) == 0) {
+      gpus_.push_back(gpu);
+      gpu_names_.push_back(node->device);
+    }
     if (IsVariable(*node))
       static_cast<VariableState&>(*VariableHandle(session, *node).scalar<Handle>().get()).MoveTo(gpu);
   }

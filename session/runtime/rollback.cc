@@ -8,7 +8,7 @@ namespace sluice::internal {
 
 std::vector<VariableState*> RestoredVariables(const PlanGraph& graph, SessionState& session) {
   std::vector<VariableState*> variables;
-  const auto restores = [](const auto& node) { return node->op.starts_with("Restore"); };
+  const auto restores = [](const auto& node) { return node->Is(Trait::kRestores); };
   if (std::ranges::none_of(graph.nodes(), restores)) return variables;
   for (const auto& node : graph.nodes()) {
     if (!IsVariable(*node)) continue;
@@ -29,7 +29,11 @@ Rollback::Rollback(std::span<VariableState* const> variables) {
 void Rollback::Undo() {
   for (Saved& saved : saved_) {
     if (saved.variable->version() == saved.version) continue;
-    saved.value ? saved.variable->Assign(std::move(saved.value)) : void(saved.variable->Take());
+    if (saved.value) {
+      saved.variable->Assign(std::move(saved.value));
+    } else {
+      saved.variable->Take();
+    }
   }
 }
 

@@ -3,48 +3,33 @@
 #include <algorithm>
 #include <map>
 
+#include "session/compiler/analysis/buffers.h"
+
 namespace sluice::internal {
 namespace {
 
 using Edges = std::vector<std::vector<int>>;
 
-// In elements. Values that pass between stages are held for a whole block of iterations.
-constexpr int64_t kLeastWeights = 4096, kLargestHandOver = 1 << 18;
-
-bool UsesRunState(const Node& node) { return node.op.starts_with("TensorArray") || node.op.starts_with("Stack"); }
+// In elements. Smaller weights stay in the first-level cache anyway.
+constexpr int64_t kLeastWeights = 4096;
+// A larger value would leave the cache before the next stage reads it.
+constexpr double kLargestHandOverBytes = 1 << 20;
 
 // Whether only edges, and handles that it shares, order `node` against the other nodes of its loop.
-bool MayRunAhead(const Node& node) {
-  static constexpr std::string_view kOps[] = {"ReadVariableOp", "ResourceGather",       "VariableShape",
-                                              "RandomUniform",  "RandomStandardNormal", "_AddProduct"};
+bool MayRunAhead(const Node& node, const Origins& origins) {
   if (!IsOnCpu(node)) return false;
-  // Older handles are names, which may stand for anything.
-  if (UsesRunState(node)) return !node.inputs.empty() && node.inputs[0].dtype() == DType::kResource;
-  return !node.def->stateful || std::ranges::count(kOps, node.op) > 0;
+  if (node.Is(Trait::kUsesRunState)) return !node.inputs.empty() && origins.Of(node.inputs[0]);
+  if (node.def->effects.empty()) return true;
+  const bool reads_a_resource = !node.inputs.empty() && node.inputs[0].dtype() == DType::kResource;
+  return node.def->effects == EffectSet{Effect::kReadsState} && (reads_a_resource || node.Is(Trait::kRandom));
 }
 
-// The node that made the array or stack which `node` names, or null if that isn't plain to see.
-const Node* OriginOf(const Node& node, const std::vector<const Node*>& origins) {
-  if (node.op == "TensorArrayV3" || node.op == "StackV2") return &node;
-  const bool same = PassesOn(node) || node.op.starts_with("TensorArrayGrad");
-  return same ? origins[node.inputs[0].op().id()] : nullptr;
-}
-
-bool CanBeBatched(const Node& node, const Steadiness& steadiness) {
-  if ((node.op != "MatMul" && node.op != "_MatMulWithEpilogue") || !Steadiness::TakesWeights(node)) return false;
-  const auto is_invariant = [&](Output input) {
-    return steadiness.IsInvariant(NodeOf(input)) && !InfoOf(input).is_ref;
-  };
+bool CanBeBatched(const Node& node, const Invariance& invariance) {
+  if (!IsMatMul(node) || !IsWeightInput(node, 1)) return false;
+  const auto is_invariant = [&](Output input) { return invariance.IsLoopInvariant(input); };
   const auto end = node.inputs.end() - node.attrs.GetOr<int64_t>("addends", 0);
   return !node.attrs.Get<bool>("transpose_a") && IsWorthBatching(node.inputs[1].shape()) &&
-         !steadiness.IsInvariant(node) && std::all_of(node.inputs.begin() + 1, end, is_invariant);
-}
-
-// As far as is known.
-bool IsLarge(const PartialShape& shape) {
-  double size = 1;
-  for (const int64_t dim : shape.dims()) size *= static_cast<double>(std::max<int64_t>(dim, 1));
-  return size > kLargestHandOver;
+         !invariance.IsLoopInvariant(node) && std::all_of(node.inputs.begin() + 1, end, is_invariant);
 }
 
 }  // namespace
@@ -57,15 +42,18 @@ LoopCycles::LoopCycles(const PlanGraph& graph, const Frames& frames)
     inputs[a.id].push_back(b.id);
     inputs[b.id].push_back(a.id);
   };
-  std::vector<const Node*> origins(graph.size());
+  const Origins origins(graph);
   std::map<std::pair<int, const Node*>, const Node*> first_users;  // By frame and origin.
   for (const auto& node : graph.nodes()) {
-    origins[node->id] = OriginOf(*node, origins);
     const int frame = frames.RunsIn(*node);
     if (!can_be_staged_[frame]) continue;
-    const Node* origin = UsesRunState(*node) && !node->inputs.empty() ? origins[node->inputs[0].op().id()] : nullptr;
-    if (!MayRunAhead(*node) || (UsesRunState(*node) && !origin)) can_be_staged_[frame] = false;
-    if (origin) tie(*node, *first_users.emplace(std::pair(frame, origin), node.get()).first->second);
+    if (!MayRunAhead(*node, origins)) {
+      can_be_staged_[frame] = false;
+      continue;
+    }
+    if (node->Is(Trait::kUsesRunState)) {
+      tie(*node, *first_users.emplace(std::pair(frame, origins.Of(node->inputs[0])), node.get()).first->second);
+    }
     ForEachInput(*node, [&](const Node& input) {
       if (frames.RunsIn(input) == frame) inputs[node->id].push_back(input.id);
     });
@@ -80,11 +68,14 @@ LoopCycles::LoopCycles(const PlanGraph& graph, const Frames& frames)
   for (const int group : groups_) ++sizes_[group];
 }
 
+bool IsMatMul(const Node& node) { return node.op == "MatMul" || node.op == "_MatMulWithEpilogue"; }
+
 bool IsWorthBatching(const PartialShape& weights) {
   return weights.rank() == 2 && weights.size().value() >= kLeastWeights;
 }
 
-LoopStages::LoopStages(const PlanGraph& graph, const Frames& frames, const Steadiness& steadiness) : LoopStages(graph) {
+LoopStages::LoopStages(const PlanGraph& graph, const Frames& frames, const Invariance& invariance)
+    : LoopStages(graph, frames) {
   if (frames.size() == 1) return;
   const LoopCycles cycles(graph, frames);
   std::vector<const Node*> nodes;
@@ -94,24 +85,39 @@ LoopStages::LoopStages(const PlanGraph& graph, const Frames& frames, const Stead
   std::ranges::sort(nodes, {}, [&](const Node* node) { return cycles.GroupOf(*node); });
   std::vector<int> group_stages(graph.size());
   for (const Node* node : nodes) {
-    batched_[node->id] = !cycles.IsOnACycle(*node) && CanBeBatched(*node, steadiness);
+    batched_[node->id] = !cycles.IsOnACycle(*node) && CanBeBatched(*node, invariance);
     int& stage = group_stages[cycles.GroupOf(*node)];
     ForEachInput(*node, [&](const Node& input) {
       stage = std::max(stage, group_stages[cycles.GroupOf(input)] + IsBatched(input));
     });
   }
   for (const Node* node : nodes) stages_[node->id] = group_stages[cycles.GroupOf(*node)];
+  LimitHandOvers(nodes, frames, invariance);
+}
 
+// Adds up what passes between stages, and undoes the stages of a loop where any of that is large.
+void LoopStages::LimitHandOvers(const std::vector<const Node*>& nodes, const Frames& frames,
+                                const Invariance& invariance) {
   std::vector<bool> too_costly(frames.size());
+  std::unordered_set<Output, HandleHash> counted;
   for (const Node* node : nodes) {
+    const int frame = frames.RunsIn(*node);
     for (const Output input : node->inputs) {
       const Node& source = NodeOf(input);
-      const bool once = source.flow == Flow::kEnter || steadiness.IsInvariant(source);
-      if (Of(source) < Of(*node) && !once && IsLarge(input.shape())) too_costly[frames.RunsIn(*node)] = true;
+      if (source.flow == Flow::kEnter || invariance.IsLoopInvariant(source)) continue;
+      const bool crosses = Of(source) < Of(*node);
+      const double bytes = NominalBytes(input.dtype(), input.shape(), 1);
+      if (crosses && bytes > kLargestHandOverBytes) too_costly[frame] = true;
+      if ((!crosses && !IsBatched(*node)) || !counted.insert(input).second) continue;
+      HandOver& total = hand_overs_[frame];
+      double& share = input.shape().IsFullyKnown() ? total.bytes_per_iteration : total.bytes_per_row;
+      share += bytes;
     }
   }
   for (const Node* node : nodes) {
-    if (too_costly[frames.RunsIn(*node)]) stages_[node->id] = 0, batched_[node->id] = false;
+    if (!too_costly[frames.RunsIn(*node)]) continue;
+    stages_[node->id] = 0;
+    batched_[node->id] = false;
   }
 }
 

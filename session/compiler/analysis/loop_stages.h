@@ -5,7 +5,7 @@
 // in the cache.
 #pragma once
 
-#include "session/compiler/analysis/steadiness.h"
+#include "session/compiler/analysis/invariance.h"
 
 namespace sluice::internal {
 
@@ -25,23 +25,36 @@ class LoopCycles {
   std::vector<int> groups_, sizes_;
 };
 
+// With an epilogue or without.
+bool IsMatMul(const Node& node);
 // Whether weights of this shape take long enough to read that products with them are worth gathering.
 bool IsWorthBatching(const PartialShape& weights);
+
+// The memory that a loop's stages hold for each other until a block of iterations ends.
+struct HandOver {
+  double bytes_per_iteration = 0;
+  double bytes_per_row = 0;  // For the tensors of open size, whose rows are taken to be those of the products.
+};
 
 class LoopStages {
  public:
   // One stage for each frame.
-  explicit LoopStages(const PlanGraph& graph) : stages_(graph.size()), batched_(graph.size()) {}
-  LoopStages(const PlanGraph& graph, const Frames& frames, const Steadiness& steadiness);
+  LoopStages(const PlanGraph& graph, const Frames& frames)
+      : stages_(graph.size()), batched_(graph.size()), hand_overs_(frames.size()) {}
+  LoopStages(const PlanGraph& graph, const Frames& frames, const Invariance& invariance);
 
   // Within the frame that it runs in.
   int Of(const Node& node) const { return stages_[node.id]; }
   // Whether `node` is a product that waits for the end of its stage.
   bool IsBatched(const Node& node) const { return batched_[node.id]; }
+  const HandOver& HandOverOf(int frame) const { return hand_overs_[frame]; }
 
  private:
+  void LimitHandOvers(const std::vector<const Node*>& nodes, const Frames& frames, const Invariance& invariance);
+
   std::vector<int> stages_;
   std::vector<bool> batched_;
+  std::vector<HandOver> hand_overs_;
 };
 
 }  // namespace sluice::internal

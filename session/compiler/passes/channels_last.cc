@@ -11,38 +11,9 @@ namespace {
 using Order = std::array<int64_t, 4>;
 constexpr Order kToLast = {0, 2, 3, 1}, kToFirst = {0, 3, 1, 2};
 
-// An op that has a "data_format".
-struct ImageOp {
-  std::string_view name;
-  std::string_view inputs;  // 'i' for an image, 's' for the sizes of one, and '-' for anything else.
-  bool gives_image;         // As its first output.
-};
-
-constexpr ImageOp kImageOps[] = {
-    {"Conv2D", "i", true},
-    {"Conv2DBackpropInput", "s-i", true},
-    {"Conv2DBackpropFilter", "i-i", false},
-    {"DepthwiseConv2dNative", "i", true},
-    {"DepthwiseConv2dNativeBackpropInput", "s-i", true},
-    {"DepthwiseConv2dNativeBackpropFilter", "i-i", false},
-    {"MaxPool", "i", true},
-    {"MaxPoolGrad", "iii", true},
-    {"AvgPool", "i", true},
-    {"AvgPoolGrad", "si", true},
-    {"FusedBatchNorm", "i", true},
-    {"FusedBatchNormV2", "i", true},
-    {"FusedBatchNormV3", "i", true},
-    {"FusedBatchNormGrad", "ii", true},
-    {"FusedBatchNormGradV2", "ii", true},
-    {"FusedBatchNormGradV3", "ii", true},
-    {"BiasAdd", "i", true},
-    {"BiasAddGrad", "i", false},
-};
-
-constexpr std::string_view kElementwise[] = {"Abs",           "Add",       "AddN",     "AddV2", "Elu",     "LeakyRelu",
-                                             "LeakyReluGrad", "Maximum",   "Minimum",  "Mul",   "Neg",     "Relu",
-                                             "Relu6",         "Relu6Grad", "ReluGrad", "Selu",  "Sigmoid", "Softplus",
-                                             "RealDiv",       "Square",    "Sub",      "Tanh"};
+bool Lists(const std::vector<std::string>& arguments, const ArgDef& argument) {
+  return std::ranges::count(arguments, argument.name) > 0;
+}
 
 // `list` has `each` numbers for every axis.
 Dims MovedLast(const Dims& list, int each = 1) {
@@ -58,12 +29,13 @@ class Mover {
   void Visit(Node& node) {
     // Anything else doesn't fit, and should fail in the terms in which it was written.
     if (!IsOnCpu(node) || node.inputs.empty() || node.outputs.empty() || !node.outputs[0].shape.has_rank()) return;
-    const auto* op = std::ranges::find(kImageOps, node.op, &ImageOp::name);
-    if (op != std::end(kImageOps)) return MoveImageOp(*op, node);
-    if (node.outputs[0].shape.rank() != 4) return MoveMean(node);
-    if (std::ranges::count(kElementwise, node.op)) return MoveElementwise(node);
+    if (node.def->stateful) return;
+    if (!node.def->images.empty()) return MoveImageOp(node);
+    if (node.op == "Mean") return MoveMean(node);
+    if (node.outputs[0].shape.rank() != 4) return;
+    if (node.Is(Trait::kElementwise) && node.outputs.size() == 1) return MoveElementwise(node);
     if (node.op == "ConcatV2") return MoveConcat(node);
-    node.op == "Pad" ? MovePad(node) : MoveMean(node);
+    if (node.op == "Pad") MovePad(node);
   }
 
  private:
@@ -94,24 +66,27 @@ class Mover {
     PlanGraph::Rewrite(node, "Transpose", {moved.output(), Ints(node, Dims(kToFirst))});
   }
 
-  void MoveImageOp(const ImageOp& op, Node& node) {
-    if (node.attrs.Get<std::string>("data_format") != "NCHW") return;
-    for (size_t i = 0; i < op.inputs.size(); ++i) {
-      if (op.inputs[i] == 'i' && node.inputs[i].shape().rank() != 4) return;
-      if (op.inputs[i] == 's' && BareInts(node.inputs[i]).value_or(Dims()).size() != 4) return;
+  void MoveImageOp(Node& node) {
+    if (node.attrs.GetOr<std::string>("data_format", "") != "NCHW") return;
+    const auto is_image = [&](int i) { return Lists(node.def->images, node.input_arg(i)); };
+    const auto is_sizes = [&](int i) { return Lists(node.def->image_sizes, node.input_arg(i)); };
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (is_image(i) && node.inputs[i].shape().rank() != 4) return;
+      if (is_sizes(i) && BareInts(node.inputs[i]).value_or(Dims()).size() != 4) return;
     }
-    if (node.op.starts_with("BiasAdd") && !HasOriginal(node.inputs[0], node)) return;  // It is as quick either way.
+    // A bias is as quick to add in either order, and so is its gradient to sum.
+    if ((node.op == "BiasAdd" || node.op == "BiasAddGrad") && !HasOriginal(node.inputs[0], node)) return;
     std::vector<Output> inputs = node.inputs;
-    for (size_t i = 0; i < op.inputs.size(); ++i) {
-      if (op.inputs[i] == 'i') inputs[i] = Last(inputs[i], node);
-      if (op.inputs[i] == 's') inputs[i] = Ints(node, MovedLast(*BareInts(inputs[i])));
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      if (is_image(i)) inputs[i] = Last(inputs[i], node);
+      if (is_sizes(i)) inputs[i] = Ints(node, MovedLast(*BareInts(inputs[i])));
     }
     Attrs attrs = node.attrs;
     for (const std::string_view name : {"strides", "dilations", "ksize", "explicit_paddings"}) {
       const Dims list = attrs.GetOr(name, Dims());
       if (list.size() == 4 || list.size() == 8) attrs.Set(name, MovedLast(list, list.size() / 4));
     }
-    Hand(node, std::move(inputs), attrs.Set("data_format", "NHWC"), op.gives_image);
+    Hand(node, std::move(inputs), attrs.Set("data_format", "NHWC"), Lists(node.def->images, OutputArgument(node, 0)));
   }
 
   // An operand with one value for each channel needs only another shape.
@@ -152,7 +127,7 @@ class Mover {
   }
 
   void MoveMean(Node& node) {
-    if (node.op != "Mean" || BareInts(node.inputs[1]) != Dims{2, 3} || !HasOriginal(node.inputs[0], node)) return;
+    if (BareInts(node.inputs[1]) != Dims{2, 3} || !HasOriginal(node.inputs[0], node)) return;
     Hand(node, {Last(node.inputs[0], node), Ints(node, {1, 2})}, Without(node.attrs, {"Tidx"}),
          node.attrs.Get<bool>("keep_dims"));
   }

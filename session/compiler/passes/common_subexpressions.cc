@@ -35,8 +35,8 @@ struct SameComputation {
 void MergeCommonSubexpressions(PlanGraph& graph) {
   std::unordered_set<const Node*, SameComputation, SameComputation> seen;
   graph.ForEach([&](Node& node) {
-    const bool invariant = node.flow == Flow::kEnter && node.attrs.Get<bool>("is_constant");
-    if (node.def->stateful || (node.flow != Flow::kNone && node.flow != Flow::kSwitch && !invariant)) return;
+    const bool is_plain_flow = node.flow == Flow::kNone || node.flow == Flow::kSwitch || EntersInvariant(node);
+    if (node.def->stateful || !is_plain_flow) return;
     const auto [first, is_new] = seen.insert(&node);
     if (is_new) return;
     for (int i = 0; i < std::ssize(node.outputs); ++i) graph.Replace(node.output(i), (*first)->output(i));

@@ -1,45 +1,24 @@
+// Computes what follows from constants and known shapes, while the plan is made.
+//
+// A plan holds its constants for good, so folding must not multiply them. Each constant may pay with its own size,
+// once, for what is computed from it, and beyond that there is a small allowance for the whole graph.
 #include <algorithm>
 
 #include "graph/schema/call.h"
 #include "graph/schema/infer.h"
+#include "session/compiler/analysis/buffers.h"
 #include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
 namespace {
 
-// A plan keeps its constants, so a large Fill or Tile is better made when it is needed.
+// A larger Fill or Tile is better made when it is needed.
 constexpr double kLargestGrowth = 256 << 10;
+// A constant this small takes about as much memory as the node that it replaces.
+constexpr double kNegligibleBytes = 1 << 10;
 
 bool IsKnown(const TensorInfo& info) { return info.value && !info.value_is_partial; }
-
-std::vector<Tensor> Evaluate(const Node& node) {
-  std::vector<Tensor> inputs;
-  double budget = kLargestGrowth;
-  for (const Output input : node.inputs) {
-    if (!ConstantValue(input)) return {};
-    budget += static_cast<double>(inputs.emplace_back(*ConstantValue(input)).byte_size());
-  }
-  for (const TensorInfo& output : node.outputs) {
-    if (!output.shape.IsFullyKnown() || StorageType(output.dtype) == DType::kResource) return {};
-    auto bytes = static_cast<double>(SizeOf(output.dtype));
-    for (const int64_t size : output.shape.dims()) bytes *= static_cast<double>(size);
-    budget -= bytes;
-  }
-  try {
-    if (budget >= 0) return EvaluateNode(node, std::move(inputs));
-  } catch (const Error&) {
-    return {};  // The node may never run, and if it does, it fails then.
-  }
-  return {};
-}
-
-std::vector<Tensor> ValuesOf(const Node& node) {
-  if (!std::ranges::all_of(node.outputs, IsKnown)) return Evaluate(node);
-  std::vector<Tensor> values;
-  values.reserve(node.outputs.size());
-  for (const TensorInfo& output : node.outputs) values.push_back(output.value);
-  return values;
-}
+bool HasKnownShape(const TensorInfo& info) { return info.shape.IsFullyKnown(); }
 
 // The control inputs that make a constant run, and be dead, just when `node` would.
 std::vector<Operation> Conditions(PlanGraph& graph, const Node& node) {
@@ -57,28 +36,105 @@ std::vector<Operation> Conditions(PlanGraph& graph, const Node& node) {
   return conditions;
 }
 
-}  // namespace
+class Folder {
+ public:
+  explicit Folder(PlanGraph& graph) : graph_(graph), consumers_(graph.nodes()) {}
 
-void FoldConstants(PlanGraph& graph) {
-  graph.ForEach([&](Node& node) {
+  void Visit(Node& node) {
     if (node.def->stateful || !node.def->cpu || node.inputs.empty() || node.outputs.empty()) return;
     if (node.op == "Identity" && !ConstantValue(node.inputs[0])) return;
     // Inference stops at values that are large, so a folded input may tell it more.
-    const auto shape_is_known = [](const TensorInfo& output) { return output.shape.IsFullyKnown(); };
-    if (!std::ranges::all_of(node.outputs, shape_is_known) && std::ranges::any_of(node.inputs, ConstantValue)) {
+    if (!std::ranges::all_of(node.outputs, HasKnownShape) && std::ranges::any_of(node.inputs, ConstantValue)) {
       Node* const one = &node;
       InferAll({&one, 1});
     }
     const std::vector<Tensor> values = ValuesOf(node);
     if (values.empty()) return;
-    const std::vector<Operation> conditions = Conditions(graph, node);
+    const std::vector<Operation> conditions = Conditions(graph_, node);
     for (int i = 0; i < std::ssize(values); ++i) {
-      const Output constant = graph.AddConstant(node, values[i]);
+      const Output constant = graph_.AddConstant(node, values[i]);
       PlanGraph::Mutable(constant).control_inputs = conditions;
-      graph.Replace(node.output(i), constant);
-      graph.ReplaceControl(node, constant);
+      graph_.Replace(node.output(i), constant);
+      graph_.ReplaceControl(node, constant);
+      const auto needs_it = [&](const Consumers::Use& use) { return use.output == i || use.is_control(); };
+      uses_left_[&NodeOf(constant)] = std::ranges::count_if(consumers_.Of(node), needs_it);
     }
-  });
+    for (const Output input : node.inputs) FreeIfSpent(input);
+  }
+
+ private:
+  std::vector<Tensor> ValuesOf(const Node& node) {
+    if (!std::ranges::all_of(node.outputs, IsKnown)) return Evaluate(node);
+    std::vector<Tensor> values;
+    values.reserve(node.outputs.size());
+    for (const TensorInfo& output : node.outputs) values.push_back(output.value);
+    return values;
+  }
+
+  std::vector<Tensor> Evaluate(const Node& node) {
+    if (!std::ranges::all_of(node.inputs, ConstantValue)) return {};
+    std::vector<Tensor> inputs;
+    double input_bytes = 0, output_bytes = 0;
+    for (const Output input : node.inputs)
+      input_bytes += static_cast<double>(inputs.emplace_back(*ConstantValue(input)).byte_size());
+    for (const TensorInfo& output : node.outputs) {
+      if (!HasKnownShape(output) || StorageType(output.dtype) == DType::kResource) return {};
+      output_bytes += NominalBytes(DType::kUint8, output.shape, 1) * static_cast<double>(SizeOf(output.dtype));
+    }
+    // Whether the outputs are views shows only afterwards.
+    if (output_bytes > input_bytes + kLargestGrowth || (!node.def->view && !Pay(node, output_bytes))) return {};
+    std::vector<Tensor> outputs;
+    try {
+      outputs = EvaluateNode(node, inputs);
+    } catch (const Error&) {
+      return {};  // The node may never run, and if it does, it fails then.
+    }
+    const auto is_view = [&](const Tensor& output) {
+      return std::ranges::count(inputs, TensorAccess::buffer(output), TensorAccess::buffer) > 0;
+    };
+    if (node.def->view && !std::ranges::all_of(outputs, is_view) && !Pay(node, output_bytes)) return {};
+    return outputs;
+  }
+
+  // Returns whether the node's inputs and the allowance covered `bytes`.
+  bool Pay(const Node& node, double bytes) {
+    if (bytes <= kNegligibleBytes) return true;
+    const auto credit_of = [&](Output input) -> double& {
+      return credits_.try_emplace(&NodeOf(input), ConstantValue(input)->byte_size()).first->second;
+    };
+    double available = allowance_;
+    for (const Output input : node.inputs) available += credit_of(input);
+    if (bytes > available) return false;
+    for (const Output input : node.inputs) {
+      const double paid = std::min(bytes, credit_of(input));
+      credit_of(input) -= paid;
+      bytes -= paid;
+    }
+    allowance_ = std::max(0.0, allowance_ - bytes);
+    return true;
+  }
+
+  // A long chain would otherwise hold every value along it until the pass ends.
+  void FreeIfSpent(Output input) {
+    const auto found = uses_left_.find(&NodeOf(input));
+    if (found == uses_left_.end() || --found->second > 0) return;
+    Node& constant = PlanGraph::Mutable(input);
+    constant.attrs.Set("value", Tensor::Zeros(input.dtype(), {0}));
+    constant.outputs[0].value = {};
+  }
+
+  PlanGraph& graph_;
+  const Consumers consumers_;
+  std::unordered_map<const Node*, int64_t> uses_left_;  // Of the constants that this pass has made.
+  std::unordered_map<const Node*, double> credits_;
+  double allowance_ = kSpareBytes;
+};
+
+}  // namespace
+
+void FoldConstants(PlanGraph& graph) {
+  Folder folder(graph);
+  graph.ForEach([&](Node& node) { folder.Visit(node); });
 }
 
 }  // namespace sluice::internal

@@ -24,11 +24,13 @@ bool SwapsLastTwoAxes(const Node& node) {
   return true;
 }
 
-// On the small images that SpaceToBatchND makes, Winograd's method can still save more than the copies cost.
+// With this many channels, Winograd's method saves more on the images that SpaceToBatchND makes than the copies cost.
+constexpr int64_t kWinogradChannels = 128;
+
 bool MayUseWinograd(const Node& conv) {
   const PartialShape& filter = conv.inputs[1].shape();
   return conv.op == "Conv2D" && (filter.CouldBe({3, 3, -1, -1}) || filter.CouldBe({5, 5, -1, -1})) &&
-         std::min(filter.dim(2).value(), filter.dim(3).value()) >= 64;
+         std::min(filter.dim(2).value(), filter.dim(3).value()) >= kWinogradChannels;
 }
 
 }  // namespace
@@ -71,14 +73,15 @@ void FoldDilation(PlanGraph& graph) {
 void FoldTransposes(PlanGraph& graph) {
   const Fusibility fusibility(graph, /*on_gpus=*/true);
   graph.ForEach([&](Node& node) {
-    const bool batched = node.op.starts_with("BatchMatMul");
+    const bool batched = node.Computes("BatchMatMulV2");
     if (node.op != "MatMul" && !batched) return;
     for (const int i : {0, 1}) {
       const Node& transpose = NodeOf(node.inputs[i]);
       // An adjoint would conjugate too.
       if (!SwapsLastTwoAxes(transpose) || IsComplex(node.inputs[i].dtype()) || !fusibility.CanDelay(transpose, node))
         continue;
-      const std::string_view flag = batched ? (i == 0 ? "adj_x" : "adj_y") : (i == 0 ? "transpose_a" : "transpose_b");
+      constexpr std::string_view kAdjoints[] = {"adj_x", "adj_y"}, kTransposes[] = {"transpose_a", "transpose_b"};
+      const std::string_view flag = batched ? kAdjoints[i] : kTransposes[i];
       node.attrs.Set(flag, !node.attrs.Get<bool>(flag));
       node.inputs[i] = transpose.inputs[0];
       InheritControlInputs(node, transpose);

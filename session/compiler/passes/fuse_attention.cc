@@ -12,7 +12,7 @@ namespace {
 bool IsBatchedProduct(const Node& node) {
   const int rank = node.outputs.empty() ? 0 : node.outputs[0].shape.rank();
   const auto fits = [&](Output input) { return input.dtype() == DType::kFloat && input.shape().rank() == rank; };
-  return node.op.starts_with("BatchMatMul") && rank >= 3 && node.outputs[0].dtype == DType::kFloat &&
+  return node.Computes("BatchMatMulV2") && rank >= 3 && node.outputs[0].dtype == DType::kFloat &&
          std::ranges::all_of(node.inputs, fits);
 }
 
@@ -55,7 +55,7 @@ class Match {
     const Node* softmax = Take(mixing.inputs[0]);
     if (!softmax || softmax->op != "Softmax" || mixing.attrs.Get<bool>("adj_x")) return false;
     const Node* node = Take(softmax->inputs[0]);
-    if (node && (node->op == "Add" || node->op == "AddV2")) {
+    if (node && node->Computes("Add")) {
       const int scores = IsBatchedProduct(NodeOf(Unscaled(NodeOf(node->inputs[0])))) ? 0 : 1;
       mask_ = node->inputs[1 - scores];
       if (!mask_.shape().has_rank()) return false;

@@ -11,7 +11,8 @@
 namespace sluice::internal {
 namespace {
 
-constexpr std::string_view kSuffix = "WithEpilogue";
+// A batch norm has the most, of the ops that can be absorbed.
+constexpr size_t kMostInputs = 5;
 
 bool IsChannelsLast(const Node& node) { return node.attrs.GetOr<std::string>("data_format", "NHWC") == "NHWC"; }
 
@@ -26,10 +27,8 @@ bool IsFiniteIfKnown(Output tensor) {
 class Fusion {
  public:
   static bool StartsFrom(const Node& node) {
-    const bool plain = node.op == "MatMul" || node.op == "Conv2D" || node.op == "DepthwiseConv2dNative";
-    return (plain || (node.op.starts_with('_') && node.op.ends_with(kSuffix))) &&
-           node.outputs[0].dtype == DType::kFloat && IsChannelsLast(node) && !ActivationOf(node).clamps() &&
-           !ActivationOf(node).leaks();
+    return !node.def->with_epilogue.empty() && node.outputs[0].dtype == DType::kFloat && IsChannelsLast(node) &&
+           !ActivationOf(node).clamps() && !ActivationOf(node).leaks();
   }
 
   Fusion(PlanGraph& graph, const Node& producer, Node& consumer)
@@ -44,11 +43,11 @@ class Fusion {
   bool Absorb(int i) {
     const std::string& op = consumer_.op;
     const auto other = [&] { return consumer_.inputs[1 - i]; };
-    if (op == "Add" || op == "AddV2") return AddBias(PerChannel(other())) || AddAddend(other());
+    if (consumer_.Computes("Add")) return AddBias(PerChannel(other())) || AddAddend(other());
     if (op == "Mul") return IsFiniteIfKnown(other()) && Scale(PerChannel(other()));
     if (op == "AddN") return consumer_.inputs.size() == 2 && SameKnownShape(other()) && AddAddend(other());
     if (i != 0) return false;
-    if (op == "BiasAdd" || op == "BiasAddV1") return IsChannelsLast(consumer_) && AddBias(Vector(other()));
+    if (consumer_.Computes("BiasAdd")) return IsChannelsLast(consumer_) && AddBias(Vector(other()));
     if (op == "Sub") return AddBias(PerChannel(other()), "Sub");
     if (op == "Relu" || op == "Relu6")
       return Activate({.floor = 0, .ceiling = op == "Relu" ? Activation::kUnbounded : 6});
@@ -57,9 +56,8 @@ class Fusion {
       const bool scaled = consumer_.attrs.Get<bool>("scale_after_normalization");
       return Normalize(scaled ? 4 : 0, 3, 1, 2, consumer_.attrs.Get<float>("variance_epsilon"));
     }
-    const bool fused_norm = op == "FusedBatchNorm" || op == "FusedBatchNormV2" || op == "FusedBatchNormV3";
-    return fused_norm && !consumer_.attrs.Get<bool>("is_training") && IsChannelsLast(consumer_) &&
-           Normalize(1, 2, 3, 4, consumer_.attrs.Get<float>("epsilon"));
+    return consumer_.Computes("FusedBatchNorm") && !consumer_.attrs.Get<bool>("is_training") &&
+           IsChannelsLast(consumer_) && Normalize(1, 2, 3, 4, consumer_.attrs.Get<float>("epsilon"));
   }
 
   void Commit() const {
@@ -72,8 +70,7 @@ class Fusion {
     attrs.Set("floor", activation_.floor)
         .Set("ceiling", activation_.ceiling)
         .Set("negative_slope", activation_.negative_slope);
-    PlanGraph::Rewrite(consumer_, producer_.op.ends_with(kSuffix) ? producer_.op : StrCat("_", producer_.op, kSuffix),
-                       std::move(inputs), std::move(attrs));
+    PlanGraph::Rewrite(consumer_, producer_.def->with_epilogue, std::move(inputs), std::move(attrs));
     consumer_.name = producer_.name;  // It is the product that takes the time, and whose operands may not fit.
     InheritControlInputs(consumer_, producer_);
   }
@@ -86,7 +83,7 @@ class Fusion {
   }
 
   const PartialShape& shape() const { return producer_.outputs[0].shape; }
-  int rank() const { return producer_.op.find("MatMul") == std::string::npos ? 4 : 2; }
+  int rank() const { return producer_.def->images.empty() ? 2 : 4; }
   bool SameKnownShape(Output tensor) const { return shape().IsFullyKnown() && tensor.shape() == shape(); }
   Output Compute(std::string_view op, std::vector<Output> inputs) {
     return graph_.Add(consumer_, op, std::move(inputs)).output();
@@ -107,13 +104,17 @@ class Fusion {
   Dim Channels() const {
     const PartialShape& weights = producer_.inputs[1].shape();
     if (weights.rank() != rank()) return {};
-    if (producer_.op.find("Depthwise") != std::string::npos) return weights.dim(2) * weights.dim(3);
+    if (producer_.def->with_epilogue == "_DepthwiseConv2dNativeWithEpilogue") return weights.dim(2) * weights.dim(3);
     return weights.dim(producer_.attrs.GetOr("transpose_b", false) ? 0 : -1);
   }
 
   bool AddBias(Output values, std::string_view op = "Add") {
     if (!values) return false;
-    bias_ = bias_ ? Compute(op, {bias_, values}) : op == "Add" ? values : Compute("Neg", {values});
+    if (bias_) {
+      bias_ = Compute(op, {bias_, values});
+    } else {
+      bias_ = op == "Add" ? values : Compute("Neg", {values});
+    }
     return true;
   }
 
@@ -164,12 +165,12 @@ void FuseEpilogues(PlanGraph& graph) {
   const LoopCycles cycles(graph, frames);
   // Such a product is better done for many iterations at once.
   const auto would_join_a_cycle = [&](const Node& producer, const Node& node) {
-    return producer.op.find("MatMul") != std::string::npos && cycles.CanBeStaged(frames.RunsIn(node)) &&
-           cycles.IsOnACycle(node) && !cycles.IsOnACycle(producer) && IsWorthBatching(producer.inputs[1].shape());
+    return IsMatMul(producer) && cycles.CanBeStaged(frames.RunsIn(node)) && cycles.IsOnACycle(node) &&
+           !cycles.IsOnACycle(producer) && IsWorthBatching(producer.inputs[1].shape());
   };
   graph.ForEach([&](Node& node) {
     const auto is_first_output = [](const Consumers::Use& use) { return use.output <= 0; };
-    if (node.inputs.empty() || node.inputs.size() > 5 || node.flow != Flow::kNone ||
+    if (node.inputs.empty() || node.inputs.size() > kMostInputs || node.flow != Flow::kNone ||
         !std::ranges::all_of(fusibility.consumers().Of(node), is_first_output)) {
       return;
     }

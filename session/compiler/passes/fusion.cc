@@ -4,39 +4,33 @@
 
 namespace sluice::internal {
 
-Fusibility::Fusibility(const PlanGraph& graph, bool on_gpus)
-    : consumers_(graph), on_gpus_(on_gpus), follows_a_write_(graph.size()), views_a_variable_(graph.size()) {
-  // Marks the nodes that are `source`, and those downstream of one along the uses that `carries` accepts.
-  const auto spread = [&](std::vector<bool>& marks, const auto& source, const auto& carries) {
-    std::vector<const Node*> pending;
-    for (const auto& node : graph.nodes()) {
-      if (source(*node)) pending.push_back(node.get());
-    }
-    while (!pending.empty()) {
-      const Node& node = *pending.back();
-      pending.pop_back();
-      if (marks[node.id]) continue;
-      marks[node.id] = true;
-      for (const Consumers::Use& use : consumers_.Of(node)) {
-        if (carries(use)) pending.push_back(use.node);
-      }
-    }
-  };
-  spread(
-      follows_a_write_, [](const Node& node) { return node.def->writes_variables; },
-      [](const Consumers::Use&) { return true; });
-  spread(
-      views_a_variable_, [](const Node& node) { return !node.outputs.empty() && node.outputs[0].is_ref; },
-      [](const Consumers::Use& use) {
-        return use.input >= 0 && (use.node->def->view || use.node->flow != Flow::kNone);
-      });
+namespace {
+
+NodeSet FollowersOfWrites(const Consumers& consumers) {
+  const auto writes = [](const Node& node) { return node.def->writes_variables; };
+  return Downstream(consumers, NodesWhere(consumers.nodes(), writes), [](const Consumers::Use&) { return true; });
 }
+
+NodeSet ViewsOfReferences(const Consumers& consumers) {
+  const auto is_reference = [](const Node& node) { return !node.outputs.empty() && node.outputs[0].is_ref; };
+  return Downstream(consumers, NodesWhere(consumers.nodes(), is_reference), [](const Consumers::Use& use) {
+    return !use.is_control() && (use.node->def->view || use.node->flow != Flow::kNone);
+  });
+}
+
+}  // namespace
+
+Fusibility::Fusibility(const PlanGraph& graph, bool on_gpus)
+    : consumers_(graph.nodes()),
+      on_gpus_(on_gpus),
+      follows_a_write_(FollowersOfWrites(consumers_)),
+      views_a_variable_(ViewsOfReferences(consumers_)) {}
 
 bool Fusibility::CanDelay(const Node& producer, const Node& consumer) const {
   // A reference variable changes under its readers, so a read must not move past a write.
-  const auto may_change = [&](Output input) -> bool { return views_a_variable_[input.op().id()]; };
+  const auto may_change = [&](Output input) { return ViewsAVariable(input); };
   return producer.device == consumer.device && (on_gpus_ || IsOnCpu(consumer)) &&
-         !(follows_a_write_[consumer.id] && std::ranges::any_of(producer.inputs, may_change));
+         !(follows_a_write_.Contains(consumer) && std::ranges::any_of(producer.inputs, may_change));
 }
 
 bool Fusibility::CanAbsorb(Output tensor, const Node& consumer) const {

@@ -22,12 +22,12 @@ class Fusibility {
   bool CanAbsorb(Output tensor, const Node& consumer) const;
 
   // Whether `tensor` may be a view of a reference variable, and so change under its readers.
-  bool ViewsAVariable(Output tensor) const { return views_a_variable_[tensor.op().id()]; }
+  bool ViewsAVariable(Output tensor) const { return views_a_variable_.Contains(tensor.op()); }
 
  private:
   Consumers consumers_;
   bool on_gpus_;
-  std::vector<bool> follows_a_write_, views_a_variable_;
+  NodeSet follows_a_write_, views_a_variable_;
 };
 
 // Whether `node` is a Transpose whose order is a bare constant, and is sure to fit its input.

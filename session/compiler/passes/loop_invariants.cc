@@ -30,13 +30,17 @@ std::optional<LoopVariable> AsLoopVariable(const Consumers& consumers, Node& mer
 }  // namespace
 
 void EnterUnchangedVariablesOnce(PlanGraph& graph) {
-  const Consumers consumers(graph);
+  const Consumers consumers(graph.nodes());
   std::vector<LoopVariable> variables;
   std::vector<bool> goes_round(graph.size());  // By condition: whether another variable will keep the loop going.
   for (const auto& node : graph.nodes()) {
     const std::optional<LoopVariable> variable = AsLoopVariable(consumers, *node);
     if (!variable) continue;
-    variable->unchanged ? variables.push_back(*variable) : void(goes_round[variable->condition->id] = true);
+    if (variable->unchanged) {
+      variables.push_back(*variable);
+    } else {
+      goes_round[variable->condition->id] = true;
+    }
   }
   bool changed = false;
   for (const auto& [merge, enter, condition, unchanged] : variables) {

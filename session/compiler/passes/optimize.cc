@@ -1,18 +1,27 @@
+// The order of the passes, and the check that they haven't multiplied a run's memory.
+#include "session/compiler/analysis/buffers.h"
 #include "session/compiler/passes/passes.h"
+#include "session/compiler/peak_memory.h"
 
 namespace sluice::internal {
+namespace {
 
-void Optimize(PlanGraph& graph) {
-  // What was inferred when the graph was built may rest on tensors that are now fed.
-  graph.Infer();
+// Each round settles the branches whose predicates the last one showed. Real graphs nest them no deeper.
+constexpr int kBranchRounds = 3;
+// The promise is twice the plain plan's peak. This leaves room for what the estimate misses.
+constexpr double kMostGrowth = 1.5;
+
+// A merged subexpression lives until the last use of either copy, and a fused node holds all its inputs at once.
+enum class Effort : uint8_t { kFull, kKeepLifetimes };
+
+void RemoveNeedlessWork(PlanGraph& graph) {
   DropGradientGates(graph);
   ForwardIdentities(graph);
   EnterUnchangedVariablesOnce(graph);
   InferStoredShapes(graph);
   FoldConstants(graph);
   FreeConstants(graph);
-  // Each round settles the branches whose predicates the last one showed.
-  for (int round = 0; round < 3 && ResolveSwitches(graph); ++round) {
+  for (int round = 0; round < kBranchRounds && ResolveSwitches(graph); ++round) {
     ForwardIdentities(graph);
     FoldConstants(graph);
     FreeConstants(graph);
@@ -20,7 +29,11 @@ void Optimize(PlanGraph& graph) {
   MoveChannelsLast(graph);
   Simplify(graph);
   ForwardIdentities(graph);
-  MergeCommonSubexpressions(graph);
+}
+
+void RunPasses(PlanGraph& graph, Effort effort) {
+  RemoveNeedlessWork(graph);
+  if (effort == Effort::kFull) MergeCommonSubexpressions(graph);
   FuseAttention(graph);
   FoldTransposes(graph);
   FoldPadding(graph);
@@ -32,7 +45,41 @@ void Optimize(PlanGraph& graph) {
   FoldConstants(graph);
   ChainDepthwise(graph);
   ConcatInPlace(graph);
-  FuseElementwise(graph);
+  if (effort == Effort::kFull) FuseElementwise(graph);
+  LowerAccumulateN(graph);
+}
+
+bool IsCloseTo(const PeakMemory::Bytes& bytes, const PeakMemory::Bytes& baseline) {
+  return bytes.if_small <= kMostGrowth * baseline.if_small + kSpareBytes &&
+         bytes.if_large <= kMostGrowth * baseline.if_large + kSpareBytes;
+}
+
+}  // namespace
+
+void Optimize(PlanGraph& graph) {
+  // What was inferred when the graph was built may rest on tensors that are now fed.
+  graph.Infer();
+  std::optional<PeakMemory> plain_memory;
+  for (const Effort effort : {Effort::kFull, Effort::kKeepLifetimes}) {
+    PlanGraph optimized = graph;
+    RunPasses(optimized, effort);
+    const PeakMemory memory = EstimatePeakMemory(optimized);
+    // Any plan holds its largest tensor, so most small graphs need no second estimate.
+    const bool is_modest = IsCloseTo(memory.peak, memory.largest_tensor);
+    if (!is_modest && !plain_memory) {
+      PlanGraph plain = graph;
+      LowerAccumulateN(plain);
+      plain_memory = EstimatePeakMemory(plain);
+    }
+    if (getenv("SLUICE_DEBUG_PEAK"))
+      fprintf(stderr, "PEAK effort %d: %.1f %.0f plain %.1f %.0f\n", int(effort), memory.peak.if_small / 1e6,
+              memory.peak.if_large / 1e6, plain_memory ? plain_memory->peak.if_small / 1e6 : -1,
+              plain_memory ? plain_memory->peak.if_large / 1e6 : -1);
+    if (is_modest || IsCloseTo(memory.peak, plain_memory->peak)) {
+      graph = std::move(optimized);
+      return;
+    }
+  }
   LowerAccumulateN(graph);
 }
 

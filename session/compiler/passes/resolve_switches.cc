@@ -17,16 +17,7 @@ std::optional<int> TakenSide(const Node& node) {
 class NeverLive {
  public:
   explicit NeverLive(const PlanGraph& graph) : nodes_(graph.size()) {
-    const auto is_dead = [&](Output input) { return Contains(input); };
-    for (const auto& node : graph.nodes()) {
-      // A loop variable is left alone, since its back edge may yet be live.
-      nodes_[node->id] =
-          node->flow == Flow::kMerge
-              ? std::ranges::all_of(node->inputs, is_dead)
-              : node->flow != Flow::kControlTrigger &&
-                    (std::ranges::any_of(node->inputs, is_dead) ||
-                     std::ranges::any_of(node->control_inputs, [&](Operation op) { return Contains(op); }));
-    }
+    for (const auto& node : graph.nodes()) nodes_[node->id] = IsDead(*node);
   }
 
   bool Contains(Operation op) const { return nodes_[op.id()]; }
@@ -36,6 +27,14 @@ class NeverLive {
   }
 
  private:
+  // A loop variable is never found dead, since its back edge comes later in the order and may yet be live.
+  bool IsDead(const Node& node) const {
+    const auto is_dead = [&](auto input) { return Contains(input); };
+    if (node.flow == Flow::kControlTrigger) return false;
+    if (node.flow == Flow::kMerge) return std::ranges::all_of(node.inputs, is_dead);
+    return std::ranges::any_of(node.inputs, is_dead) || std::ranges::any_of(node.control_inputs, is_dead);
+  }
+
   std::vector<bool> nodes_;
 };
 
@@ -46,9 +45,10 @@ bool ResolveSwitches(PlanGraph& graph) {
   const auto is_known = [](const auto& node) { return node->flow == Flow::kSwitch && TakenSide(*node); };
   if (std::ranges::none_of(graph.nodes(), is_known)) return false;
   const NeverLive never_live(graph);
-  const Consumers consumers(graph);
+  const Consumers consumers(graph.nodes());
   bool changed = false;
   for (const auto& node : graph.nodes()) {
+    if (never_live.Contains(Operation(node.get()))) graph.ForgetEffects(*node);
     if (node->op != "Merge" || std::ranges::any_of(node->inputs, IsBackEdge) || !node->control_inputs.empty()) continue;
     std::vector<Output> live = node->inputs;
     std::erase_if(live, [&](Output input) { return never_live.Contains(input); });

@@ -83,7 +83,11 @@ std::vector<Output> AllPiecesOf(const Fusibility& fusibility, const Node& concat
   for (const Output piece : PiecesOf(concat, product)) {
     const std::span<const Output> inner = PiecesOf(NodeOf(piece), product);
     const bool opens = !inner.empty() && NodeOf(piece).control_inputs.empty() && fusibility.CanAbsorb(piece, product);
-    opens ? void(all.insert(all.end(), inner.begin(), inner.end())) : all.push_back(piece);
+    if (opens) {
+      all.insert(all.end(), inner.begin(), inner.end());
+    } else {
+      all.push_back(piece);
+    }
   }
   return all;
 }
@@ -136,11 +140,11 @@ void SplitResult(PlanGraph& graph, const Consumers& consumers, const Node& node)
 
 // Adding to a narrow result again and again moves less memory than joining tall operands does.
 void MultiplyPiecesInTurn(PlanGraph& graph) {
-  constexpr int64_t kTall = 256;
+  constexpr int64_t kTall = 256;  // In rows. A shorter operand is joined within the cache.
   const Frames frames(graph);
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
-    if (node.op != "MatMul" || !Steadiness::TakesWeights(node) || frames.RunsIn(node) != 0) return;
+    if (node.op != "MatMul" || !IsWeightInput(node, 1) || frames.RunsIn(node) != 0) return;
     if (node.attrs.Get<bool>("transpose_a") || node.attrs.Get<bool>("transpose_b")) return;
     const Node& concat = NodeOf(node.inputs[0]);
     const std::vector<Output> pieces = AllPiecesOf(fusibility, concat, node);
@@ -167,22 +171,25 @@ void MultiplyPiecesInTurn(PlanGraph& graph) {
 void SplitRecurrentProducts(PlanGraph& graph) {
   const Frames frames(graph);
   if (frames.size() == 1) return;
-  const Steadiness steadiness(graph, frames);
+  const Invariance invariance(graph, frames);
   const LoopCycles cycles(graph, frames);
-  const Consumers consumers(graph);
+  const Consumers consumers(graph.nodes());
   // Chosen beforehand, since the nodes that a split makes are not to be split in turn.
   std::vector<Node*> products;
   for (const auto& node : graph.nodes()) {
-    if (node->op != "MatMul" || !Steadiness::TakesWeights(*node) || node->attrs.Get<bool>("transpose_a")) continue;
+    if (node->op != "MatMul" || !IsWeightInput(*node, 1) || node->attrs.Get<bool>("transpose_a")) continue;
     const Output weights = node->inputs[1];
     if (cycles.CanBeStaged(frames.RunsIn(*node)) && cycles.IsOnACycle(*node) && IsWorthBatching(weights.shape()) &&
-        steadiness.IsInvariant(NodeOf(weights)) && !InfoOf(weights).is_ref &&
-        cycles.GroupOf(NodeOf(weights)) != cycles.GroupOf(*node)) {
+        invariance.IsLoopInvariant(weights) && cycles.GroupOf(NodeOf(weights)) != cycles.GroupOf(*node)) {
       products.push_back(node.get());
     }
   }
   for (Node* node : products) {
-    node->attrs.Get<bool>("transpose_b") ? SplitResult(graph, consumers, *node) : SplitOperand(graph, cycles, *node);
+    if (node->attrs.Get<bool>("transpose_b")) {
+      SplitResult(graph, consumers, *node);
+    } else {
+      SplitOperand(graph, cycles, *node);
+    }
   }
   graph.Tidy();
 }

@@ -1,7 +1,7 @@
 // Follows shapes through stacks and TensorArrays, without which little is known about the inside of a gradient's loop.
 #include <map>
 
-#include "session/compiler/analysis/steadiness.h"
+#include "session/compiler/analysis/origins.h"
 #include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
@@ -19,7 +19,7 @@ std::optional<PartialShape> Written(const Node& node) {
   if (node.op == "StackPushV2") return node.inputs[1].shape();
   if (node.op == "TensorArrayWriteV3") return node.inputs[2].shape();
   if (node.op == "TensorArrayScatterV3" && node.inputs[2].shape().rank() > 0) return node.inputs[2].shape().Slice(1);
-  if (Reads(node) || PassesOn(node) || node.op == "TensorArraySizeV3" || node.op == "TensorArrayGradV3") return {};
+  if (Reads(node) || ForwardsInput(node) || node.op == "TensorArraySizeV3" || node.op == "TensorArrayGradV3") return {};
   return PartialShape::Unknown();  // Its handle may come back by a way that isn't followed.
 }
 
@@ -36,7 +36,7 @@ bool TellReaders(PlanGraph& graph) {
   };
   for (const auto& node : graph.nodes()) {
     if (node->op == "StackV2" || node->op == "TensorArrayV3") stores[node->id] = {node.get(), false};
-    if (PassesOn(*node)) stores[node->id] = store_of(node->inputs[0]);
+    if (ForwardsInput(*node)) stores[node->id] = store_of(node->inputs[0]);
     if (node->op == "TensorArrayGradV3") stores[node->id] = {store_of(node->inputs[0]).first, true};
   }
   for (const auto& node : graph.nodes()) {
@@ -61,8 +61,9 @@ bool TellReaders(PlanGraph& graph) {
 }  // namespace
 
 void InferStoredShapes(PlanGraph& graph) {
-  // A loop's input, its stacks, and its gradient's arrays each wait for the one before.
-  for (int round = 0; round < 4 && TellReaders(graph); ++round) graph.Infer();
+  // A loop's input, its stacks, and its gradient's arrays each wait for the one before. One more round finds no change.
+  constexpr int kMostRounds = 4;
+  for (int round = 0; round < kMostRounds && TellReaders(graph); ++round) graph.Infer();
 }
 
 }  // namespace sluice::internal

@@ -39,8 +39,10 @@ void SumTerms(PlanGraph& graph, const Fusibility& fusibility, Node& node) {
     if (!sum && source.op == "_EndProductSum" && source.control_inputs.empty() &&
         !source.attrs.Get<bool>("broadcasts") && fusibility.CanAbsorb(input, node)) {
       sum = source.inputs[0];
+    } else if (IsTerm(fusibility, input, node)) {
+      products.push_back(input);
     } else {
-      (IsTerm(fusibility, input, node) ? products : others).push_back(input);
+      others.push_back(input);
     }
   }
   if (products.size() < (sum ? 1 : 2)) return;
@@ -60,7 +62,7 @@ void SumAcrossIterations(PlanGraph& graph, const Fusibility& fusibility, Node& m
   Node &enter = PlanGraph::Mutable(merge.inputs[1 - back]), &next = PlanGraph::Mutable(merge.inputs[back]);
   if (enter.op != "Enter" || enter.attrs.Get<bool>("is_constant") || next.op != "NextIteration") return;
   const Node& add = NodeOf(next.inputs[0]);
-  if ((add.op != "Add" && add.op != "AddV2") || !consumers.Only(enter.output()) || !consumers.Only(next.output()) ||
+  if (!add.Computes("Add") || !consumers.Only(enter.output()) || !consumers.Only(next.output()) ||
       !fusibility.CanAbsorb(add.output(), next) || !fusibility.CanDelay(enter, add)) {
     return;
   }

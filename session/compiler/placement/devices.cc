@@ -4,6 +4,7 @@
 
 #include "distributed/world/world.h"
 #include "session/compiler/placement/gpu_loader.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
@@ -43,7 +44,7 @@ bool MayWantGpu(const Node& node) {
   };
   if (asks_for("GPU:", "gpu:")) return true;
   const bool is_an_end =
-      node.op == "Const" || node.op.starts_with("Placeholder") || node.op == "_Feed" || node.op == "_Fetch";
+      node.op == "Const" || node.Is(Trait::kPlaceholder) || node.op == "_Feed" || node.op == "_Fetch";
   return has_floats && !is_an_end && !asks_for("CPU:", "cpu:");
 }
 

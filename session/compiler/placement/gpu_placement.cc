@@ -43,7 +43,7 @@ class GpuPlacer {
       has_floats |= IsGpuFloat(node.outputs[i].dtype) && form.output(i) == Memory::kGpu;
     }
     Group& group = groups_[ties_.Of(node)];
-    group.stacks_flows |= flows > 0 && node.op.starts_with("StackPush");
+    group.stacks_flows |= flows > 0 && node.Is(Trait::kPushes);
     carries_flow_[node.id] = group.stacks_flows || (flows > 0 && flows == floats && !node.def->stateful);
 
     const bool is_variable = IsVariable(node) || node.op == "TemporaryVariable";

@@ -1,4 +1,4 @@
-#include "session/compiler/analysis/dependencies.h"
+#include "session/compiler/analysis/liveness.h"
 
 #include <algorithm>
 
@@ -8,38 +8,15 @@ namespace {
 // Longer sets give way to one new condition, which says less but keeps the analysis linear.
 constexpr size_t kMostConditions = 32;
 
-bool HasEffect(const Node& node) {
-  if (!node.def->stateful || IsVariable(node)) return false;
-  static constexpr std::string_view kHarmless[] = {"_Feed",  "ReadVariableOp",  "ResourceGather", "VariableShape",
-                                                   "Random", "TruncatedNormal", "TensorArray",    "Stack"};
-  return std::ranges::none_of(kHarmless, [&](std::string_view prefix) { return node.op.starts_with(prefix); });
-}
-
 }  // namespace
-
-std::vector<bool> FindEffects(const PlanGraph& graph) {
-  const Consumers consumers(graph);
-  std::vector<bool> effects(graph.size());
-  std::vector<const Node*> pending;
-  for (const auto& node : graph.nodes()) {
-    if (HasEffect(*node)) pending.push_back(node.get());
-  }
-  while (!pending.empty()) {
-    const Node& node = *pending.back();
-    pending.pop_back();
-    if (effects[node.id]) continue;
-    effects[node.id] = true;
-    for (const Consumers::Use& use : consumers.Of(node)) pending.push_back(use.node);
-  }
-  return effects;
-}
 
 Liveness::Liveness(const PlanGraph& graph) : conditions_(graph.size()), predicates_(graph.size()) {
   std::unordered_map<Output, int, HandleHash> predicates;
   std::map<std::string, int> frames;
   const auto condition_for = [&](auto& known, const auto& key) {
     const auto [entry, is_new] = known.try_emplace(key);
-    return is_new ? entry->second = NewCondition() : entry->second;
+    if (is_new) entry->second = NewCondition();
+    return entry->second;
   };
   for (const auto& node : graph.nodes()) {
     Conditions& conditions = conditions_[node->id];
@@ -49,7 +26,7 @@ Liveness::Liveness(const PlanGraph& graph) : conditions_(graph.size()), predicat
     }
     for (const Output input : node->inputs) conditions = Both(conditions, Of(input));
     for (const Operation input : node->control_inputs) conditions = Both(conditions, Of(NodeOf(input)));
-    const bool invariant = node->flow == Flow::kEnter && node->attrs.Get<bool>("is_constant");
+    const bool invariant = EntersInvariant(*node);
     // Being in a frame counts as a condition, so that no node loses the edge that puts it there.
     if (invariant) conditions = Both(conditions, {condition_for(frames, node->attrs.Get<std::string>("frame_name"))});
     if (node->flow == Flow::kSwitch) {

@@ -1,4 +1,7 @@
-// What a control edge can carry, worked out so that passes can tell when one carries nothing.
+// When each tensor is live, worked out so that a pass can tell when a control edge carries no deadness.
+//
+// A node is live when all of a set of conditions hold. A Switch adds the condition that its predicate is true or false,
+// and a Merge of both sides takes it away again. Whatever can't be followed gets a new condition of its own.
 #pragma once
 
 #include <map>
@@ -7,11 +10,6 @@
 
 namespace sluice::internal {
 
-// For each node, by id: whether it or any node upstream writes a variable, checks something, or has another effect that
-// shows outside the run.
-std::vector<bool> FindEffects(const PlanGraph& graph);
-
-// When each tensor is live, as a set of conditions that must all hold.
 class Liveness {
  public:
   using Conditions = std::vector<int>;  // Sorted.
