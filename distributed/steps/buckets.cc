@@ -3,7 +3,7 @@
 #include <map>
 
 #include "distributed/steps/shared_steps.h"
-#include "session/compiler/analysis/dependencies.h"
+#include "session/compiler/analysis/liveness.h"
 #include "session/compiler/schedule.h"
 
 namespace sluice::internal {

@@ -79,7 +79,7 @@ class Folder {
       input_bytes += static_cast<double>(inputs.emplace_back(*ConstantValue(input)).byte_size());
     for (const TensorInfo& output : node.outputs) {
       if (!HasKnownShape(output) || StorageType(output.dtype) == DType::kResource) return {};
-      output_bytes += NominalBytes(DType::kUint8, output.shape, 1) * static_cast<double>(SizeOf(output.dtype));
+      output_bytes += NominalBytes(DType::kUInt8, output.shape, 1) * static_cast<double>(SizeOf(output.dtype));
     }
     // Whether the outputs are views shows only afterwards.
     if (output_bytes > input_bytes + kLargestGrowth || (!node.def->view && !Pay(node, output_bytes))) return {};
