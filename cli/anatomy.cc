@@ -146,10 +146,11 @@ bool IsFetchable(Output tensor) {
 }
 
 Anatomy::Anatomy(const Graph& graph, const internal::ModelInfo& info)
-    : graph_(graph),
-      operations_(graph.operations()),
-      consumers_(internal::Consumers(graph)),
-      facts_(operations_.size()) {
+    : graph_(graph), operations_(graph.operations()), consumers_(operations_.size()), facts_(operations_.size()) {
+  for (const Operation op : operations_) {
+    internal::ForEachInput(internal::NodeOf(op),
+                           [&](const internal::Node& input) { consumers_[input.id].push_back(op); });
+  }
   Classify(info);
   FindInputs();
   FindOutputs();

@@ -90,7 +90,7 @@ class Anatomy {
 
   const Graph& graph_;
   const std::vector<Operation> operations_;
-  const std::vector<std::vector<Operation>> consumers_;
+  std::vector<std::vector<Operation>> consumers_;
   std::vector<Facts> facts_;
   std::vector<Output> inputs_, leaves_, predictions_, measures_;
   std::unordered_set<Output, internal::HandleHash> labels_;

@@ -11,6 +11,7 @@
 #include "model/load/container.h"
 #include "model/load/locate.h"
 #include "model/load/meta_graph.h"
+#include "model/load/saved_gradients.h"
 #include "model/weights.h"
 #include "session/runtime/session_impl.h"
 #include "sluice/checkpoint.h"
@@ -114,6 +115,7 @@ std::unique_ptr<ModelImpl> ModelImpl::Open(const std::string& path, const LoadOp
   proto::GraphDef& graph_def = *container.meta.mutable_graph_def();
   const size_t unfrozen = unfreeze ? Unfreeze(graph_def, unfreeze) : 0;
   try {
+    DeclareSavedGradients(container.meta, *graph);
     ImportGraphDef(std::move(graph_def), Scope(graph), {});
     model->info = ReadMetaGraph(std::move(container.meta), FolderOf(files.graph), *graph, model->notes);
   } catch (const Error& error) {

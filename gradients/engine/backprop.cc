@@ -4,6 +4,7 @@
 
 #include "gradients/engine/like.h"
 #include "gradients/engine/loop_gradient.h"
+#include "gradients/engine/rule.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/state.h"
 
@@ -101,12 +102,21 @@ class Backprop {
         AddLoopGradient(node.output(), frames_[node.region].nodes, path_, tape_, terms_,
                         [&] { VisitFrame(node.region); });
       } else if (std::ranges::binary_search(path_.nodes(), node.id, {}, &Node::id)) {
-        node.flow == Flow::kNone ? VisitOp(node) : VisitFlow(node, loop);
+        Visit(node, loop);
       }
       for (const Node* producer : units[&node].producers) {
         if (--units[producer].consumers_left == 0) ready.emplace(producer->id, producer);
       }
     }
+  }
+
+  void Visit(const Node& node, Region* loop) {
+    if (node.flow == Flow::kNone) return VisitOp(node);
+    if (RuleName(node) != node.op) {
+      throw Unimplemented(node.Describe(), " steers a loop or a branch, so it can't have the gradient '",
+                          RuleName(node), "'");
+    }
+    VisitFlow(node, loop);
   }
 
   // The ends of a loop's variables are left to AddLoopGradient.
@@ -129,16 +139,18 @@ class Backprop {
       if (path_.Passes(node.output(i))) upstream[i] = terms_.Total(node.output(i));
     }
     if (std::ranges::none_of(upstream, &Gradient::operator bool)) return;
-    const GradientFn function = node.def ? GradientRegistry::Global().Find(node.op) : nullptr;
-    if (!function) throw MissingGradients();
+    const GradientFn function = FindRule(node);
+    if (!function) throw MissingRules(path_.nodes());
     std::vector<bool> needed(node.inputs.size());
     for (int i = 0; i < std::ssize(needed); ++i) needed[i] = path_.Feeds(node, i);
 
     Region* region = tape_.Mirror(node.region);
     const BuildIn build_in(graph_, region);
     const Operation op(&node);
-    GradientContext context(terms_.ScopeFor(op), scope_.prefix(), op, std::move(upstream), needed);
     try {
+      const std::optional<Node> borrowed = AsBorrowedOp(node);
+      GradientContext context(terms_.ScopeFor(op), scope_.prefix(), op, borrowed ? Operation(&*borrowed) : op,
+                              std::move(upstream), needed);
       function(context);
       for (int i = 0; i < std::ssize(needed); ++i) {
         if (!needed[i] || !context.results()[i]) continue;
@@ -156,16 +168,6 @@ class Backprop {
     if (shape_fits && gradient.values.dtype() == input.dtype()) return;
     throw InvalidArgument("its input '", input.name(), "' is ", input.dtype(), input.shape(), ", but was given ",
                           gradient.values.dtype(), gradient.values.shape());
-  }
-
-  Error MissingGradients() const {
-    std::string list;
-    for (const Node* node : path_.nodes()) {
-      if (node->flow != Flow::kNone || (node->def && GradientRegistry::Global().Find(node->op))) continue;
-      list += StrCat(list.empty() ? "" : ", ", node->Describe());
-    }
-    return NotFound("there is no gradient for ", list,
-                    "; register one with GradientRegistry, or keep gradients away with StopGradient");
   }
 
   const Scope scope_;

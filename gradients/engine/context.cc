@@ -9,11 +9,12 @@ Output Gradient::ToDense(const Scope& s) const {
   return ops::UnsortedSegmentSum(s, values, indices, ops::Gather(s.Unnamed(), dense_shape, 0));
 }
 
-GradientContext::GradientContext(Scope scope, std::string_view pass, Operation op, std::vector<Gradient> upstream,
-                                 std::vector<bool> needed)
+GradientContext::GradientContext(Scope scope, std::string_view pass, Operation op, Operation as,
+                                 std::vector<Gradient> upstream, std::vector<bool> needed)
     : scope_(std::move(scope)),
       pass_(pass),
       op_(op),
+      as_(as),
       upstream_(std::move(upstream)),
       results_(op.num_inputs()),
       needed_(std::move(needed)) {}

@@ -55,8 +55,10 @@ class LoopGradient {
       if (!IsFork(fork) || node.inputs[0].index() != 0 || NodeOf(fork.inputs[0]).flow != Flow::kMerge)
         throw Irregular(node);
     } else if (node.flow == Flow::kEnter && !node.attrs.Get<bool>("is_constant")) {
-      const auto is_merge = [](const Node* consumer) { return consumer->flow == Flow::kMerge; };
-      if (!std::ranges::all_of(path_.ConsumersOf(node), is_merge)) throw Irregular(node);
+      const auto is_merge = [](const Consumers::Use& use) {
+        return use.is_control() || use.node->flow == Flow::kMerge;
+      };
+      if (!std::ranges::all_of(path_.consumers().Of(node), is_merge)) throw Irregular(node);
     }
   }
 
@@ -71,11 +73,11 @@ class LoopGradient {
 
     const Scope s = terms_.ScopeFor(variable.merge);
     std::vector<Gradient> results;
-    for (const Node* fork : path_.ConsumersOf(merge)) {
-      if (!IsFork(*fork)) continue;
-      for (const Node* exit : path_.ConsumersOf(*fork)) {
-        if (exit->flow != Flow::kExit || !path_.Passes(exit->output())) continue;
-        if (const Gradient result = terms_.Total(exit->output())) results.push_back(result);
+    for (const Consumers::Use& fork : path_.consumers().Of(merge)) {
+      if (fork.input != 0 || !IsFork(*fork.node)) continue;
+      for (const Consumers::Use& exit : path_.consumers().Of(*fork.node)) {
+        if (exit.is_control() || exit.node->flow != Flow::kExit || !path_.Passes(exit.node->output())) continue;
+        if (const Gradient result = terms_.Total(exit.node->output())) results.push_back(result);
       }
     }
     const BuildIn build_in(graph_, outside_);
@@ -140,7 +142,7 @@ class LoopGradient {
   Tape& tape_;
   Terms& terms_;
   Region* outside_ = nullptr;  // Where the backward loop is.
-  LoopBuilder* backward_ = nullptr;
+  GraphLoop* backward_ = nullptr;
 };
 
 }  // namespace

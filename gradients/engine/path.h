@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "graph/algorithms/walk.h"
 #include "graph/ir/graph_impl.h"
 
 namespace sluice::internal {
@@ -20,8 +21,8 @@ class Path {
   bool Feeds(const Node& node, int i) const { return Carries(node, i) && Has(node.inputs[i]); }
   // Whether a gradient goes from `tensor` into the node that makes it.
   bool Passes(Output tensor) const { return Has(tensor) && !stops_.contains(tensor); }
-  // Every node that read an output of `node` when the path was found.
-  const std::vector<const Node*>& ConsumersOf(const Node& node) const { return consumers_[node.id]; }
+  // As the graph stood when the path was found.
+  const Consumers& consumers() const { return consumers_; }
 
  private:
   using Tensors = std::unordered_set<Output, HandleHash>;
@@ -30,11 +31,9 @@ class Path {
   Tensors FindDependents(const GraphImpl& graph, const std::vector<Output>& xs) const;
 
   const Region* base_;
-  std::vector<std::vector<const Node*>> consumers_;
+  Consumers consumers_;
   Tensors stops_, tensors_;
   std::vector<const Node*> nodes_;
 };
-
-bool IsStackPop(const Node& node);
 
 }  // namespace sluice::internal

@@ -19,6 +19,12 @@ bool OnlyCarries(const Node& node) {
 Tape::Tape(const Scope& scope) : scope_(scope), graph_(scope.graph()->impl()), base_(graph_.building_in) {
   outer_substitute_ =
       std::exchange(graph_.substitute, [this](Output tensor) { return suspended_ ? tensor : Recall(tensor); });
+  for (const auto& node : graph_.nodes) {
+    if (!node->def || !node->def->writes_variables || node->region->frame()->Contains(base_)) continue;
+    for (int i = 0; i < std::ssize(node->inputs); ++i) {
+      if (node->input_arg(i).is_ref) written_in_loops_.emplace(VariableBehind(node->inputs[i]), node->region->frame());
+    }
+  }
 }
 
 Tape::~Tape() { graph_.substitute = std::move(outer_substitute_); }
@@ -42,12 +48,30 @@ Region* Tape::Mirror(Region* forward) {
 Output Tape::Recall(Output tensor) {
   Loop* loop = LoopOf(graph_.regions.Of(tensor));
   while (loop && OnlyCarries(NodeOf(tensor))) {
+    if (NodeOf(tensor).flow == Flow::kEnter) CheckUnchanged(tensor, *loop);
     tensor = tensor.op().input(0);
     loop = LoopOf(graph_.regions.Of(tensor));
   }
   if (!loop) return tensor;
   if (const auto found = recalled_.find(tensor); found != recalled_.end()) return found->second;
   return recalled_[tensor] = Remember(tensor, *loop);
+}
+
+// A reference variable changes under the tensors that view it, so one of them is no invariant if the loop writes it.
+void Tape::CheckUnchanged(Output tensor, const Loop& loop) {
+  if (written_in_loops_.empty()) return;
+  while (!InfoOf(tensor).is_ref) {
+    const Node& node = NodeOf(tensor);
+    if (!node.def || !node.def->view || node.flow == Flow::kMerge) return;
+    tensor = node.inputs[0];
+  }
+  const Node* variable = VariableBehind(tensor);
+  for (const auto& [written, frame] : written_in_loops_) {
+    if (!variable || written != variable || !loop.forward.loop->frame()->Contains(frame)) continue;
+    throw Unimplemented("it needs the value that the reference variable '", variable->name,
+                        "' had in each iteration of '", loop.forward.loop->frame()->frame_name,
+                        "', which changes it; make that a resource variable");
+  }
 }
 
 Output Tape::Remember(Output tensor, Loop& loop) {
@@ -74,7 +98,7 @@ Output Tape::Remember(Output tensor, Loop& loop) {
   return popped;
 }
 
-LoopBuilder& Tape::BeginLoop(Output loop_cond) {
+GraphLoop& Tape::BeginLoop(Output loop_cond) {
   Loop* outer = loops_.empty() ? nullptr : &loops_.back();
   const auto after = [&](Counter Loop::* side) {
     return outer ? std::vector<Operation>{(outer->*side).count.value} : std::vector<Operation>();

@@ -2,6 +2,7 @@
 
 #include <list>
 #include <optional>
+#include <set>
 
 #include "graph/algorithms/loop_builder.h"
 #include "sluice/scope.h"
@@ -27,14 +28,14 @@ class Tape {
   Region* Mirror(Region* forward);
 
   // Starts the backward loop of the loop whose condition is `loop_cond`. The caller adds its variables.
-  LoopBuilder& BeginLoop(Output loop_cond);
+  GraphLoop& BeginLoop(Output loop_cond);
   void EndLoop();
 
  private:
   // A loop's trip count, which also orders its stack ops: each waits for this iteration's count, and the next count
   // waits for them all. TensorFlow needs that, since it runs several iterations at once.
   struct Counter {
-    std::optional<LoopBuilder> loop;
+    std::optional<GraphLoop> loop;
     LoopBuilder::Variable count;
     std::vector<Operation> stack_ops;
   };
@@ -45,6 +46,7 @@ class Tape {
 
   Loop* LoopOf(Region* region);
   Output Recall(Output tensor);
+  void CheckUnchanged(Output tensor, const Loop& loop);
   Output Remember(Output tensor, Loop& loop);
   void Advance(const Scope& s, Counter& counter, int step);
 
@@ -56,6 +58,8 @@ class Tape {
   std::list<Loop> loops_;  // Those that have been begun and not ended, the outermost first.
   std::unordered_map<Region*, Region*> mirrors_;
   std::unordered_map<Output, Output, HandleHash> recalled_;
+  // Each reference variable that a loop writes, with the loop.
+  std::set<std::pair<const Node*, const Region*>> written_in_loops_;
 };
 
 }  // namespace sluice::internal

@@ -28,7 +28,7 @@ void FillGrad(GradientContext& g) {
 void BroadcastToGrad(GradientContext& g) { g.set(0, Unbroadcast(g, g.upstream(0), g.input(0), g.output(0))); }
 
 void TransposeGrad(GradientContext& g) {
-  g.set(0, g.scope().Apply(g.op().type(), {g.upstream(0), ops::InvertPermutation(g.scope(), g.input(1))}));
+  g.set(0, g.scope().Apply(g.type(), {g.upstream(0), ops::InvertPermutation(g.scope(), g.input(1))}));
 }
 
 // Each axis is split in two, the copy and the place in it, and the copies are summed.
@@ -100,7 +100,7 @@ void StridedSliceGradGrad(GradientContext& g) {
 void SliceUpdateGrad(GradientContext& g) {
   const Term dy(g, g.upstream(0));
   const Output slice = dy.Op("StridedSlice", {g.input(1), g.input(2), g.input(3)}, MasksOf(g)).output();
-  g.set(0, dy.Op(g.op().type(), {g.input(1), g.input(2), g.input(3), 0}, MasksOf(g)));
+  g.set(0, dy.Op(g.type(), {g.input(1), g.input(2), g.input(3), 0}, MasksOf(g)));
   if (g.needs(4)) g.set(4, Unbroadcast(g, slice, g.input(4), slice));
 }
 
@@ -109,7 +109,7 @@ Output BandOp(const GradientContext& g, std::string_view op, InputList inputs, i
   if (k >= g.num_inputs()) return g.scope().Apply(op, inputs);
   inputs.push_back(g.input(k));
   inputs.insert(inputs.end(), more.begin(), more.end());
-  return g.scope().Apply(StrCat(op, g.op().type().ends_with("V2") ? "V2" : "V3"), inputs, CopyAttrs(g, {"align"}));
+  return g.scope().Apply(StrCat(op, g.type().ends_with("V2") ? "V2" : "V3"), inputs, CopyAttrs(g, {"align"}));
 }
 
 void MatrixSetDiagGrad(GradientContext& g) {

@@ -2,6 +2,8 @@
 
 #include "gradients/rules/formula.h"
 #include "gradients/rules/parts.h"
+#include "graph/schema/op_def.h"
+#include "sluice/op_traits.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 
@@ -29,7 +31,8 @@ using Derivative = Term (*)(At);
 
 // The operands of a *Grad op have one shape, so there is no broadcast to undo.
 void Differentiate(GradientContext& g, Derivative by_x, Derivative by_y) {
-  const bool is_grad_op = g.op().type().ends_with("Grad"), broadcasts = g.num_inputs() == 2 && !is_grad_op;
+  const bool is_grad_op = OpRegistry::Global().Find(g.type())->traits.Has(Trait::kGradient);
+  const bool broadcasts = g.num_inputs() == 2 && !is_grad_op;
   if (is_grad_op) RequireReal(g);
   const Site site(g);
   for (int i = 0; i < g.num_inputs(); ++i) {

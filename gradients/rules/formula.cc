@@ -77,12 +77,12 @@ Attrs CopyAttrs(const GradientContext& g, std::initializer_list<std::string_view
 }
 
 void RefuseGradient(GradientContext& g) {
-  throw NotFound(g.op().type(), " has no gradient; put StopGradient after it to treat its result as a constant");
+  throw NotFound(g.type(), " has no gradient; put StopGradient after it to treat its result as a constant");
 }
 
 void RequireReal(const GradientContext& g) {
   if (IsComplex(g.input(g.num_inputs() - 1).dtype()) || IsComplex(g.output(0).dtype())) {
-    throw Unimplemented(g.op().type(), " has no gradient for complex numbers");
+    throw Unimplemented(g.type(), " has no gradient for complex numbers");
   }
 }
 

@@ -22,7 +22,8 @@ void OwnGradient(GradientContext& g, const AttrValue& function) {
 }
 
 void IdentityNGrad(GradientContext& g) {
-  if (const AttrValue* function = g.attrs().Find(kGradientFunctionAttr)) return OwnGradient(g, *function);
+  const AttrValue* function = g.attrs().Find(kGradientFunctionAttr);
+  if (function && g.attrs().Find(kResultCountAttr)) return OwnGradient(g, *function);
   for (int i = 0; i < g.num_inputs(); ++i) g.set(i, g.sparse_upstream(i));
 }
 

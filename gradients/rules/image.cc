@@ -23,7 +23,7 @@ void ResizeBack(GradientContext& g, std::string_view op) {
 
 void ResizeGrad(GradientContext& g) {
   if (!IsFloating(g.input(0).dtype())) return;
-  g.set(0, g.scope().Apply(g.op().type() + "Grad", {g.upstream(0), g.input(0)}, AlignmentOf(g)));
+  g.set(0, g.scope().Apply(g.type() + "Grad", {g.upstream(0), g.input(0)}, AlignmentOf(g)));
 }
 
 void CropAndResizeGrad(GradientContext& g) {
@@ -47,7 +47,7 @@ void CropAndResizeGradImageGrad(GradientContext& g) {
 
 void ScaleAndTranslateGrad(GradientContext& g) {
   if (!IsFloating(g.input(0).dtype())) return;
-  const bool forward = g.op().type() == "ScaleAndTranslate";
+  const bool forward = g.type() == "ScaleAndTranslate";
   const Input original = forward ? Input(Term(g, g.input(0)).As(DType::kFloat)) : HeightAndWidth(g, g.input(0));
   const Term dx = Term(g, g.upstream(0))
                       .Op(forward ? "ScaleAndTranslateGrad" : "ScaleAndTranslate", {original, g.input(2), g.input(3)},
@@ -64,7 +64,7 @@ void ProjectiveTransformGrad(GradientContext& g) {
   const std::vector<Output> parts = ops::SplitV(g.scope(), inverses, {8, 1}, 1);
   InputList others = {Term(g, parts[0]) / parts[1], HeightAndWidth(g, g.input(0))};
   if (g.num_inputs() > 3) others.push_back(0);
-  g.set(0, Term(g, g.upstream(0)).Op(g.op().type(), others, CopyAttrs(g, {"interpolation", "fill_mode"})));
+  g.set(0, Term(g, g.upstream(0)).Op(g.type(), others, CopyAttrs(g, {"interpolation", "fill_mode"})));
 }
 
 // The hue is (next - previous) / (6 range) and a constant, where those channels are the brightest one's neighbours.

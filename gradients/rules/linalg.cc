@@ -40,7 +40,7 @@ void MatMulGrad(GradientContext& g) {
 // Whether the product is sure to have no more matrices than input `i`.
 bool KeepsBatch(const GradientContext& g, int i) {
   const PartialShape own = g.input(i).shape().Slice(0, -2), other = g.input(1 - i).shape().Slice(0, -2);
-  return g.op().type() == "BatchMatMul" || other.rank() == 0 || (own.IsFullyKnown() && own == other);
+  return g.type() == "BatchMatMul" || other.rank() == 0 || (own.IsFullyKnown() && own == other);
 }
 
 void BatchMatMulGrad(GradientContext& g) {

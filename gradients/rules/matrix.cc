@@ -63,7 +63,7 @@ void CholeskyGrad(G& g) {
 void SolveGrad(G& g) {
   const bool adjoint = g.attr<bool>("adjoint");
   Attrs attrs = CopyAttrs(g, {"lower"});
-  const Term db = In(g, 0).Op(g.op().type(), {Up(g, 0)}, attrs.Set("adjoint", !adjoint)), x = Out(g, 0);
+  const Term db = In(g, 0).Op(g.type(), {Up(g, 0)}, attrs.Set("adjoint", !adjoint)), x = Out(g, 0);
   Term da = -(adjoint ? MulAdj(x, db) : MulAdj(db, x));
   if (!attrs.Find("lower")) return g.set(0, da), g.set(1, db);
   da = g.attr<bool>("lower") ? Lower(da) : da.Op("MatrixBandPart", {0, -1});

@@ -21,7 +21,7 @@ Attrs WindowAttrsOf(const GradientContext& g) {
 // The three ops of a kind of convolution are the partial derivatives of one triple product, of an input, a filter and
 // an output. So the gradient of each is the other two, with the upstream gradient in the place of its own result.
 void ConvGrad(GradientContext& g) {
-  const std::string& op = g.op().type();
+  const std::string& op = g.type();
   const std::string kind = op.substr(0, op.find("Backprop"));
   const int result = op.find("Input") != op.npos ? 0 : op.find("Filter") != op.npos ? 1 : 2;
   const auto part = [&](int i) { return i == result ? g.upstream(0) : g.input(i); };
@@ -34,12 +34,12 @@ void ConvGrad(GradientContext& g) {
 }
 
 // The forward op of a pooling op's family, such as "MaxPool3D".
-std::string PoolOf(const GradientContext& g) { return g.op().type().substr(0, g.op().type().find_first_of("GV")); }
+std::string PoolOf(const GradientContext& g) { return g.type().substr(0, g.type().find_first_of("GV")); }
 
 // Adds `op`, or its V2 form if that is the node's, on the forward input and output and the upstream gradient.
 Output MaxPoolLike(GradientContext& g, std::string op, Output pooled) {
   InputList inputs = {g.input(0), pooled, g.upstream(0)};
-  if (g.op().type().ends_with("V2")) {
+  if (g.type().ends_with("V2")) {
     op += "V2";
     inputs.insert(inputs.end(), {g.input(g.num_inputs() - 2), g.input(g.num_inputs() - 1)});
   }
@@ -52,7 +52,7 @@ void MaxPoolGrad(GradientContext& g) { g.set(0, MaxPoolLike(g, PoolOf(g) + "Grad
 
 // Which input is the largest doesn't change nearby, so the forward tensors have gradient zero.
 void MaxPoolGradGrad(GradientContext& g) {
-  const bool second = g.op().type().starts_with(PoolOf(g) + "GradGrad");
+  const bool second = g.type().starts_with(PoolOf(g) + "GradGrad");
   if (g.needs(2)) g.set(2, MaxPoolLike(g, PoolOf(g) + (second ? "Grad" : "GradGrad"), g.input(1)));
 }
 
@@ -65,16 +65,16 @@ void AvgPoolGradGrad(GradientContext& g) { g.set(1, g.scope().Apply(PoolOf(g), {
 // The gradient ops have the gradient as input 1.
 void WithArgmaxGrad(GradientContext& g) {
   const bool forward = g.num_inputs() == 1;
-  const char* op = g.op().type() == "MaxPoolGradWithArgmax" ? "MaxPoolGradGradWithArgmax" : "MaxPoolGradWithArgmax";
+  const char* op = g.type() == "MaxPoolGradWithArgmax" ? "MaxPoolGradGradWithArgmax" : "MaxPoolGradWithArgmax";
   g.set(forward ? 0 : 1,
         g.scope().Apply(op, {g.input(0), g.upstream(0), forward ? g.output(1) : g.input(2)}, WindowAttrsOf(g)));
 }
 
 void FractionalPoolGrad(GradientContext& g) {
   InputList inputs = {g.input(0), g.output(0)};
-  if (g.op().type() == "FractionalAvgPool") inputs = {ops::Cast(g.scope(), g.ShapeOf(g.input(0)), DType::kInt64)};
+  if (g.type() == "FractionalAvgPool") inputs = {ops::Cast(g.scope(), g.ShapeOf(g.input(0)), DType::kInt64)};
   inputs.insert(inputs.end(), {g.upstream(0), g.output(1), g.output(2)});
-  g.set(0, g.scope().Apply(g.op().type() + "Grad", inputs, CopyAttrs(g, {"overlapping"})));
+  g.set(0, g.scope().Apply(g.type() + "Grad", inputs, CopyAttrs(g, {"overlapping"})));
 }
 
 void DilationGrad(GradientContext& g) {
@@ -88,7 +88,7 @@ void DilationGrad(GradientContext& g) {
 void PatchesGrad(GradientContext& g) {
   const Term shape(g, g.ShapeOf(g.input(0))), size = shape.As(DType::kInt64).Op("Prod", {0});
   const Term numbers = Term(g, ops::Range(g.scope(), 1, size + 1)).Op("Reshape", {shape});
-  const Term sources = numbers.Op(g.op().type(), {}, WindowAttrsOf(g)) - 1;
+  const Term sources = numbers.Op(g.type(), {}, WindowAttrsOf(g)) - 1;
   g.set(0, Term(g, g.upstream(0)).Op("UnsortedSegmentSum", {sources, size}).Op("Reshape", {shape}));
 }
 
@@ -118,7 +118,7 @@ void LogSoftmaxGrad(GradientContext& g) {
 // Output 1 is softmax(logits) - labels, which is the loss's gradient. It has an upstream one in a second derivative.
 void CrossEntropyGrad(GradientContext& g) {
   const Scope& s = g.scope();
-  const bool dense = g.op().type() == "SoftmaxCrossEntropyWithLogits";
+  const bool dense = g.type() == "SoftmaxCrossEntropyWithLogits";
   const Output of_rows = ops::ExpandDims(s, g.upstream(0), -1);
   const bool broadcasts = dense && !(g.input(0).shape().IsFullyKnown() && g.input(0).shape() == g.input(1).shape());
   const auto logits = [&] { return broadcasts ? ops::BroadcastTo(s, g.input(0), g.ShapeOf(g.output(1))) : g.input(0); };

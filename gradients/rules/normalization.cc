@@ -47,7 +47,7 @@ class Channels {
 
 // As in TensorFlow, the statistics that go in and come out count as constants.
 void FusedBatchNormGrad(GradientContext& g) {
-  const std::string version = g.op().type().substr(std::string_view("FusedBatchNorm").size());
+  const std::string version = g.type().substr(std::string_view("FusedBatchNorm").size());
   const bool training = g.attr<bool>("is_training");
   const auto statistic = [&](int i) { return training ? g.output(i) : g.input(i); };
   InputList inputs = {g.upstream(0), g.input(0), g.input(1), statistic(3), statistic(4)};

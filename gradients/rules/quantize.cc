@@ -14,7 +14,7 @@ void ApplyGradientOp(GradientContext& g, std::string_view op, Attrs attrs) {
 }
 
 void FakeQuantGrad(GradientContext& g) {
-  ApplyGradientOp(g, g.op().type() + "Gradient", CopyAttrs(g, {"min", "max", "num_bits", "narrow_range"}));
+  ApplyGradientOp(g, g.type() + "Gradient", CopyAttrs(g, {"min", "max", "num_bits", "narrow_range"}));
 }
 
 }  // namespace
@@ -31,8 +31,7 @@ void RegisterQuantizeGradients(GradientRegistry& registry) {
   registry.Add("QuantizeAndDequantizeV4",
                [](G& g) { ApplyGradientOp(g, "QuantizeAndDequantizeV4Grad", CopyAttrs(g, {"axis"})); });
   registry.Add("QuantizeAndDequantizeV4Grad", [](G& g) {
-    g.set(0,
-          g.scope().Apply(g.op().type(), {g.upstream(0), g.input(1), g.input(2), g.input(3)}, CopyAttrs(g, {"axis"})));
+    g.set(0, g.scope().Apply(g.type(), {g.upstream(0), g.input(1), g.input(2), g.input(3)}, CopyAttrs(g, {"axis"})));
   });
   registry.NoGradient({"QuantizeV2", "Dequantize"});
 }

@@ -8,7 +8,7 @@
 namespace sluice::internal {
 namespace {
 
-bool IsUnsorted(const GradientContext& g) { return g.op().type().starts_with("Unsorted"); }
+bool IsUnsorted(const GradientContext& g) { return g.type().starts_with("Unsorted"); }
 
 // `reduction` is "Sum" or "Prod", over the segments of the op.
 Term Reduced(const GradientContext& g, std::string_view reduction, const Term& data) {

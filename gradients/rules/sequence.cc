@@ -37,8 +37,7 @@ void LstmCellGrad(GradientContext& g) {
 }
 
 void LstmSequenceGrad(GradientContext& g) {
-  const Operation back =
-      AddGradientOp(g, g.op().type().ends_with("V2") ? "BlockLSTMGradV2" : "BlockLSTMGrad", 7, {1, 6});
+  const Operation back = AddGradientOp(g, g.type().ends_with("V2") ? "BlockLSTMGradV2" : "BlockLSTMGrad", 7, {1, 6});
   for (int i = 0; i < back.num_outputs(); ++i) g.set(i + 1, back.output(i));
 }
 

@@ -8,7 +8,7 @@ namespace sluice::internal {
 namespace {
 
 // "", "2D" or "3D".
-std::string AxesSuffix(const GradientContext& g) { return g.op().type().substr(g.op().type().find("FFT") + 3); }
+std::string AxesSuffix(const GradientContext& g) { return g.type().substr(g.type().find("FFT") + 3); }
 
 // The number of terms in one transform, where `signal` is the side of it that isn't halved.
 Term CountOf(const GradientContext& g, const Term& signal, DType dtype) {
@@ -30,7 +30,7 @@ Output LastLength(const GradientContext& g) {
 
 void ComplexGrad(GradientContext& g) {
   const Term dy(g, g.upstream(0)), count = CountOf(g, dy, dy.dtype());
-  const bool inverse = g.op().type().starts_with('I');
+  const bool inverse = g.type().starts_with('I');
   g.set(0, inverse ? dy.Op("FFT" + AxesSuffix(g)) / count : dy.Op("IFFT" + AxesSuffix(g)) * count);
 }
 

@@ -41,7 +41,7 @@ void MovedValuesGrad(GradientContext& g, int first_input, int inputs, int first_
   }
   Attrs attrs = g.attrs();
   attrs.Erase("_output_shapes");
-  const Operation moved = s.Add(g.op().type(), numbered, attrs.Set("T", DType::kInt32));
+  const Operation moved = s.Add(g.type(), numbered, attrs.Set("T", DType::kInt32));
   for (int i = first_output; i < first_output + outputs; ++i) {
     sources.push_back(moved.output(i));
     gradients.push_back(g.upstream(i));
@@ -94,7 +94,7 @@ void WithDenseGrad(GradientContext& g) {
   const Output shape = ops::Concat(s, {ops::Ones(s, missing, DType::kInt32), dense_shape}, 0);
   const Output places = Unstretched(g, shape);
   const Term dy(g, g.upstream(0)), x(g, g.input(1)), y(g, ops::GatherNd(s, ops::Reshape(s, g.input(3), shape), places));
-  const bool adds = g.op().type().ends_with("Add"), divides = g.op().type().ends_with("Div");
+  const bool adds = g.type().ends_with("Add"), divides = g.type().ends_with("Div");
   if (!adds) RequireReal(g);
   if (g.needs(1)) g.set(1, adds ? dy : divides ? dy / y : dy * y);
   if (!g.needs(3)) return;

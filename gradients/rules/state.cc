@@ -26,7 +26,7 @@ void StackPopGrad(GradientContext&) {
 class GradientArray {
  public:
   GradientArray(GradientContext& g, Output flow, DType dtype) : s_(g.scope()), dtype_(dtype) {
-    const std::string& op = g.op().type();
+    const std::string& op = g.type();
     if (op.ends_with("V2") || op.ends_with("V3")) version_ = op.substr(op.size() - 2);
     handle_ = s_.Apply("TensorArrayGrad" + version_, {g.input(0), flow}, {{"source", g.pass()}});
     flow_ = flow;

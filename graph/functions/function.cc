@@ -234,6 +234,18 @@ const Function& FunctionLibrary::Instantiate(const Callee& callee) {
   }
 }
 
+void FunctionLibrary::AddSavedGradient(const std::string& rule, SavedGradient gradient) {
+  for (const SavedGradient::Capture& capture : gradient.captures) {
+    captured_.emplace(capture.function, ParseTensorName(capture.tensor).node);
+  }
+  saved_gradients_[rule] = std::move(gradient);
+}
+
+const SavedGradient* FunctionLibrary::FindSavedGradient(std::string_view rule) const {
+  const auto found = saved_gradients_.find(rule);
+  return found == saved_gradients_.end() ? nullptr : &found->second;
+}
+
 std::string FunctionLibrary::GradientOf(const std::string& name) const {
   const auto found = gradients_.find(name);
   return found == gradients_.end() ? "" : found->second;

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -49,6 +50,19 @@ struct Function {
   std::vector<Operation> control_results;
 };
 
+// A gradient rule that was written in Python, as a SavedModel traced it. Its function takes the gradient of each output
+// of a node, and then the tensors that it captured.
+struct SavedGradient {
+  struct Capture {
+    std::string function;  // That makes the tensor. Empty for the graph itself.
+    std::string tensor;    // As "node:0", or "argument:0".
+  };
+
+  std::string function;
+  std::vector<Capture> captures;
+  Dims targets;  // The input of the node that each result is the gradient of.
+};
+
 // Copies share the definitions, so they are cheap.
 class FunctionLibrary {
  public:
@@ -63,6 +77,15 @@ class FunctionLibrary {
   // The function that was registered as the gradient of `name`. Empty if there is none.
   std::string GradientOf(const std::string& name) const;
 
+  // `rule` is what kGradientRuleAttr says. Only calls that are inlined afterwards use it.
+  void AddSavedGradient(const std::string& rule, SavedGradient gradient);
+  // Null if there is none.
+  const SavedGradient* FindSavedGradient(std::string_view rule) const;
+  // Whether a saved gradient reads an output of `node`, in `function`.
+  bool IsCaptured(const std::string& function, const std::string& node) const {
+    return captured_.contains({function, node});
+  }
+
   // The functions that are being inlined, outermost first.
   std::vector<std::string> open;
 
@@ -71,6 +94,8 @@ class FunctionLibrary {
   std::map<std::string, std::shared_ptr<const proto::FunctionDef>, std::less<>> definitions_;
   std::map<std::string, std::shared_ptr<const Function>> instances_;
   std::map<std::string, std::string> gradients_;
+  std::map<std::string, SavedGradient, std::less<>> saved_gradients_;
+  std::set<std::pair<std::string, std::string>> captured_;
   std::string other_fields_;
 };
 
@@ -82,5 +107,11 @@ Function GradientFunction(const FunctionLibrary& library, const Callee& callee, 
 // On an IdentityN of a call's results and then its arguments: the function that gives the arguments' gradients, and how
 // many results there are.
 inline constexpr std::string_view kGradientFunctionAttr = "_gradient_function", kResultCountAttr = "_result_count";
+// Names the rule that differentiates a node, in place of its op's.
+inline constexpr std::string_view kGradientRuleAttr = "_gradient_op_type";
+// Once such a node is inlined, it has a SavedGradient's function as kGradientFunctionAttr, and the rest as these. The
+// captures are the graph's own tensors by then, and a name is empty if its tensor was not found.
+inline constexpr std::string_view kGradientCapturesAttr = "_gradient_captures",
+                                  kGradientTargetsAttr = "_gradient_targets";
 
 }  // namespace sluice::internal

@@ -22,10 +22,10 @@ void CheckTypes(const Function& function, std::string_view verb, const std::vect
                         AttrValue(found));
 }
 
-// The nodes that the function's results and `awaited` depend on.
-NodeSet Needed(const Function& function, const std::vector<Operation>& awaited) {
-  std::vector<const Node*> roots;
-  roots.reserve(awaited.size() + function.results.size());
+// The nodes that the function's results, `awaited` and saved gradients depend on.
+NodeSet Needed(const FunctionLibrary& library, const Function& function, const std::vector<Operation>& awaited) {
+  std::vector<const Node*> roots =
+      NodesWhere(function.nodes, [&](const Node& node) { return library.IsCaptured(function.name, node.name); });
   for (const Operation op : awaited) roots.push_back(op.node());
   for (const Output result : function.results) roots.push_back(result.op().node());
   return Upstream(function.nodes, std::move(roots));
@@ -78,7 +78,8 @@ Lowerer::Lowered Lowerer::Inline(const Function& function, const Site& site, con
   for (const auto& node : function.nodes) {
     if (!has_flow && !site.prunes && IsObservable(effects_.Of(*node))) awaited.emplace_back(node.get());
   }
-  const NodeSet needed = Needed(function, awaited);
+  const NodeSet needed = Needed(library_, function, awaited);
+  const size_t first_node = nodes_.size();
 
   std::vector<Lowered> copies(function.nodes.size());
   for (size_t i = 0; i < arguments.size(); ++i) copies[function.arguments[i]->id].results = {arguments[i]};
@@ -132,6 +133,7 @@ Lowerer::Lowered Lowerer::Inline(const Function& function, const Site& site, con
     merge.inputs[place] = copies[edge.op().id()].node->output();
   }
   for (const auto& [original, place, edge] : back_edges) CheckBackEdges(*copies[original->id].node);
+  CloseCaptures(function, copies, first_node);
 
   Lowered lowered{.done = Joined(site, waits_for(awaited))};
   for (const Output edge : function.results) add_tensors(edge, lowered.results);
@@ -165,9 +167,10 @@ Lowerer::Lowered Lowerer::InlineNode(const Node& original, const Site& site, Out
     if (std::optional<Lowered> lowered = TryExpand(call, site, in_flow)) return std::move(*lowered);
     problem = *call.problem;
   }
-  Node& kept = Keep(site, std::move(node));
-  if (problem) SetAside(kept, *problem);
-  return {.results = Operation(&kept).outputs(), .done = {Operation(&kept)}, .node = &kept};
+  AttachSavedGradient(node);
+  Node& copy = Keep(site, std::move(node));
+  if (problem) SetAside(copy, *problem);
+  return {.results = Operation(&copy).outputs(), .done = {Operation(&copy)}, .node = &copy};
 }
 
 // Whether the body of a loop returns its argument `i` as it came, which is how TensorFlow passes in captured tensors.

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "core/limits.h"
+#include "graph/algorithms/loop_builder.h"
 #include "graph/algorithms/order.h"
 #include "graph/ir/set_aside.h"
 #include "graph/schema/infer.h"
@@ -159,6 +160,7 @@ std::optional<Lowerer::Lowered> Lowerer::TryExpand(Node& call, const Site& site,
   } catch (const Error& error) {
     if (error.code() == Code::kResourceExhausted) throw;
     nodes_.resize(first);
+    std::erase_if(open_captures_, [&](const OpenCapture& open) { return open.reader >= first; });
     SetAside(call, error);
     return std::nullopt;
   }
@@ -179,6 +181,7 @@ Lowerer::Lowered Lowerer::Expand(const Node& call, Site site, bool in_flow) {
 
   Lowered lowered = ExpandOp(call, site, inputs);
   if (call.def) CheckResults(call, lowered.results);
+  MarkGradientRule(call, site, inputs, lowered);
   lowered.done.insert(lowered.done.end(), gate.begin(), gate.end());
   // Whoever has a result may count on the call's writes.
   if (!library_.open.empty() && ChangesState(effects_.Of(call))) {
@@ -227,7 +230,8 @@ Lowerer::Lowered Lowerer::Branch(const Site& site, Output predicate, const Outpu
     sites[side].pivot = Add(site, "Identity", {{fork, side}});
     Outputs inside;
     for (const Operation each : switches) inside.emplace_back(each, side);
-    sides[side] = (side ? if_true : if_false)(sites[side], inside);
+    const Body body = side ? if_true : if_false;
+    sides[side] = body(sites[side], inside);
   }
   if (!std::ranges::equal(sides[0].results, sides[1].results, {}, &Output::dtype, &Output::dtype)) {
     throw InvalidArgument("its branches return different types");
@@ -262,46 +266,65 @@ Lowerer::Lowered Lowerer::Case(const Site& site, Output index, std::span<const C
                 among(branches.subspan(half), first + half));
 }
 
+// A loop whose nodes go among the Lowerer's.
+class Lowerer::InlinedLoop : public LoopBuilder {
+ public:
+  InlinedLoop(Lowerer& lowerer, const Site& outside, int64_t parallel_iterations)
+      : inside(outside), lowerer_(lowerer), outside_(outside), parallel_iterations_(parallel_iterations) {}
+
+  Output AddEnter(Output tensor, bool is_constant) override {
+    const Attrs attrs = {{"frame_name", outside_.prefix + "while_context"},
+                         {"is_constant", is_constant},
+                         {"parallel_iterations", parallel_iterations_}};
+    return lowerer_.Add(outside_, "Enter", {tensor}, attrs).output();
+  }
+
+  Site inside;
+
+ private:
+  Output AddMerge(Output entered) override { return lowerer_.Add(outside_, "Merge", {entered, Output()}).output(); }
+  Operation Add(std::string_view op, Outputs inputs, Operations after) override {
+    return lowerer_.Add(inside, op, std::move(inputs), {}, std::move(after));
+  }
+  void SetBackEdge(Output merge, Output next) override { const_cast<Node&>(NodeOf(merge)).inputs[1] = next; }
+
+  Lowerer& lowerer_;
+  const Site outside_;
+  const int64_t parallel_iterations_;
+};
+
 Lowerer::Lowered Lowerer::Loop(const Site& site, const Outputs& initial, std::vector<bool> invariant,
                                int64_t parallel_iterations, Body condition, Body body) {
   if (initial.empty()) throw InvalidArgument("a loop needs a variable");
   if (std::ranges::count(invariant, false) == 0) invariant[0] = false;
-  const std::string frame = site.prefix + "while_context";
+  InlinedLoop loop(*this, site, parallel_iterations);
   Outputs values;
-  std::vector<size_t> variables;
+  std::map<size_t, LoopBuilder::Variable> variables;  // By place.
   for (size_t i = 0; i < initial.size(); ++i) {
-    const Attrs attrs = {
-        {"frame_name", frame}, {"is_constant", bool{invariant[i]}}, {"parallel_iterations", parallel_iterations}};
-    values.push_back(Add(site, "Enter", {initial[i]}, attrs).output());
-    if (invariant[i]) continue;
-    variables.push_back(i);
-    values[i] = Add(site, "Merge", {values[i], Output()}).output();
+    if (!invariant[i]) variables[i] = loop.Enter(initial[i]);
+    values.push_back(invariant[i] ? loop.AddEnter(initial[i], /*is_constant=*/true) : variables[i].merge);
   }
-  const Outputs merges = values;
+  const LoopBuilder::Variable& first = variables.begin()->second;
 
-  Site inside = site;
-  inside.pivot = merges[variables[0]];
-  const Lowered test = condition(inside, merges);
+  loop.inside.pivot = first.merge;
+  const Lowered test = condition(loop.inside, values);
   if (test.results.size() != 1) throw InvalidArgument("its condition returns ", test.results.size(), " tensors");
-  const Output go_on = Add(inside, "LoopCond", {Predicate(inside, test.results[0], test.done)}).output();
+  loop.SetCondition(Predicate(loop.inside, test.results[0], test.done));
   Lowered lowered{.results = initial};
-  for (const size_t i : variables) {
-    const Operation fork = Add(inside, "Switch", {merges[i], go_on});
-    lowered.results[i] = Add(inside, "Exit", {{fork, 0}}).output();
-    values[i] = Add(inside, "Identity", {{fork, 1}}).output();
+  for (auto& [i, variable] : variables) {
+    loop.Split(variable);
+    lowered.results[i] = variable.result;
+    values[i] = variable.value;
   }
 
-  inside.pivot = values[variables[0]];
-  const Lowered step = body(inside, values);
+  loop.inside.pivot = first.value;
+  const Lowered step = body(loop.inside, values);
   if (!std::ranges::equal(step.results, initial, {}, &Output::dtype, &Output::dtype)) {
     throw InvalidArgument("its body doesn't return the types that it takes");
   }
-  for (const size_t i : variables) {
-    // Waiting for a node of the body also keeps an invariant from going round once too often.
-    const Output next = Add(inside, "NextIteration", {step.results[i]}, {}, step.done).output();
-    const_cast<Node&>(NodeOf(merges[i])).inputs[1] = next;
-  }
-  if (!step.done.empty() || !test.done.empty()) lowered.done = {lowered.results[variables[0]]};
+  // Waiting for a node of the body also keeps an invariant from going round once too often.
+  for (const auto& [i, variable] : variables) loop.Close(variable, step.results[i], step.done);
+  if (!step.done.empty() || !test.done.empty()) lowered.done = {first.result};
   return lowered;
 }
 

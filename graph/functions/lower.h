@@ -40,6 +40,13 @@ class Lowerer {
     const Node* node = nullptr;          // Unless it was replaced.
     const Function* function = nullptr;  // If it was a direct call, whose outputs go by the function's names.
   };
+  // A tensor that the saved gradient of an inlined node reads, from a function that is still being inlined.
+  struct OpenCapture {
+    size_t reader;  // In `nodes_`.
+    size_t index;   // Among its captures.
+    const SavedGradient::Capture* capture;
+  };
+  class InlinedLoop;
   using Body = FunctionRef<Lowered(const Site&, const Outputs&)>;
 
   void CountWork();
@@ -56,6 +63,11 @@ class Lowerer {
   Lowered InlineNode(const Node& original, const Site& site, Outputs inputs, Operations after, bool in_flow);
   Lowered Call(const Callee& callee, const Site& site, const Outputs& arguments);
   bool IsInvariant(const Callee& body, int i, int depth = 0);
+
+  // In saved_gradients.cc: gradient rules that the functions' author chose.
+  void AttachSavedGradient(Node& node);
+  void CloseCaptures(const Function& function, const std::vector<Lowered>& copies, size_t first_node);
+  void MarkGradientRule(const Node& call, const Site& site, const Outputs& inputs, Lowered& lowered);
 
   // In lower.cc: each kind of call.
   std::optional<Lowered> TryExpand(Node& call, const Site& site, bool in_flow);
@@ -78,6 +90,7 @@ class Lowerer {
   int64_t work_ = 0, extra_outputs_ = 0;
   std::unordered_map<const Node*, int> outputs_read_;
   std::vector<std::unique_ptr<Node>> nodes_;
+  std::vector<OpenCapture> open_captures_;
   Operations taken_;
   std::map<int, LoweredCall> calls_;
 };

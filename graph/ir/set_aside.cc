@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/algorithms/order.h"
+#include "graph/functions/function.h"
 #include "graph/schema/infer.h"
 #include "sluice/op_traits.h"
 
@@ -99,6 +100,11 @@ void PrefixReferences(const std::string& prefix, Attrs& attrs) {
       if (group.starts_with("loc:@")) group.insert(5, prefix);
     }
     attrs.Set("_class", std::move(groups));
+  }
+  if (const AttrValue* value = attrs.Find(kGradientCapturesAttr); value && value->is<std::vector<std::string>>()) {
+    std::vector<std::string> names = value->get<std::vector<std::string>>();
+    for (std::string& name : names) name.insert(0, prefix);
+    attrs.Set(kGradientCapturesAttr, std::move(names));
   }
 }
 

@@ -52,17 +52,20 @@ std::vector<Output> Gradients(const Scope& s, const std::vector<Output>& ys, con
 // graph: the engine brings it into the right loop and branch.
 class GradientContext {
  public:
-  GradientContext(Scope scope, std::string_view pass, Operation op, std::vector<Gradient> upstream,
+  // `as` is `op`, or a node of the op whose gradient it borrows.
+  GradientContext(Scope scope, std::string_view pass, Operation op, Operation as, std::vector<Gradient> upstream,
                   std::vector<bool> needed);
 
   const Scope& scope() const { return scope_; }
   // A name for this call of Gradients, unique in the graph.
   std::string_view pass() const { return pass_; }
   Operation op() const { return op_; }
-  const Attrs& attrs() const { return op_.attrs(); }
+  // The op's name and attributes. Where the node borrows another op's gradient, they are that op's.
+  const std::string& type() const { return as_.type(); }
+  const Attrs& attrs() const { return as_.attrs(); }
   template <typename T>
   const T& attr(AttrName name) const {
-    return op_.attrs().Get<T>(name);
+    return attrs().Get<T>(name);
   }
   int num_inputs() const { return op_.num_inputs(); }
   int num_outputs() const { return op_.num_outputs(); }
@@ -88,7 +91,7 @@ class GradientContext {
  private:
   Scope scope_;
   std::string_view pass_;
-  Operation op_;
+  Operation op_, as_;
   std::vector<Gradient> upstream_, results_;
   std::vector<bool> needed_;
 };
@@ -105,7 +108,7 @@ class GradientRegistry {
   GradientRegistry();
   ~GradientRegistry();
 
-  // Replaces any function that `op` had.
+  // Replaces any function that `op` had. `op` may also be a name that nodes have as their "_gradient_op_type".
   void Add(std::string_view op, GradientFn fn);
   // Marks ops whose outputs count as constants, such as Shape, Floor and RandomUniform.
   void NoGradient(std::initializer_list<std::string_view> ops);

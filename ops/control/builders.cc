@@ -6,6 +6,7 @@ namespace {
 
 using internal::BuildIn;
 using internal::GraphImpl;
+using internal::GraphLoop;
 using internal::LoopBuilder;
 
 // An Identity pins a result to the region that is being built, wherever it was made, and reads a reference there.
@@ -64,7 +65,7 @@ Outputs While(const Scope& outer, const InputList& initial,
                           " shape invariants; it needs a variable, and an invariant for each or for none");
   }
   GraphImpl& graph = s.graph()->impl();
-  LoopBuilder loop(graph, graph.building_in, s.prefix());
+  GraphLoop loop(graph, graph.building_in, s.prefix());
   std::vector<LoopBuilder::Variable> variables;
   for (size_t i = 0; i < initial.size(); ++i) {
     const Output start = s.Apply("Identity", {initial[i]});
