@@ -5,6 +5,7 @@
 #include "core/device.h"
 #include "core/variable.h"
 #include "graph/ir/graph_def.h"
+#include "graph/schema/anonymous.h"
 #include "sluice/ops/state.h"
 #include "tensorflow/c/eager/c_api.h"
 
@@ -35,8 +36,6 @@ struct TFE_Op : TF_OperationDescription {
 namespace {
 
 constexpr const char* kDevice = "/job:localhost/replica:0/task:0/device:CPU:0";
-// The shared_name by which TensorFlow's clients ask for a variable that no other handle names.
-constexpr std::string_view kAnonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
 // Generated wrappers set each type attribute to its default, and rely on the inputs to overrule that.
 Attrs OwnAttrs(const TFE_Op& op) {
@@ -60,8 +59,10 @@ const Callable& PlanFor(const TFE_Op& op) {
   TFE_Context& context = *op.context;
   TF_OperationDescription desc{.node = {.op = op.def->name, .attrs = OwnAttrs(op)},
                                .argument_sizes = op.argument_sizes};
-  const std::string key = KeyOf(op, desc.node.attrs);
+  std::string key = KeyOf(op, desc.node.attrs);
   const std::lock_guard guard(context.graph.adding);
+  // An anonymous table or queue belongs to its node, so each one needs a new node.
+  if (IsAnonymous(desc.node.attrs)) key += StrCat('#', context.plans.size());
   if (const auto found = context.plans.find(key); found != context.plans.end()) return found->second;
 
   const Scope s(context.graph.graph);
@@ -75,8 +76,7 @@ const Callable& PlanFor(const TFE_Op& op) {
 std::vector<Tensor> Execute(const TFE_Op& op) {
   if (op.mistake) std::rethrow_exception(op.mistake);
   const Attrs& attrs = op.node.attrs;
-  if (op.def->name != "VarHandleOp" || attrs.GetOr<std::string>("shared_name", "") != kAnonymous)
-    return PlanFor(op)(op.inputs);
+  if (op.def->name != "VarHandleOp" || !IsAnonymous(attrs)) return PlanFor(op)(op.inputs);
   return {Tensor::Scalar(
       Handle::Make<VariableState>("anonymous", attrs.Get<DType>("dtype"), VariableState::Kind::kResource))};
 }

@@ -26,7 +26,7 @@ Output Attention::operator()(const Input& queries, const Input& memory, const At
     return ops::Transpose(s, ops::Reshape(s, projected, shape), {0, 2, 1, 3});
   };
   const Output q = by_head("query", from), k = by_head("key", to), v = by_head("value", to);
-  Output scores = ops::BatchMatMul(s, q * (1 / std::sqrt(head_width_)), k, {.adj_y = true});
+  Output scores = ops::BatchMatMul(s, ops::Mul(s, q, 1 / std::sqrt(head_width_)), k, {.adj_y = true});
 
   // A finite penalty, so that a query that may look nowhere gives no NaN.
   const double hidden = scores.dtype() == DType::kHalf ? -6e4 : -1e9;
@@ -36,12 +36,18 @@ Output Attention::operator()(const Input& queries, const Input& memory, const At
   }
   if (options.causal) {
     const Output query_time = ops::ExpandDims(s, ops::Range(s, 0, SizeAlong(s, from, 1)), 1);
-    scores = ops::Select(s, ops::Range(s, 0, SizeAlong(s, to, 1)) <= query_time, scores, hidden);
+    const Output key_time = ops::Range(s, 0, SizeAlong(s, to, 1));
+    scores = ops::Select(s, ops::LessEqual(s, key_time, query_time), scores, hidden);
   }
 
   const Output mixed = ops::Transpose(s, ops::BatchMatMul(s, ops::Softmax(s, scores), v), {0, 2, 1, 3});
   const Output shape = ops::Pack(s, {SizeAlong(s, from, 0), SizeAlong(s, from, 1), heads_ * head_width_});
   return Project("output", ops::Reshape(s, mixed, shape), Channels(from));
+}
+
+Output Attention::operator()(const Scope& s, const Input& queries, const Input& memory,
+                             const AttentionOptions& options) {
+  return CallIn(s, [&] { return (*this)(queries, memory, options); });
 }
 
 }  // namespace sluice::nn

@@ -1,4 +1,5 @@
-// The base of all layers, and the feed-forward ones.
+// The base of all layers, and the feed-forward ones. Layers and losses use builders and no operators, since an
+// operator takes no scope, and so would follow no device.
 #include <algorithm>
 
 #include "graph/ir/build_in.h"
@@ -18,6 +19,15 @@ ops::ConvOptions Geometry(const Conv2DOptions& options) {
 }
 
 }  // namespace
+
+Layer::CallerGuard::CallerGuard(Layer& layer, const Scope& s) : layer_(layer), outer_(layer.callers_scope_) {
+  if (s.graph() != layer.scope_.graph()) {
+    throw InvalidArgument("the layer '", layer.scope_.prefix(), "' is in another graph than the scope of this call");
+  }
+  layer.callers_scope_ = s.WithPrefix(layer.scope_.prefix());
+}
+
+Layer::CallerGuard::~CallerGuard() { layer_.callers_scope_ = std::move(outer_); }
 
 Variable Layer::Weight(std::string_view name, const Shape& shape, DType dtype, const Initializer& initializer,
                        bool trainable) {
@@ -54,6 +64,10 @@ Output Dense::operator()(const Input& x) {
   return Activate(s, options_.activation, internal::ProjectLast(s, s.Resolve(x), kernel, bias));
 }
 
+Output Dense::operator()(const Scope& s, const Input& x) {
+  return CallIn(s, [&] { return (*this)(x); });
+}
+
 Conv2D::Conv2D(const Scope& s, int64_t filters, std::array<int64_t, 2> window, Conv2DOptions options)
     : Layer(s, "conv2d"), filters_(filters), window_(window), options_(std::move(options)) {}
 
@@ -64,6 +78,10 @@ Output Conv2D::operator()(const Input& images) {
       ops::Conv2D(s, images, Weight("kernel", shape, images.dtype(), options_.kernel_initializer), Geometry(options_));
   if (options_.use_bias) y = ops::BiasAdd(s, y, Weight("bias", {filters_}, y.dtype(), options_.bias_initializer));
   return Activate(s, options_.activation, y);
+}
+
+Output Conv2D::operator()(const Scope& s, const Input& images) {
+  return CallIn(s, [&] { return (*this)(images); });
 }
 
 Conv2DTranspose::Conv2DTranspose(const Scope& s, int64_t filters, std::array<int64_t, 2> window, Conv2DOptions options)
@@ -77,7 +95,7 @@ Output Conv2DTranspose::operator()(const Input& images) {
   const auto grown = [&](int axis) {
     const int64_t stride = options_.strides[axis], reach = (window_[axis] - 1) * options_.dilations[axis] + 1;
     const int64_t overhang = options_.padding == ops::Padding::kSame ? 0 : std::max<int64_t>(reach - stride, 0);
-    return SizeAlong(s, x, axis + 1) * stride + overhang;
+    return ops::Add(s, ops::Mul(s, SizeAlong(s, x, axis + 1), stride), overhang);
   };
   const Output sizes = ops::Pack(s, {SizeAlong(s, x, 0), grown(0), grown(1), filters_});
   Output y = ops::Conv2DBackpropInput(s, sizes, kernel, x, Geometry(options_));
@@ -85,11 +103,19 @@ Output Conv2DTranspose::operator()(const Input& images) {
   return Activate(s, options_.activation, y);
 }
 
+Output Conv2DTranspose::operator()(const Scope& s, const Input& images) {
+  return CallIn(s, [&] { return (*this)(images); });
+}
+
 Embedding::Embedding(const Scope& s, int64_t count, int64_t width, Initializer initializer)
     : Layer(s, "embedding"), shape_({count, width}), initializer_(std::move(initializer)) {}
 
 Output Embedding::operator()(const Input& ids) {
   return ops::Gather(scope(), Weight("embeddings", shape_, DType::kFloat, initializer_), ids);
+}
+
+Output Embedding::operator()(const Scope& s, const Input& ids) {
+  return CallIn(s, [&] { return (*this)(ids); });
 }
 
 Output Flatten(const Scope& scope, const Input& input) {
@@ -105,7 +131,9 @@ Output GlobalAveragePool(const Scope& s, const Input& images) { return ops::Mean
 Output UpSample(const Scope& scope, const Input& images, std::array<int64_t, 2> factors) {
   const Scope s = scope.Nested("up_sample");
   const Output x = s.Resolve(images);
-  const Output size = ops::Pack(s, {SizeAlong(s, x, 1) * factors[0], SizeAlong(s, x, 2) * factors[1]});
+  const Output height = ops::Mul(s, SizeAlong(s, x, 1), factors[0]);
+  const Output width = ops::Mul(s, SizeAlong(s, x, 2), factors[1]);
+  const Output size = ops::Pack(s, {height, width});
   return s.Apply("ResizeNearestNeighbor", {x, size}, {{"half_pixel_centers", true}});
 }
 

@@ -52,13 +52,17 @@ Output BatchNorm::operator()(const Input& input, const Input& training) {
 
   // Outside training the statistics are the averages themselves, so this changes nothing.
   const auto follow = [&](const Variable& average, Output statistic) {
-    return ops::AssignSub(s, average, ops::Sub(s, average, statistic) * (1 - options_.momentum));
+    return ops::AssignSub(s, average, ops::Mul(s, ops::Sub(s, average, statistic), 1 - options_.momentum));
   };
   const std::vector<Operation> updates = {follow(mean, results[1]), follow(variance, results[2])};
   internal::GraphImpl& graph = s.graph()->impl();
   if (graph.building_in != graph.regions.root()) return ops::Identity(s.After(updates), y);
   for (const Operation update : updates) s.graph()->AddToCollection("update_ops", {update, -1});
   return y;
+}
+
+Output BatchNorm::operator()(const Scope& s, const Input& x, const Input& training) {
+  return CallIn(s, [&] { return (*this)(x, training); });
 }
 
 LayerNorm::LayerNorm(const Scope& s, double epsilon) : Layer(s, "layer_normalization"), epsilon_(epsilon) {}
@@ -69,7 +73,12 @@ Output LayerNorm::operator()(const Input& x) {
   const Variable beta = Weight("beta", {Channels(x)}, x.dtype(), Constant(0));
   const Output centred = ops::Sub(s, x, ops::Mean(s, x, -1, {.keep_dims = true}));
   const Output variance = ops::Mean(s, ops::Square(s, centred), -1, {.keep_dims = true});
-  return centred * ops::Rsqrt(s, variance + epsilon_) * gamma + beta;
+  const Output normal = ops::Mul(s, centred, ops::Rsqrt(s, ops::Add(s, variance, epsilon_)));
+  return ops::Add(s, ops::Mul(s, normal, gamma), beta);
+}
+
+Output LayerNorm::operator()(const Scope& s, const Input& x) {
+  return CallIn(s, [&] { return (*this)(x); });
 }
 
 Output Dropout(const Scope& scope, const Input& input, double rate, const Input& training, int64_t seed) {
@@ -78,7 +87,8 @@ Output Dropout(const Scope& scope, const Input& input, double rate, const Input&
   const Output x = outer.Resolve(input);
   const auto drop = [&](const Scope& s) -> ops::Outputs {
     const Output noise = ops::RandomUniform(s, ops::Shape(s, x), {.dtype = x.dtype(), .seed = seed});
-    return {ops::Mul(s, x, ops::Cast(s, noise >= rate, x.dtype()) * (1 / (1 - rate)))};
+    const Output stays = ops::Cast(s, ops::GreaterEqual(s, noise, rate), x.dtype());
+    return {ops::Mul(s, x, ops::Mul(s, stays, 1 / (1 - rate)))};
   };
   return ByMode(outer, training, drop, [&](const Scope&) -> ops::Outputs { return {x}; })[0];
 }

@@ -45,13 +45,22 @@ SequenceResult Recurrent::operator()(const Input& sequences, const SequenceOptio
           output = ops::Select(s, going, output, 0);
           for (int i = 0; i < state_size_; ++i) next[i] = ops::Select(s, going, next[i], now[i]);
         }
-        next.insert(next.end(), {outputs.WithFlow(now[state_size_]).Write(s, time, output).flow(), time + 1});
+        next.insert(next.end(),
+                    {outputs.WithFlow(now[state_size_]).Write(s, time, output).flow(), ops::Add(s, time, 1)});
         return next;
       });
   const Output stacked = outputs.WithFlow(last[state_size_]).Stack(s);
   last.resize(state_size_);
   const PartialShape shape = sequences.shape().WithDim(2, units_);
   return {s.Apply("EnsureShape", {ops::Transpose(s, stacked, {1, 0, 2})}, {{"shape", shape}}), last};
+}
+
+SequenceResult Recurrent::operator()(const Scope& s, const Input& sequences, const SequenceOptions& options) {
+  return CallIn(s, [&] { return (*this)(sequences, options); });
+}
+
+std::vector<Output> Recurrent::Step(const Scope& s, Output x, const std::vector<Output>& state) {
+  return CallIn(s, [&] { return Step(x, state); });
 }
 
 GRU::GRU(const Scope& s, int64_t units) : Recurrent(s, "gru", units, 1) {}
@@ -62,8 +71,8 @@ std::vector<Output> GRU::Step(Output x, const std::vector<Output>& state) {
   const Output h = state[0];
   const std::vector<Output> gates = ops::Split(s, 1, ops::Sigmoid(s, Project("gates/", x, h, 2, 1)), 2);
   const Output reset = gates[0], keep = gates[1];
-  const Output candidate = ops::Tanh(s, Project("candidate/", x, reset * h, 1));
-  return {keep * h + (1 - keep) * candidate};
+  const Output candidate = ops::Tanh(s, Project("candidate/", x, ops::Mul(s, reset, h), 1));
+  return {ops::Add(s, ops::Mul(s, keep, h), ops::Mul(s, ops::Sub(s, 1, keep), candidate))};
 }
 
 LSTM::LSTM(const Scope& s, int64_t units, double forget_bias)
@@ -74,9 +83,9 @@ std::vector<Output> LSTM::Step(Output x, const std::vector<Output>& state) {
   const Scope& s = scope();
   const std::vector<Output> parts = ops::Split(s, 1, Project("", x, state[1], 4), 4);
   const Output admit = ops::Sigmoid(s, parts[0]), candidate = ops::Tanh(s, parts[1]);
-  const Output keep = ops::Sigmoid(s, parts[2] + forget_bias_), emit = ops::Sigmoid(s, parts[3]);
-  const Output c = keep * state[0] + admit * candidate;
-  return {c, emit * ops::Tanh(s, c)};
+  const Output keep = ops::Sigmoid(s, ops::Add(s, parts[2], forget_bias_)), emit = ops::Sigmoid(s, parts[3]);
+  const Output c = ops::Add(s, ops::Mul(s, keep, state[0]), ops::Mul(s, admit, candidate));
+  return {c, ops::Mul(s, emit, ops::Tanh(s, c))};
 }
 
 }  // namespace sluice::nn

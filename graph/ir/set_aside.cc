@@ -4,6 +4,7 @@
 
 #include "graph/algorithms/order.h"
 #include "graph/functions/function.h"
+#include "graph/schema/anonymous.h"
 #include "graph/schema/infer.h"
 #include "sluice/op_traits.h"
 
@@ -92,7 +93,9 @@ void CheckBackEdges(const Node& node) {
 void PrefixReferences(const std::string& prefix, Attrs& attrs) {
   for (const std::string_view name : {"frame_name", "shared_name"}) {
     const AttrValue* value = attrs.Find(name);
-    if (value && value->is<std::string>() && *value != "") attrs.Set(name, prefix + value->get<std::string>());
+    if (!value || !value->is<std::string>()) continue;
+    const std::string& old_name = value->get<std::string>();
+    if (!old_name.empty() && old_name != kAnonymousName) attrs.Set(name, prefix + old_name);
   }
   if (const AttrValue* value = attrs.Find("_class"); value && value->is<std::vector<std::string>>()) {
     std::vector<std::string> groups = value->get<std::vector<std::string>>();

@@ -1,6 +1,7 @@
 #include "graph/schema/run_context.h"
 
 #include "graph/ir/node.h"
+#include "graph/schema/anonymous.h"
 
 namespace sluice::internal {
 
@@ -23,7 +24,8 @@ std::map<std::string, uint64_t> SessionState::RandomPositions() {
 
 std::string ResourceName(const Node& node) {
   const auto shared = node.attrs.GetOr<std::string>("shared_name", "");
-  return StrCat(node.attrs.GetOr<std::string>("container", ""), "/", shared.empty() ? node.name : shared);
+  const bool is_its_own = shared.empty() || shared == kAnonymousName;
+  return StrCat(node.attrs.GetOr<std::string>("container", ""), "/", is_its_own ? node.name : shared);
 }
 
 }  // namespace sluice::internal

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "sluice/ops/nn.h"
@@ -29,6 +30,9 @@ using Activation = std::function<Output(const Scope&, const Input&)>;
 // A layer owns its weights. It adds them when it is first called, since their shapes follow from its input, and every
 // later call shares them. Their names begin with the layer's: "dense/kernel", or as the scope's WithName says.
 //
+// `layer(x)` computes in the scope that the layer was made in. `layer(s, x)` computes on the device of `s` and after
+// its control dependencies, while the weights stay where they are. Either way its nodes are named under the layer.
+//
 // Where a call takes `training`, that is a bool or a bool scalar tensor.
 class Layer {
  public:
@@ -42,7 +46,14 @@ class Layer {
   Layer(const Scope& s, std::string_view name) : scope_(s.Nested(name)) {}
   ~Layer() = default;
 
-  const Scope& scope() const { return scope_; }
+  // Where the call in progress adds its nodes.
+  const Scope& scope() const { return callers_scope_ ? *callers_scope_ : scope_; }
+  // Gives what `call` does, with scope() following `s` meanwhile.
+  template <typename Call>
+  auto CallIn(const Scope& s, Call call) {
+    const CallerGuard guard(*this, s);
+    return call();
+  }
   // The weight `name`, added if it is new. Throws kInvalidArgument if it has another shape or type.
   Variable Weight(std::string_view name, const Shape& shape, DType dtype, const Initializer& initializer,
                   bool trainable = true);
@@ -50,7 +61,20 @@ class Layer {
   int64_t Channels(const Input& x, int rank = -1) const;
 
  private:
+  class CallerGuard {
+   public:
+    CallerGuard(Layer& layer, const Scope& s);
+    CallerGuard(const CallerGuard&) = delete;
+    CallerGuard& operator=(const CallerGuard&) = delete;
+    ~CallerGuard();
+
+   private:
+    Layer& layer_;
+    std::optional<Scope> outer_;
+  };
+
   Scope scope_;
+  std::optional<Scope> callers_scope_;
   std::vector<Variable> variables_;
   std::vector<std::string> names_;
 };
@@ -67,6 +91,7 @@ class Dense : public Layer {
  public:
   Dense(const Scope& s, int64_t units, DenseOptions options = {});
   Output operator()(const Input& x);
+  Output operator()(const Scope& s, const Input& x);
 
  private:
   int64_t units_;
@@ -88,6 +113,7 @@ class Conv2D : public Layer {
  public:
   Conv2D(const Scope& s, int64_t filters, std::array<int64_t, 2> window, Conv2DOptions options = {});
   Output operator()(const Input& images);
+  Output operator()(const Scope& s, const Input& images);
 
  private:
   int64_t filters_;
@@ -100,6 +126,7 @@ class Conv2DTranspose : public Layer {
  public:
   Conv2DTranspose(const Scope& s, int64_t filters, std::array<int64_t, 2> window, Conv2DOptions options = {});
   Output operator()(const Input& images);
+  Output operator()(const Scope& s, const Input& images);
 
  private:
   int64_t filters_;
@@ -119,6 +146,7 @@ class BatchNorm : public Layer {
  public:
   explicit BatchNorm(const Scope& s, const BatchNormOptions& options = {});
   Output operator()(const Input& x, const Input& training);
+  Output operator()(const Scope& s, const Input& x, const Input& training);
 
  private:
   BatchNormOptions options_;
@@ -129,6 +157,7 @@ class LayerNorm : public Layer {
  public:
   explicit LayerNorm(const Scope& s, double epsilon = 1e-3);
   Output operator()(const Input& x);
+  Output operator()(const Scope& s, const Input& x);
 
  private:
   double epsilon_;
@@ -139,6 +168,7 @@ class Embedding : public Layer {
  public:
   Embedding(const Scope& s, int64_t count, int64_t width, Initializer initializer = Uniform(-0.05, 0.05));
   Output operator()(const Input& ids);
+  Output operator()(const Scope& s, const Input& ids);
 
  private:
   Shape shape_;
@@ -166,8 +196,10 @@ class Recurrent : public Layer {
 
   // `sequences` is [batch, time, features].
   SequenceResult operator()(const Input& sequences, const SequenceOptions& options = {});
+  SequenceResult operator()(const Scope& s, const Input& sequences, const SequenceOptions& options = {});
   // The next state, for a loop of the caller's own. `x` is [batch, features].
   virtual std::vector<Output> Step(Output x, const std::vector<Output>& state) = 0;
+  std::vector<Output> Step(const Scope& s, Output x, const std::vector<Output>& state);
 
  protected:
   Recurrent(const Scope& s, std::string_view name, int64_t units, int state_size);
@@ -186,6 +218,7 @@ class Recurrent : public Layer {
 class GRU : public Recurrent {
  public:
   GRU(const Scope& s, int64_t units);
+  using Recurrent::Step;
   std::vector<Output> Step(Output x, const std::vector<Output>& state) override;
 };
 
@@ -193,6 +226,7 @@ class GRU : public Recurrent {
 class LSTM : public Recurrent {
  public:
   LSTM(const Scope& s, int64_t units, double forget_bias = 1);
+  using Recurrent::Step;
   std::vector<Output> Step(Output x, const std::vector<Output>& state) override;
 
  private:
@@ -212,6 +246,7 @@ class Attention : public Layer {
   Attention(const Scope& s, int64_t heads, int64_t head_width);
   // Both are [batch, time, features]. For self-attention, pass one tensor twice.
   Output operator()(const Input& queries, const Input& memory, const AttentionOptions& options = {});
+  Output operator()(const Scope& s, const Input& queries, const Input& memory, const AttentionOptions& options = {});
 
  private:
   Output Project(std::string_view name, Output x, int64_t units);
@@ -230,6 +265,9 @@ Output UpSample(const Scope& s, const Input& images, std::array<int64_t, 2> fact
 
 // Losses are not reduced. The first two give one value for each vector of logits along the last axis, where `labels`
 // holds its class or else a distribution. The others give one for each element.
+//
+// Nothing is broadcast but a scalar. Labels of another shape than the predictions, such as [N] for [N,1], are
+// kInvalidArgument: as the loss is built or, where only a run shows the shapes, then.
 Output SparseCrossEntropy(const Scope& s, const Input& logits, const Input& labels);
 Output CrossEntropy(const Scope& s, const Input& logits, const Input& labels);
 Output SigmoidCrossEntropy(const Scope& s, const Input& logits, const Input& labels);

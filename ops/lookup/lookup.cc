@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/convert.h"
+#include "graph/schema/anonymous.h"
 #include "graph/schema/run_context.h"
 #include "io/text.h"
 #include "ops/common/operands.h"
@@ -41,7 +42,7 @@ Handle NewTable(const KernelContext& k, LookupTable::Schema schema) {
 void TableCpu(KernelContext& k) {
   const DType key_type = k.attr<DType>("key_dtype"), value_type = k.attr<DType>("value_dtype");
   const auto& shared_name = k.attr<std::string>("shared_name");
-  const std::string& name = shared_name.empty() ? k.name() : shared_name;
+  const std::string& name = shared_name.empty() || shared_name == kAnonymousName ? k.name() : shared_name;
   const Handle& table = k.Shared([&] {
     return k.run().session->resources().FindOrCreate(StrCat(kTablePrefix, ResourceName(k.node())),
                                                      [&] { return NewTable(k, {name, key_type, value_type}); });
