@@ -2,6 +2,7 @@
 
 #include "sluice/gradient_check.h"
 #include "sluice/nn.h"
+#include "sluice/op_traits.h"
 #include "sluice/ops.h"
 #include "sluice/train.h"
 #include "tests/support/testing.h"
@@ -116,6 +117,72 @@ TEST_F(Layers, LossesGiveTheirFormulas) {
   EXPECT_THAT(Evaluate(nn::SigmoidCrossEntropy(s, {0.0, 200.0, -200.0}, 1)),
               IsTensor(Tensor::Of({std::log(2.F), 0.F, 200.F})));
   EXPECT_THAT(Evaluate(nn::HuberLoss(s, {0.5, -3.0}, 0)), IsTensor(Tensor::Of({0.125F, 2.5F})));
+}
+
+TEST_F(Layers, LossesRefuseLabelsThatWouldBroadcast) {
+  using Loss = std::function<Output(const Scope&, const Input&, const Input&)>;
+  const Loss huber = [](const Scope& s, const Input& x, const Input& y) { return nn::HuberLoss(s, x, y); };
+  const auto refusal = ThrowsError(Code::kInvalidArgument, HasSubstr("one shape"));
+  const Output x = ops::Placeholder(s, DType::kFloat, PartialShape::Unknown());
+  const Output y = ops::Placeholder(s, DType::kFloat, PartialShape::Unknown());
+  for (const Loss& loss :
+       std::vector<Loss>{nn::CrossEntropy, nn::SigmoidCrossEntropy, nn::SquaredError, nn::AbsoluteError, huber}) {
+    const Output unshaped = loss(s, x, y);
+    const auto run = [&](const Shape& predicted, const Shape& labels) {
+      return Evaluate(unshaped,
+                      {{x, RandomTensor(DType::kFloat, predicted)}, {y, RandomTensor(DType::kFloat, labels, 2)}});
+    };
+    for (const std::pair<Shape, Shape>& shapes :
+         std::vector<std::pair<Shape, Shape>>{{{3, 1}, {3}}, {{3}, {3, 1}}, {{3, 3}, {3}}, {{3, 2}, {3, 1}}}) {
+      EXPECT_THAT([&] { loss(s, Random(shapes.first), Random(shapes.second)); }, refusal);
+      EXPECT_THAT([&] { run(shapes.first, shapes.second); }, refusal);
+    }
+    EXPECT_THAT(run({3, 2}, {3, 2}), IsTensor(Evaluate(loss(s, Random({3, 2}), Random({3, 2}, 2)))));
+  }
+  EXPECT_THAT([&] { nn::SparseCrossEntropy(s, Random({2, 3, 4}), Tensor::Zeros(DType::kInt32, {3, 2})); },
+              ThrowsError(Code::kInvalidArgument, HasSubstr("[2,3]")));
+}
+
+TEST_F(Layers, ACallFollowsItsScopeAndLeavesTheWeightsWhereTheyAre) {
+  const Output images = Random({2, 4, 4, 2}), sequences = Random({2, 3, 2}), ids = ops::Const(s, {1, 0});
+  const Output allowed = ops::Placeholder(s, DType::kBool, {});
+  const Scope tower = s.WithDevice("/device:CPU:1").After({ops::Assert(s, allowed, {"not yet"})});
+  const auto check = [&](const std::function<Output(const Scope&)>& call) {
+    const int first = s.graph()->num_operations();
+    const Output y = call(tower);
+    for (const Operation op : s.graph()->operations()) {
+      if (op.id() < first || !op.Is(Trait::kElementwise) || op.name().find("Initializer") != std::string::npos)
+        continue;
+      EXPECT_EQ(op.device(), "/device:CPU:1") << op.name();
+    }
+    EXPECT_EQ(y.op().device(), "/device:CPU:1") << y.name();
+    const auto run = [&](Output result, bool allow) {
+      return Evaluate(result, {{allowed, Tensor::Scalar(allow)}}, {.cpu_devices = 2});
+    };
+    EXPECT_THAT([&] { run(y, false); }, ThrowsError(Code::kInvalidArgument, HasSubstr("not yet")));
+    EXPECT_THAT(run(y, true), IsTensor(run(call(s), false)));
+  };
+  nn::Dense dense(s, 2, {.activation = ops::Tanh});
+  nn::Conv2D conv(s, 2, {3, 3});
+  nn::Conv2DTranspose up(s, 2, {3, 3}, {.strides = {2, 2}});
+  nn::BatchNorm batch_norm(s);
+  nn::LayerNorm layer_norm(s);
+  nn::Embedding embedding(s, 2, 3);
+  nn::GRU gru(s, 2);
+  nn::LSTM lstm(s, 2);
+  nn::Attention attention(s, 2, 2);
+  check([&](const Scope& s) { return dense(s, sequences); });
+  check([&](const Scope& s) { return conv(s, images); });
+  check([&](const Scope& s) { return up(s, images); });
+  check([&](const Scope& s) { return batch_norm(s, images, true); });
+  check([&](const Scope& s) { return layer_norm(s, images); });
+  check([&](const Scope& s) { return embedding(s, ids); });
+  check([&](const Scope& s) { return gru(s, sequences).outputs; });
+  check([&](const Scope& s) { return lstm(s, sequences).outputs; });
+  check([&](const Scope& s) { return attention(s, sequences, sequences, {.causal = true}); });
+  check([&](const Scope& s) { return nn::HuberLoss(s, nn::SigmoidCrossEntropy(s, images, 1), images); });
+  for (const Variable& weight : s.graph()->variables()) EXPECT_EQ(weight.handle.op().device(), "") << weight.name();
+  EXPECT_EQ(dense(sequences).op().device(), "");
 }
 
 TEST_F(Layers, AGradientPenaltyDifferentiatesThroughConvolutions) {
