@@ -42,7 +42,7 @@ TF_Session* TF_LoadSessionFromSavedModel(const TF_SessionOptions* session_option
     if (graph->graph->num_operations() > 0)
       throw InvalidArgument("a SavedModel can only be loaded into an empty graph");
     RunOptionsFromProto(BytesOf(run_options));  // Restoring reads files and runs few nodes, so they are only checked.
-    LoadOptions options{.session = LocalOptions(session_options)};
+    LoadOptions options{.session = LocalOptions(session_options), .trusted = true};
     for (int i = 0; i < tags_len; ++i) options.tags.emplace_back(&NotNull((&NotNull(tags, "tags"))[i], "tags[i]"));
     const std::unique_ptr<ModelImpl> model = LoadSavedModel(&NotNull(export_dir, "export_dir"), options);
     if (meta_graph_def) {

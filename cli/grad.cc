@@ -40,8 +40,9 @@ void Grad(const CommonFlags& common, const GradFlags& flags) {
   }
 
   // With no weights to pass on, a GraphDef is just the graph.
-  if (model.impl().checkpoint.empty() && internal::ContainerAt(flags.out) == internal::ExportKind::kGraphDef) {
-    internal::WriteGraph(model.graph(), flags.out);
+  if (model.impl().checkpoint.empty() && !model.impl().lost_weights &&
+      internal::ContainerAt(flags.out) == internal::ExportKind::kGraphDef) {
+    internal::WriteGraph(model.graph(), model.impl().info, flags.out);
   } else {
     model.LoadWeights();
     internal::ExportModel(model.session(), model.impl().info, flags.out, {});

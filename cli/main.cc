@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "io/text.h"
+#include "sluice/input_guard.h"
 #include "sluice/plugin.h"
 
 namespace sluice::cli {
@@ -116,7 +117,10 @@ class Command {
     Switch("--check-numerics", common_.check_numerics, "Stops at the first node that makes a NaN or an infinity");
     Switch("--no-optimize", common_.no_optimize, "Runs each node just as it is written");
     Switch("--json", common_.json, "Prints the results as JSON");
-    app_->callback([&common = common_, action = std::move(action)] {
+    app_->callback([&common = common_, action = std::move(action), trains = app_->get_name() == "train"] {
+      // A run replaces the list of checkpoints that it resumed from, and guards its folder itself.
+      std::optional<InputGuard> guard;
+      if (!trains) guard.emplace();
       for (const std::string& path : common.plugins) LoadPlugin(path);
       action();
     });

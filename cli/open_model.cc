@@ -38,7 +38,7 @@ Strings PathsIn(const Strings& flags) {
   return paths;
 }
 
-LoadOptions LoadOptionsFrom(const CommonFlags& flags) {
+LoadOptions LoadOptionsFrom(const CommonFlags& flags, const std::function<bool(const std::string&, int)>& unfreeze) {
   constexpr int64_t kSeedForZero = 0x5eed5eed5eed;  // To a session, 0 means none.
   return {.tags = flags.tags,
           .checkpoint = flags.checkpoint,
@@ -48,7 +48,8 @@ LoadOptions LoadOptionsFrom(const CommonFlags& flags) {
                       .timeout = std::chrono::milliseconds(flags.timeout_ms),
                       .memory_limit = flags.memory_limit,
                       .files = FileAccess{PathsIn(flags.allow_read), PathsIn(flags.allow_write)},
-                      .seed = flags.seed == 0 ? kSeedForZero : flags.seed.value_or(0)}};
+                      .seed = flags.seed == 0 ? kSeedForZero : flags.seed.value_or(0)},
+          .unfreeze = unfreeze};
 }
 
 Strings NamesOf(const std::map<std::string, SignatureDef>& signatures) {
@@ -97,7 +98,7 @@ std::string ListTensors(const std::vector<Output>& tensors) {
 }
 
 OpenModel::OpenModel(const CommonFlags& flags, const std::function<bool(const std::string&, int)>& unfreeze)
-    : impl_(internal::ModelImpl::Open(flags.model, LoadOptionsFrom(flags), unfreeze)),
+    : impl_(internal::ModelImpl::Open(flags.model, LoadOptionsFrom(flags, unfreeze))),
       run_options_{.check_numerics = flags.check_numerics},
       signature_was_named_(!flags.signature.empty()) {
   const auto& signatures = impl_->info.signatures;

@@ -72,10 +72,8 @@ Position TrainFolder::Resume(const std::string& prefix) {
                           "', so there is no run to resume; to go on from its ",
                           "weights, give it as the model or as --checkpoint");
   }
-  std::vector<internal::VariableKey> keys = internal::SaverLayout(model_.graph(), model_.impl().info.restore_op).keys;
-  for (internal::VariableKey& key : keys) key.required = key.required || key.variable.initializer;
   try {
-    internal::RestoreKeys(model_.session(), internal::MatchCheckpoint(keys, *checkpoint), *checkpoint);
+    model_.impl().RestoreFrom(*checkpoint, /*every_variable=*/true);
   } catch (const Error& error) {
     throw error.WithContext("--resume needs the model and the flags of the run that it continues");
   }
@@ -97,7 +95,7 @@ void TrainFolder::Prepare() { graph_.emplace(model_.session(), model_.impl().inf
 
 void TrainFolder::Save(const Position& position) {
   const Session& session = model_.session();
-  std::vector<internal::SavedTensor> tensors = internal::TensorsToSave(session, graph_->keys);
+  std::vector<internal::SavedTensor> tensors = graph_->Tensors(session);
   tensors.push_back({kPositionKey, Tensor::Of({position.step, position.epoch, position.example, first_number_})});
   tensors.push_back({kOrderKey, Tensor::OfInts(DType::kInt64, order_)});
   for (const auto& [node, drawn] : session.RandomPositions()) {

@@ -4,6 +4,7 @@
 #include <glob.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -16,6 +17,7 @@
 
 #include "core/limits.h"
 #include "io/file_policy.h"
+#include "io/input_files.h"
 #include "io/text.h"
 #include "sluice/error.h"
 
@@ -48,10 +50,6 @@ Code CodeOf(int number) {
   }
 }
 
-Error FileError(std::string_view action, const std::string& path, int number = errno) {
-  return {CodeOf(number), StrCat("cannot ", action, " '", path, "': ", std::generic_category().message(number))};
-}
-
 void WriteAll(int fd, std::string_view bytes, const std::string& path) {
   while (!bytes.empty()) {
     const ssize_t done = ::write(fd, bytes.data(), bytes.size());
@@ -72,12 +70,27 @@ std::string PathOf(const Descriptor& fd) { return StrCat("/proc/self/fd/", fd.ge
 
 void RenameForGood(const std::string& from, const std::string& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) throw FileError(StrCat("move '", from, "' to"), to);
-  // A rename survives a power cut only once its folder is on the disk. Not every file system can promise that.
-  const Descriptor folder(::open(JoinPath(FolderOf(to), ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder.get() >= 0) ::fsync(folder.get());
+  SyncFolder(FolderOf(to));  // A rename survives a power cut only once its folder is on the disk.
+}
+
+// Under an access list, a mode's group bits are only an upper bound, so the mode alone would grant more than before.
+void CopyAccessList(const std::string& from, const std::string& to) {
+  constexpr const char* kAccessList = "system.posix_acl_access";
+  const ssize_t size = ::getxattr(from.c_str(), kAccessList, nullptr, 0);
+  if (size <= 0) {
+    ::removexattr(to.c_str(), kAccessList);  // It may have inherited its folder's.
+    return;
+  }
+  std::string list(size, '\0');
+  if (::getxattr(from.c_str(), kAccessList, list.data(), list.size()) != size) return;
+  ::setxattr(to.c_str(), kAccessList, list.data(), list.size(), 0);
 }
 
 }  // namespace
+
+Error FileError(std::string_view action, const std::string& path, int number) {
+  return {CodeOf(number), StrCat("cannot ", action, " '", path, "': ", std::generic_category().message(number))};
+}
 
 bool IsFile(const std::string& path) {
   struct stat status{};
@@ -87,6 +100,28 @@ bool IsFile(const std::string& path) {
 bool IsFolder(const std::string& path) {
   struct stat status{};
   return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool IsLink(const std::string& path) {
+  std::error_code absent;
+  return fs::is_symlink(path, absent);
+}
+
+bool IsSameFile(const std::string& a, const std::string& b) {
+  std::error_code absent;
+  return fs::equivalent(a, b, absent);
+}
+
+std::string FollowLinks(std::string path) {
+  constexpr int kMostLinks = 40;  // Linux's own limit, past which it takes them for a cycle.
+  for (int links = 0; IsLink(path); ++links) {
+    std::error_code error;
+    const fs::path target = fs::read_symlink(path, error);
+    if (error || links == kMostLinks) throw FileError("follow the link", path, error ? error.value() : ELOOP);
+    if (target.string().find(".sluice-") != std::string::npos) break;  // A FileSwap left it, and it stands for a file.
+    path = JoinPath(FolderOf(path), target);
+  }
+  return path;
 }
 
 std::string FolderOf(const std::string& path) { return fs::path(path).parent_path(); }
@@ -125,12 +160,37 @@ void MakeFolders(const std::string& path) {
 
 void RenameFile(const std::string& from, const std::string& to) {
   FileFence::Check(from, FileUse::kWrite);
-  FileFence::Check(to, FileUse::kWrite);
+  CheckReplaceable(to);
+  if (IsFile(to)) CopyPermissions(to, from);
   RenameForGood(from, to);
 }
 
 void RemoveIfPresent(const std::string& path) {
-  if (FileFence::Allows(path, FileUse::kWrite)) static_cast<void>(::remove(path.c_str()));
+  if (FileFence::Allows(path, FileUse::kWrite) && !IsGuardedInput(path)) static_cast<void>(::remove(path.c_str()));
+}
+
+void CheckReplaceable(const std::string& path) {
+  FileFence::Check(path, FileUse::kWrite);
+  if (IsGuardedInput(path)) throw WouldReplaceInput(path);
+  // A rename asks only for leave to write the folder.
+  if (::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) throw FileError("write", path);
+}
+
+void CopyPermissions(const std::string& from, const std::string& to) {
+  struct stat status{};
+  if (::stat(from.c_str(), &status) != 0) return;
+  mode_t mode = status.st_mode & (S_ISDIR(status.st_mode) ? ALLPERMS : ACCESSPERMS);
+  const bool has_group = ::chown(to.c_str(), status.st_uid, status.st_gid) == 0 ||
+                         ::chown(to.c_str(), static_cast<uid_t>(-1), status.st_gid) == 0;
+  // What one group was granted must not pass to another, which gets what everyone has.
+  if (!has_group) mode = (mode & ~S_IRWXG) | (mode & S_IRWXO) << 3;
+  CopyAccessList(from, to);
+  ::chmod(to.c_str(), mode);  // Some file systems have no modes.
+}
+
+void SyncFolder(const std::string& folder) {
+  const Descriptor opened(::open(JoinPath(folder, ".").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (opened.get() >= 0) ::fsync(opened.get());
 }
 
 std::string ReadFile(const std::string& path) {
@@ -155,6 +215,7 @@ InputFile::InputFile(const std::string& path) : path_(path) {
   if (fd_.get() < 0 || ::fstat(fd_.get(), &status) != 0) throw FileError("read", path);
   if (S_ISDIR(status.st_mode)) throw FileError("read", path, EISDIR);
   size_ = status.st_size;
+  NoteInput(path);
   if (S_ISREG(status.st_mode)) return;
   *this = Spool(path, [&](std::span<char> buffer) {
     for (;;) {
@@ -234,25 +295,26 @@ MappedFile::~MappedFile() {
   if (size_ > 0) ::munmap(data_, size_);
 }
 
-OutputFile::OutputFile(const std::string& path, Mode mode) : path_(path) {
-  FileFence::Check(path, FileUse::kWrite);
+OutputFile::OutputFile(const std::string& path, Mode mode) : path_(path), target_(path) {
+  CheckReplaceable(path);
   MakeFolders(FolderOf(path));
   // Renaming over a device or a pipe would replace it and not write to it. /dev/stdout may be a link to a plain file.
   struct stat status{};
-  const bool special = ::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
+  const bool exists = ::stat(path.c_str(), &status) == 0;
   const bool stream = path.starts_with("/dev/std") || path.starts_with("/dev/fd/");
-  in_place_ = mode == Mode::kInPlace || special || stream;
+  in_place_ = mode == Mode::kInPlace || stream || (exists && !S_ISREG(status.st_mode));
   const auto open = [&](const char* name, int flags) {
-    fd_ = Descriptor(::open(name, flags | O_WRONLY | O_CLOEXEC, 0666));
+    fd_ = Descriptor(::open(name, flags | O_WRONLY | O_CLOEXEC, exists ? status.st_mode & ACCESSPERMS : DEFFILEMODE));
     return fd_.get();
   };
   if (in_place_) {
     if (open(path.c_str(), stream ? O_APPEND : O_CREAT | O_TRUNC) < 0) throw FileError("write", path);
     return;
   }
+  if (mode == Mode::kAtomic) target_ = FollowLinks(path);
   // A file with no name goes when its process does, so a kill leaves nothing to fill the disk. Not every system has
   // them.
-  if (open(JoinPath(FolderOf(path), ".").c_str(), O_TMPFILE) >= 0 && IsFile(PathOf(fd_))) return;
+  if (open(JoinPath(FolderOf(target_), ".").c_str(), O_TMPFILE) >= 0 && IsFile(PathOf(fd_))) return;
   NameTemporary([&](const char* name) { return open(name, O_CREAT | O_EXCL); });
 }
 
@@ -263,7 +325,7 @@ OutputFile::~OutputFile() {
 void OutputFile::NameTemporary(const std::function<int(const char*)>& make) {
   static std::atomic<uint64_t> counter = 0;
   while (temporary_.empty()) {
-    std::string name = JoinPath(FolderOf(path_), StrCat(".sluice-", ::getpid(), "-", counter++, ".tmp"));
+    std::string name = JoinPath(FolderOf(target_), StrCat(".sluice-", ::getpid(), "-", counter++, ".tmp"));
     if (make(name.c_str()) >= 0) {
       temporary_ = std::move(name);
     } else if (errno != EEXIST) {
@@ -294,13 +356,15 @@ void OutputFile::Sync() {
 }
 
 void OutputFile::CommitAs(const std::string& path) {
-  FileFence::Check(path, FileUse::kWrite);
   Sync();
   if (in_place_) return;
+  CheckReplaceable(path);  // It may have been read since it was opened.
   const std::string self = PathOf(fd_);
   NameTemporary([&](const char* name) { return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW); });
+  if (IsFile(target_)) CopyPermissions(target_, temporary_);
   RenameForGood(temporary_, path);
   temporary_.clear();
+  NoteOutput(path);
 }
 
 }  // namespace sluice::internal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -7,11 +8,21 @@
 #include <string_view>
 #include <vector>
 
+#include "sluice/error.h"
+
 // Every failure here throws an Error that names the path, with the code that TensorFlow gives the same errno.
 namespace sluice::internal {
 
+// "cannot ACTION 'PATH': ", and what the system says of `number`.
+Error FileError(std::string_view action, const std::string& path, int number = errno);
+
 bool IsFile(const std::string& path);  // True for a pipe or a device too.
 bool IsFolder(const std::string& path);
+bool IsLink(const std::string& path);
+// Whether both exist and are one file or folder, however they are spelled or linked.
+bool IsSameFile(const std::string& a, const std::string& b);
+// Where the link `path` leads, through further links, whether or not that exists. Any other path is returned as it is.
+std::string FollowLinks(std::string path);
 std::string FolderOf(const std::string& path);  // Empty for a bare name.
 std::string BaseName(const std::string& path);
 std::string JoinPath(const std::string& folder, const std::string& name);
@@ -26,8 +37,17 @@ void RenameFile(const std::string& from, const std::string& to);
 void RemoveIfPresent(const std::string& path);
 
 std::string ReadFile(const std::string& path);
-// Replaces `path` whole, or leaves it as it was.
+// Replaces `path` whole, or leaves it as it was, as OutputFile does.
 void WriteFile(const std::string& path, std::string_view bytes);
+
+// Throws unless the file at `path`, if there is one, may be replaced or deleted: a FileFence may forbid that, it may be
+// an input under an InputGuard, or it may be read-only. OutputFile asks this itself. Ask it too before long work, and
+// before handing FollowLinks(path) to a library that writes by name.
+void CheckReplaceable(const std::string& path);
+// Gives `to` the mode and the access list of `from`, and its owner and group as far as this user may.
+void CopyPermissions(const std::string& from, const std::string& to);
+// Waits for the disk to hold the folder's list of names, where the file system can promise that.
+void SyncFolder(const std::string& folder);
 
 // Owns a file descriptor.
 class Descriptor {
@@ -89,11 +109,16 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-// A file being written. Missing folders are made.
+// A file being written. Missing folders are made. It keeps the permissions of the file that it replaces, and replaces
+// none that CheckReplaceable refuses.
 class OutputFile {
  public:
   enum class Mode : uint8_t {
-    kAtomic,   // Nothing appears at the path until Commit, and a file that is never committed is removed.
+    // Nothing appears at the path until Commit, and a file that is never committed is removed. A link stays, and the
+    // file that it leads to is replaced.
+    kAtomic,
+    // The same, but a link is replaced. This is for a part of a checkpoint, whose link leads into another one.
+    kAtomicPart,
     kInPlace,  // Each Flush is visible to readers.
   };
 
@@ -108,7 +133,7 @@ class OutputFile {
   // Waits for the disk, after which Commit needs no more room.
   void Sync();
   // Syncs, then gives the file its name.
-  void Commit() { CommitAs(path_); }
+  void Commit() { CommitAs(target_); }
   // The same, under another name in the same folder.
   void CommitAs(const std::string& path);
 
@@ -116,7 +141,8 @@ class OutputFile {
   // Gives the file a hidden name beside its path, by the first call of `make` that finds its name free.
   void NameTemporary(const std::function<int(const char* name)>& make);
 
-  std::string path_;
+  std::string path_;    // As the caller spelled it, for messages.
+  std::string target_;  // The name that Commit gives it.
   bool in_place_ = false;
   std::string temporary_;  // Empty while it has no name.
   Descriptor fd_;

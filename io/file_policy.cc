@@ -14,6 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 thread_local const FilePolicy* fence_policy = nullptr;
+thread_local bool is_loading = false;
 
 // Where `path` leads, whether or not its last parts exist yet. Empty if that can't be known, as past a dangling link.
 std::string Resolve(const fs::path& path) {
@@ -33,7 +34,7 @@ std::string Resolve(const fs::path& path) {
   return resolved;
 }
 
-// The same, but a link at the very end is not followed. That is what a write would replace.
+// The same, but a link at the very end is not followed.
 std::string ResolveFolderOf(const fs::path& path) {
   const fs::path name = path.filename();
   if (name.empty() || name == "." || name == "..") return Resolve(path);
@@ -99,11 +100,18 @@ FileFence::~FileFence() {
 }
 
 bool FileFence::Allows(const std::string& path, FileUse use) {
+  if (is_loading && use == FileUse::kWrite) return false;
   return !fence_policy || fence_policy->Allows(path, use);
 }
 
 void FileFence::Check(const std::string& path, FileUse use) {
+  if (is_loading && use == FileUse::kWrite) {
+    throw PermissionDenied("the model would write '", Printable(path), "' as it loads, and loading may write no file");
+  }
   if (fence_policy) fence_policy->Check(path, use);
 }
+
+LoadingFence::LoadingFence() : was_loading_(std::exchange(is_loading, true)) {}
+LoadingFence::~LoadingFence() { is_loading = was_loading_; }
 
 }  // namespace sluice::internal

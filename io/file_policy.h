@@ -51,4 +51,16 @@ class FileFence {
   const FilePolicy* outer_ = nullptr;
 };
 
+// While one lives, its thread writes, moves and removes nothing through io/file.h, whatever a fence would allow.
+class LoadingFence {
+ public:
+  LoadingFence();
+  LoadingFence(const LoadingFence&) = delete;
+  LoadingFence& operator=(const LoadingFence&) = delete;
+  ~LoadingFence();
+
+ private:
+  const bool was_loading_;
+};
+
 }  // namespace sluice::internal

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "io/file.h"
+#include "io/input_files.h"
 
 namespace sluice {
 
@@ -14,6 +15,7 @@ void LoadPlugin(const std::string& path) {
   static std::mutex mutex;
   static std::set<void*> loaded;
   if (!internal::IsFile(path)) throw NotFound("there is no plug-in '", path, "'");
+  internal::NoteInput(path);
   const std::lock_guard guard(mutex);
   // A bare name would be looked for among the system's libraries.
   void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);

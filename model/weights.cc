@@ -1,41 +1,24 @@
 #include "model/weights.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <unordered_set>
 
-#include "graph/algorithms/walk.h"
 #include "io/checkpoint/paths.h"
+#include "ops/lookup/table_nodes.h"
+#include "session/runtime/session_impl.h"
 #include "sluice/checkpoint.h"
 
 namespace sluice {
 namespace internal {
 namespace {
 
-bool IsRestore(Operation op) {
-  return op.is_supported() && (op.type() == "RestoreV2" || op.type() == "RestoreSlice" || op.type() == "Restore");
+// The tensors that are asked for here only read the session's state.
+std::vector<Tensor> Fetch(const Session& session, const std::vector<Output>& tensors) {
+  return const_cast<Session&>(session).Run({}, tensors);
 }
 
-Output SkipIdentities(Output output) {
-  while (output.op().type() == "Identity" && output.op().num_inputs() == 1) output = output.op().input(0);
-  return output;
-}
-
-// Element `i` of a constant input, or nothing if it is no such thing.
-std::optional<std::string> ConstantText(Operation op, int input, int i) {
-  const Tensor* value = op.input(input).constant();
-  if (!value || value->dtype() != DType::kString || i >= value->size()) return std::nullopt;
-  return std::string(value->values<String>()[i]);
-}
-
-// The key, if `op` assigns a restored tensor to a variable.
-std::optional<VariableKey> KeyAssignedBy(Operation op) {
-  if ((op.type() != "Assign" && op.type() != "AssignVariableOp") || op.num_inputs() != 2) return std::nullopt;
-  const Output value = SkipIdentities(op.input(1));
-  if (!IsRestore(value.op())) return std::nullopt;
-  const auto key = ConstantText(value.op(), 1, value.index());
-  const auto slice = value.op().num_inputs() > 2 ? ConstantText(value.op(), 2, value.index()) : "";
-  if (!key || !slice) return std::nullopt;
-  return VariableKey{{.handle = SkipIdentities(op.input(0))}, *key, TensorSlice::Parse(*slice)};
+LookupTable& TableIn(const Session& session, Output table) {
+  return TableBehind(session.impl().state(), Fetch(session, {table})[0]);
 }
 
 // What keeps `entry` from being restored to the variable, or nothing.
@@ -48,39 +31,37 @@ std::string Misfit(const VariableKey& key, const CheckpointReader::Entry& entry)
   return StrCat(key.variable.dtype(), wanted, " in the graph, but ", entry.dtype, entry.shape, " in the checkpoint");
 }
 
+// One variable never falls back on its name alone: that would put a weight in the place of its missing average.
+bool GoesByNames(const std::vector<VariableKey>& keys, const CheckpointReader& checkpoint) {
+  const auto has_savers_key = [&](const VariableKey& key) {
+    return key.key != key.variable.name() && checkpoint.Find(key.key);
+  };
+  return checkpoint.goes_by_variable_names() || std::ranges::none_of(keys, has_savers_key);
+}
+
 }  // namespace
 
-SaverLayout::SaverLayout(const Graph& graph, Operation restore_op) {
-  std::unordered_map<int, VariableKey> restored;  // By the id of the variable's node.
-  int restored_tensors = 0, assigned = 0;
-  for (const Operation op : restore_op ? Ancestors(graph, {restore_op}) : graph.operations()) {
-    for (int i = 0; IsRestore(op) && i < op.num_outputs(); ++i) {
-      ConstantText(op, 1, i) == kObjectGraphKey ? void(has_object_graph = true) : void(++restored_tensors);
-    }
-    if (IsRestore(op) && op.type() != "RestoreV2") reads_v2 = false;
-    if (std::optional<VariableKey> key = KeyAssignedBy(op)) {
-      restored.emplace(key->variable.handle.op().id(), *key);
-      ++assigned;
-    }
-  }
-  opaque = opaque || (restore_op && assigned < restored_tensors);
-  for (const Variable& variable : graph.variables()) {
-    if (const auto found = restored.find(variable.handle.op().id()); found != restored.end()) {
-      keys.push_back({variable, found->second.key, found->second.slice});
-    } else if (!variable.local) {
-      keys.push_back({variable, variable.name(), std::nullopt, restored.empty() && !opaque});
-    }
-  }
+TableContents GetTable(const Session& session, Output table) {
+  auto [keys, values] = TableIn(session, table).Export();
+  return {table, std::move(keys), std::move(values)};
+}
+
+void SetTable(Session& session, const TableContents& contents) {
+  TableIn(session, contents.table).Import(contents.keys, contents.values);
 }
 
 std::vector<VariableKey> MatchCheckpoint(std::vector<VariableKey> keys, const CheckpointReader& checkpoint,
                                          bool partial) {
+  const bool by_names = GoesByNames(keys, checkpoint);
   std::vector<VariableKey> matched;
   std::string problems;
   bool missing = false;
   for (VariableKey& key : keys) {
     const std::string& name = key.variable.name();
-    if (!checkpoint.Find(key.key) && checkpoint.Find(name)) key = {key.variable, name, std::nullopt, key.required};
+    if (by_names && key.key != name && checkpoint.Find(name)) {
+      key.key = name;
+      key.slice.reset();
+    }
     const CheckpointReader::Entry* entry = checkpoint.Find(key.key);
     const std::string problem = entry ? Misfit(key, *entry) : "missing";
     if (problem.empty()) matched.push_back(key);
@@ -94,42 +75,83 @@ std::vector<VariableKey> MatchCheckpoint(std::vector<VariableKey> keys, const Ch
                      "' does not fit the graph, so no variable was restored:", problems));
 }
 
-void RestoreKeys(Session& session, const std::vector<VariableKey>& keys, const CheckpointReader& checkpoint) {
+std::optional<TableContents> ReadTable(const TableKey& key, const CheckpointReader& checkpoint) {
+  if (!checkpoint.Find(key.keys) && !checkpoint.Find(key.values)) return std::nullopt;
+  TableContents contents{key.table, checkpoint.Read(key.keys), checkpoint.Read(key.values)};
+  const Attrs& attrs = key.table.op().attrs();
+  const DType key_type = attrs.Get<DType>("key_dtype"), value_type = attrs.Get<DType>("value_dtype");
+  if (contents.keys.dtype() == key_type && contents.values.dtype() == value_type) return contents;
+  throw InvalidArgument("the table '", key.table.op().name(), "' maps ", key_type, " to ", value_type, ", but in the ",
+                        "checkpoint '", checkpoint.prefix(), "' it maps ", contents.keys.dtype(), " to ",
+                        contents.values.dtype());
+}
+
+void RestoreKeys(Session& session, const std::vector<VariableKey>& keys, const CheckpointReader& checkpoint,
+                 const std::vector<TableContents>& tables) {
   std::vector<Tensor> values;
   values.reserve(keys.size());
   for (const VariableKey& key : keys) values.push_back(checkpoint.Read(key.key, key.slice));
-  for (size_t i = 0; i < keys.size(); ++i) session.SetVariable(keys[i].variable, std::move(values[i]));
+  for (const TableContents& contents : tables) SetTable(session, contents);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    for (const Variable& copy : keys[i].copies) session.SetVariable(copy, values[i]);
+    session.SetVariable(keys[i].variable, std::move(values[i]));
+  }
 }
 
-std::vector<SavedTensor> TensorsToSave(const Session& session, const std::vector<VariableKey>& keys) {
+std::vector<SavedTensor> TensorsToSave(const Session& session, const SaverLayout& layout) {
   std::vector<SavedTensor> tensors;
-  tensors.reserve(keys.size());
-  for (const VariableKey& key : keys) tensors.push_back({key.key, session.GetVariable(key.variable), key.slice});
+  for (const VariableKey& key : layout.keys) {
+    const Tensor value = session.GetVariable(key.variable);
+    tensors.push_back({key.key, value, key.slice});
+    for (const std::string& copy : key.copy_keys) tensors.push_back({copy, value});
+  }
+  for (const TableKey& key : layout.tables) {
+    const TableContents contents = GetTable(session, key.table);
+    tensors.push_back({key.keys, contents.keys});
+    tensors.push_back({key.values, contents.values});
+  }
+  for (const auto& [key, value] : layout.constants) tensors.push_back({key, value});
+  for (const ComputedKey& key : layout.computed) tensors.push_back({key.key, Fetch(session, {key.tensor})[0]});
   return tensors;
+}
+
+void DropShadowedKeys(SaverLayout& layout) {
+  std::unordered_set<std::string> taken;
+  for (const VariableKey& key : layout.keys) {
+    if (key.is_in_saver) taken.insert(key.key);
+  }
+  std::erase_if(layout.keys, [&](const VariableKey& key) { return !key.is_in_saver && taken.contains(key.key); });
 }
 
 }  // namespace internal
 
 void SaveVariables(const Session& session, const std::string& prefix) {
-  internal::WriteBundle(prefix, internal::TensorsToSave(session, internal::SaverLayout(*session.graph()).keys));
+  internal::SaverLayout layout(*session.graph());
+  internal::DropShadowedKeys(layout);
+  internal::WriteBundle(prefix, internal::TensorsToSave(session, layout));
   internal::RecordCheckpoint(prefix);
 }
 
 std::vector<std::string> RestoreVariables(Session& session, const Checkpoint& checkpoint,
                                           const RestoreOptions& options) {
+  const auto name_in_checkpoint = [&](const std::string& name) { return options.rename ? options.rename(name) : name; };
+  // Renamed variables say nothing of which saver wrote the checkpoint.
+  internal::SaverLayout layout(*session.graph(), {}, options.rename ? nullptr : &checkpoint.impl());
   std::vector<internal::VariableKey> keys;
-  internal::SaverLayout layout(*session.graph());
   for (internal::VariableKey& key : layout.keys) {
+    const std::string renamed = name_in_checkpoint(key.variable.name());
+    if (renamed.empty()) continue;
+    if (renamed != key.variable.name()) key.key = renamed;
     key.required = true;
-    if (options.rename) {
-      const std::string renamed = options.rename(key.variable.name());
-      if (renamed.empty()) continue;
-      if (renamed != key.variable.name()) key.key = renamed;
-    }
     keys.push_back(key);
   }
   keys = internal::MatchCheckpoint(std::move(keys), checkpoint.impl(), options.partial);
-  internal::RestoreKeys(session, keys, checkpoint.impl());
+  std::vector<internal::TableContents> tables;
+  for (const internal::TableKey& key : layout.tables) {
+    if (name_in_checkpoint(key.table.op().name()).empty()) continue;
+    if (const auto contents = internal::ReadTable(key, checkpoint.impl())) tables.push_back(*contents);
+  }
+  internal::RestoreKeys(session, keys, checkpoint.impl(), tables);
   std::vector<std::string> names;
   names.reserve(keys.size());
   for (const internal::VariableKey& key : keys) names.push_back(key.variable.name());

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "graph/ir/as_written.h"
 #include "graph/ir/graph_def.h"
 #include "graph/ir/graph_impl.h"
 #include "io/message.h"
@@ -46,21 +47,27 @@ void NodeToProto(const Node& node, proto::NodeDef* message) {
   }
 }
 
+std::vector<const Node*> NodesAsWritten(const GraphImpl& graph, bool inline_every_call) {
+  const std::set<int> opened = OpenedCalls(graph);
+  std::vector<const Node*> written;
+  for (const auto& node : graph.nodes) {
+    const auto* call = inline_every_call ? nullptr : graph.CallOf(*node);
+    if (!call || opened.contains(call->first)) {
+      written.push_back(node.get());
+    } else if (call->first == node->id) {
+      written.push_back(&call->second.written);
+    }
+  }
+  return written;
+}
+
 void ExportGraphDef(const Graph& graph, proto::GraphDef* message, bool inline_every_call) {
   const GraphImpl& impl = graph.impl();
   const std::shared_lock lock(impl.mutex);
   message->ParseFromString(impl.unread_fields);
   message->mutable_versions()->set_producer(impl.producer);
   if (!impl.library.empty()) impl.library.ToProto(message->mutable_library());
-  const std::set<int> opened = OpenedCalls(impl);
-  for (const auto& node : impl.nodes) {
-    const auto* call = inline_every_call ? nullptr : impl.CallOf(*node);
-    if (!call || opened.contains(call->first)) {
-      NodeToProto(*node, message->add_node());
-    } else if (call->first == node->id) {
-      NodeToProto(call->second.written, message->add_node());
-    }
-  }
+  for (const Node* node : NodesAsWritten(impl, inline_every_call)) NodeToProto(*node, message->add_node());
 }
 
 }  // namespace internal

@@ -45,8 +45,9 @@ class Checkpoint {
 // names either the whole of the new checkpoint or the whole of the one that it named before.
 void WriteCheckpoint(const std::string& prefix, const std::map<std::string, Tensor>& tensors);
 
-// Writes every variable but the local ones, under the names that the graph's saver gives them or else their own, and
-// records `prefix` as the latest in its folder's `checkpoint` file. Throws kFailedPrecondition if one has no value.
+// Writes every mutable table and every variable but the local ones, under the names that the graph's saver gives them
+// or else their own, with a TensorFlow 2 model's graph of objects. It then records `prefix` as the latest in its
+// folder's `checkpoint` file. Throws kFailedPrecondition if a variable has no value.
 void SaveVariables(const Session& session, const std::string& prefix);
 
 struct RestoreOptions {
@@ -57,7 +58,8 @@ struct RestoreOptions {
 };
 
 // Sets variables from a checkpoint, and returns their names. If any is missing (kNotFound) or doesn't fit
-// (kInvalidArgument), the error lists them all. After any error, no variable has changed.
+// (kInvalidArgument), the error lists them all. After any error, no variable has changed. The mutable tables that the
+// checkpoint holds are set too.
 std::vector<std::string> RestoreVariables(Session& session, const Checkpoint& checkpoint,
                                           const RestoreOptions& options = {});
 

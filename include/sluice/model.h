@@ -1,6 +1,7 @@
 // Whole models: a graph with its weights, signatures and assets, in any of TensorFlow's containers.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -40,7 +41,12 @@ struct LoadOptions {
   std::vector<std::string> tags;
   // Weights to use in place of the model's own: anything that Checkpoint opens.
   std::string checkpoint;
+  // Its `files` adds to what the graph's ops may touch. By default they read only the model's folder and `checkpoint`.
   SessionOptions session;
+  // With no `session.files`, lets the graph's ops touch any file, as in a plain Session. Loading still writes none.
+  bool trusted = false;
+  // The float constants for which this holds become variables, which start at the constants' values.
+  std::function<bool(const std::string& name, int rank)> unfreeze;
 };
 
 struct ExportOptions {
@@ -59,6 +65,8 @@ struct ExportOptions {
 //   x.meta          a MetaGraphDef with a saver and collections, and the checkpoint x
 //   x.npz           the weights alone
 //   anything else   a SavedModel folder
+// An older export at `path` is replaced whole or not at all, even by a process that is killed. Throws kAlreadyExists
+// if a file that would go with it, such as the checkpoint x, is another model's and differs.
 void Export(const Session& session, const std::string& path, const ExportOptions& options = {});
 
 // A loaded model, with a session that is ready to run. Any number of threads may run it at once.
@@ -66,8 +74,16 @@ class Model {
  public:
   // `path` is a GraphDef, a MetaGraphDef, a SavedModel or SessionBundle, a folder of numbered versions of one, or a
   // checkpoint named by its folder, its prefix or any of its files. The content decides, not the extension.
-  // Weights are restored if there are any, other variables are initialised, and tables are filled.
+  // Weights are restored, other variables are initialised, and tables are filled. Throws kNotFound or kInvalidArgument
+  // if its weights or vocabularies are lost or don't fit. Only a graph with no trace of a checkpoint beside it starts
+  // from its initialisers, and notes() then says so.
   static Model Load(const std::string& path, const LoadOptions& options = {});
+
+  // Load in two steps. Open reads just the graph, and so needs no weights. Follow it with one of the other two.
+  static Model Open(const std::string& path, const LoadOptions& options = {});
+  void LoadWeights();
+  // Reads no checkpoint: it runs the initialisers of the variables that have no value, and fills the tables.
+  void Initialize();
 
   Model(Model&&) noexcept;
   Model& operator=(Model&&) noexcept;
@@ -79,13 +95,18 @@ class Model {
   const std::map<std::string, SignatureDef>& signatures() const;
   // The checkpoint that its weights came from. Empty if it has none.
   const std::string& checkpoint() const;
+  // What a user may want to know of its loading, as the command prints it. The library prints nothing.
+  const std::vector<std::string>& notes() const;
+  // The weights of Keras's frozen layers. They are not among the graph's trainable variables.
+  const std::vector<Variable>& frozen_variables() const;
 
   // Throws kNotFound, listing those that there are.
   SignatureCall Signature(const std::string& name = "serving_default") const;
   // Session::Run, by the names of nodes.
   std::vector<Tensor> Run(const NamedTensors& feeds, const std::vector<std::string>& fetches,
                           const std::vector<std::string>& targets = {}, const RunOptions& options = {}) const;
-  // Like the function above, and keeps the model's signatures, assets, tags and collections.
+  // Like the function above, and keeps the model's signatures, assets, tags and collections. Throws
+  // kInvalidArgument if that would replace a file that the model was loaded from.
   void Export(const std::string& path, const ExportOptions& options = {}) const;
 
   internal::ModelImpl& impl() const { return *impl_; }

@@ -18,8 +18,20 @@ std::vector<std::string> V1CheckpointFiles(const std::string& prefix);
 std::string CheckpointStem(const std::string& path);
 
 // The prefix of the checkpoint that `path` stands for: a prefix, any of its files, a `checkpoint` file, a SavedModel,
-// or a folder's latest. Throws kNotFound if a `checkpoint` file names one that is not there.
+// or a folder's latest. Throws kNotFound if a folder's latest is lost: an older one never stands in for it.
 std::optional<std::string> FindCheckpoint(const std::string& path);
+
+// The files of the checkpoint `prefix` that exist, whether or not they make a whole one. Its .meta is not among them.
+std::vector<std::string> CheckpointFiles(const std::string& prefix);
+
+// The path of a folder's `checkpoint` file.
+std::string StateFileIn(const std::string& folder);
+// The base names of the checkpoints that a folder's `checkpoint` file names, the latest last. None if it has no such
+// file, or that is damaged.
+std::vector<std::string> ListedCheckpoints(const std::string& folder);
+bool IsListedCheckpoint(const std::string& prefix);
+// Whether the folder has a checkpoint besides the one called `name`.
+bool HoldsOtherCheckpoints(const std::string& folder, const std::string& name);
 
 // Makes `prefix` the latest in its folder's `checkpoint` file. If `keep` is above 0, it then deletes the oldest of
 // those in that folder that the file lists, to leave `keep`.

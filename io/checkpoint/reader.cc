@@ -20,6 +20,8 @@ class NpzCheckpoint : public CheckpointReader {
     }
   }
 
+  bool goes_by_variable_names() const override { return true; }
+
  private:
   Tensor ReadPiece(const std::string& name, const Entry& /*entry*/, size_t /*index*/) const override {
     return arrays_.at(name).Clone();

@@ -28,6 +28,8 @@ class CheckpointReader {
   const std::string& prefix() const { return prefix_; }
   const std::map<std::string, Entry>& entries() const { return entries_; }
   const Entry* Find(const std::string& name) const;  // Null if there is none.
+  // Whether its keys are variables' names before they are a saver's, as an .npz's are.
+  virtual bool goes_by_variable_names() const { return false; }
   // Reads any slice, however the tensor was cut up when it was saved.
   Tensor Read(const std::string& name, const std::optional<TensorSlice>& slice = std::nullopt) const;
 

@@ -5,6 +5,7 @@
 #include "io/checkpoint/reader.h"
 #include "io/checkpoint/sorted_table.h"
 #include "io/coding.h"
+#include "io/input_files.h"
 #include "io/message.h"
 #include "io/tensor_proto.h"
 #include "sluice/proto/checkpoint.pb.h"
@@ -193,6 +194,7 @@ void Publish(const std::string& prefix, Index index, const std::function<void(in
   };
   int old_shards = 0;
   try {
+    const NotAnInput only_looking;
     old_shards = Index::Read(prefix).shards;
   } catch (const Error&) {  // Then there is no checkpoint to protect.
   }
@@ -200,9 +202,12 @@ void Publish(const std::string& prefix, Index index, const std::function<void(in
   // and take the usual ones when the index no longer needs those.
   const bool detour = old_shards == shards;
   index.shards = shards + int{detour};
-  OutputFile index_file(prefix + ".index");
+  OutputFile index_file(prefix + ".index", OutputFile::Mode::kAtomicPart);
   index.Write(index_file);  // First, so that a full disk strands no data.
-  for (int i = 0; i < shards; ++i) place(i, DataPath(prefix, i, index.shards));
+  for (int i = 0; i < shards; ++i) {
+    place(i, DataPath(prefix, i, index.shards));
+    if (old_shards > 0) CopyPermissions(DataPath(prefix, 0, old_shards), DataPath(prefix, i, index.shards));
+  }
   index_file.Commit();
   remove_data(old_shards);
   if (!detour) return;
@@ -212,7 +217,7 @@ void Publish(const std::string& prefix, Index index, const std::function<void(in
     if (error) return remove_data(shards);  // The checkpoint is as valid under its longer count.
   }
   index.shards = shards;
-  OutputFile usual_index(prefix + ".index");
+  OutputFile usual_index(prefix + ".index", OutputFile::Mode::kAtomicPart);
   index.Write(usual_index);
   usual_index.Commit();
   remove_data(shards + 1);
@@ -226,7 +231,7 @@ std::unique_ptr<CheckpointReader> OpenBundle(const std::string& prefix) {
 
 void WriteBundle(const std::string& prefix, const std::vector<SavedTensor>& tensors) {
   Index index;
-  OutputFile data(DataPath(prefix, 0, 1));
+  OutputFile data(DataPath(prefix, 0, 1), OutputFile::Mode::kAtomicPart);
   for (const auto& [name, value, slice] : tensors) {
     if (name.empty() || name[0] == '\0') throw InvalidArgument("a tensor in a checkpoint needs a name");
     if (!value || StorageType(value.dtype()) == DType::kResource) {

@@ -13,10 +13,17 @@ namespace sluice::internal {
 namespace {
 
 std::optional<std::string> ExportedGraphIn(const std::string& folder) {
-  for (const char* name : {"saved_model.pb", "saved_model.pbtxt", "export.meta"}) {
+  for (const char* name : {"saved_model.pb", "saved_model.pbtxt"}) {
     if (IsFile(JoinPath(folder, name))) return JoinPath(folder, name);
   }
-  return std::nullopt;
+  // A SessionBundle's graph, unless it is an export that was put among a run's checkpoints.
+  const std::string bundle = JoinPath(folder, "export.meta");
+  if (!IsFile(bundle)) return std::nullopt;
+  const std::vector<std::string> listed = ListedCheckpoints(folder);
+  if (!listed.empty() && listed.back() != "export" && IsFile(JoinPath(folder, listed.back() + ".index"))) {
+    return std::nullopt;
+  }
+  return bundle;
 }
 
 std::vector<std::string> FilesEndingIn(const std::string& folder, std::string_view ending) {
@@ -43,21 +50,47 @@ std::string GraphOfCheckpoint(const std::string& prefix) {
   return "";
 }
 
-// The highest numbered version, or the only export.
+// The highest numbered version, or the only export. A lower version never stands in for one that is half copied.
 std::optional<std::string> ExportedGraphBelow(const std::string& folder) {
   std::vector<std::pair<int64_t, std::string>> found;
+  std::pair<int64_t, std::string> highest(-1, "");
   for (const std::string& name : ListFolder(folder)) {
-    const std::optional<std::string> graph = ExportedGraphIn(JoinPath(folder, name));
-    if (graph) found.emplace_back(ParseInteger(name).value_or(-1), *graph);
+    const std::string path = JoinPath(folder, name);
+    if (!IsFolder(path)) continue;
+    const int64_t version = ParseInteger(name).value_or(-1);
+    highest = std::max(highest, std::pair(version, path));
+    if (const std::optional<std::string> graph = ExportedGraphIn(path)) found.emplace_back(version, *graph);
   }
   std::ranges::sort(found);
   if (found.empty() || (found.size() > 1 && found.back().first < 0)) return std::nullopt;
+  if (found.back().first >= 0 && found.back().first < highest.first) {
+    throw NotFound("the highest version, '", highest.second, "', has no saved_model.pb; finish copying it, or name ",
+                   "another version's folder");
+  }
   return found.back().second;
+}
+
+// The latest checkpoint of a folder, and its graph. Nothing if it has none.
+std::optional<ModelFiles> LatestIn(const std::string& folder) {
+  try {
+    const std::optional<std::string> prefix = FindCheckpoint(folder);
+    if (!prefix) return std::nullopt;
+    return ModelFiles{GraphOfCheckpoint(*prefix), *prefix};
+  } catch (const Error& error) {
+    if (error.code() != Code::kNotFound) throw;
+    std::vector<std::string> graphs = FilesEndingIn(folder, ".meta");
+    std::ranges::stable_sort(graphs, {}, [](const std::string& graph) { return StepOf(CheckpointStem(graph)); });
+    for (const char* ending : {".pbtxt", ".pb"}) {
+      if (graphs.empty()) graphs = FilesEndingIn(folder, ending);
+    }
+    if (graphs.empty()) throw;
+    return ModelFiles{.graph = graphs.back(), .lost_weights = error};
+  }
 }
 
 ModelFiles LocateInFolder(const std::string& folder) {
   if (const auto graph = ExportedGraphIn(folder)) return {*graph, ""};
-  if (const auto prefix = FindCheckpoint(folder)) return {GraphOfCheckpoint(*prefix), *prefix};
+  if (const auto latest = LatestIn(folder)) return *latest;
   if (const auto graph = ExportedGraphBelow(folder)) return {*graph, ""};
   for (const char* ending : {".meta", ".pb", ".pbtxt"}) {
     const std::vector<std::string> graphs = FilesEndingIn(folder, ending);
@@ -79,7 +112,7 @@ ModelFiles LocateModel(const std::string& path) {
     throw NotFound("'", path, "' is a checkpoint's data, which needs '", CheckpointStem(path), ".index' beside it");
   }
   if (IsFile(path)) return {path, ""};
-  if (IsFile(path + ".meta")) return {path + ".meta", ""};
+  if (IsFile(path + ".meta")) return {.graph = path + ".meta", .names_checkpoint = true};
   throw NotFound("there is no file, folder or checkpoint '", path, "'");
 }
 

@@ -8,8 +8,7 @@
 #include "graph/ir/tensor_name.h"
 #include "io/file.h"
 #include "io/message.h"
-#include "model/weights.h"
-#include "sluice/proto/model.pb.h"
+#include "model/load/objects.h"
 
 namespace sluice::internal {
 namespace {
@@ -49,34 +48,6 @@ void DeclareVariables(const proto::MetaGraphDef& meta, Graph& graph) {
       variable.initializer = initializer;
     variable.trainable = trainable.contains(variable.name());
     graph.DeclareVariable(variable);
-  }
-}
-
-// TensorFlow 2 says which variables are trainable in its graph of objects. The saver's copy of that graph gives each
-// object's checkpoint key, and its restore op gives each key's variable.
-void DeclareObjectVariables(const proto::SavedObjectGraph& objects, Operation restore_op, Graph& graph) {
-  proto::TrackableObjectGraph tracked;
-  for (const Operation op : graph.operations()) {
-    const Tensor* keys = op.type() == "SaveV2" && op.is_supported() ? op.input(1).constant() : nullptr;
-    for (int i = 0; keys && i < std::min<int64_t>(keys->size(), op.num_inputs() - 3); ++i) {
-      const Tensor* value = op.input(3 + i).constant();
-      if (keys->values<String>()[i].view() != kObjectGraphKey || !value || value->dtype() != DType::kString) continue;
-      if (value->size() == 1) TryParseBinary(value->scalar<String>(), tracked);
-    }
-  }
-  std::map<std::string, bool> trainable;
-  for (int i = 0; i < std::min(objects.nodes_size(), tracked.nodes_size()); ++i) {
-    for (const auto& tensor : tracked.nodes(i).attributes()) {
-      if (objects.nodes(i).has_variable()) trainable[tensor.checkpoint_key()] = objects.nodes(i).variable().trainable();
-    }
-  }
-  if (trainable.empty()) return;
-  SaverLayout layout(graph, restore_op);
-  for (VariableKey& key : layout.keys) {
-    // What the saver leaves out is no weight: the path of an asset, or a stray handle such as Keras 3 writes.
-    key.variable.local = !key.required;
-    key.variable.trainable = trainable.contains(key.key) && trainable[key.key] && IsFloating(key.variable.dtype());
-    graph.DeclareVariable(key.variable);
   }
 }
 
@@ -178,33 +149,38 @@ void ConvertBundleSignatures(proto::MetaGraphDef& meta) {
 }
 
 std::vector<ModelInfo::Asset> Assets(const proto::MetaGraphDef& meta, const std::string& folder, const Graph& graph) {
-  std::vector<proto::AssetFileDef> listed(meta.asset_file_def().begin(), meta.asset_file_def().end());
-  // A SessionBundle's AssetFile has the same fields under the same numbers.
-  for (const char* collection : kAssetCollections) {
-    for (const auto& packed : CollectionOf(meta, collection).any_list().value()) {
-      if (!TryParseBinary(packed.value(), listed.emplace_back()))
-        throw InvalidArgument("its list of assets is damaged");
-    }
-  }
   std::vector<ModelInfo::Asset> assets;
   std::set<std::string> seen;
-  for (const proto::AssetFileDef& asset : listed) {
+  for (const proto::AssetFileDef& asset : ListedAssets(meta)) {
     const std::string& name = asset.tensor_info().name();
     if (!graph.FindOperation(NodeNameOf(name)) || !seen.insert(name).second) continue;
-    assets.push_back({graph.output(name), JoinPath(folder, "assets/" + BaseName(asset.filename()))});
+    assets.push_back({graph.output(name), JoinPath(folder, BaseName(asset.filename()))});
   }
   return assets;
 }
 
 }  // namespace
 
+std::vector<proto::AssetFileDef> ListedAssets(const proto::MetaGraphDef& meta) {
+  std::vector<proto::AssetFileDef> listed(meta.asset_file_def().begin(), meta.asset_file_def().end());
+  // A SessionBundle's AssetFile has the same fields under the same numbers.
+  for (const char* collection : kAssetCollections) {
+    for (const auto& packed : CollectionOf(meta, collection).any_list().value()) {
+      if (!TryParseBinary(packed.value(), listed.emplace_back())) {
+        throw InvalidArgument("its list of assets is damaged");
+      }
+    }
+  }
+  return listed;
+}
+
 std::string NodeNameOf(std::string_view name) { return std::string(ParseTensorName(name).node); }
 
-ModelInfo ReadMetaGraph(proto::MetaGraphDef&& meta, const std::string& folder, Graph& graph,
+ModelInfo ReadMetaGraph(proto::MetaGraphDef&& meta, const std::string& assets_folder, Graph& graph,
                         std::vector<std::string>& notes) {
   ModelInfo info;
   info.tags.assign(meta.meta_info_def().tags().begin(), meta.meta_info_def().tags().end());
-  info.assets = Assets(meta, folder, graph);
+  info.assets = Assets(meta, assets_folder, graph);
   if (!meta.collection_def().empty()) DeclareVariables(meta, graph);
   FillCollections(meta, graph);
   StopGradientsAtExits(meta, graph);
@@ -232,7 +208,18 @@ ModelInfo ReadMetaGraph(proto::MetaGraphDef&& meta, const std::string& folder, G
     info.save_op = graph.FindOperation(NodeNameOf(saver.save_tensor_name()));
     info.restore_op = graph.FindOperation(NodeNameOf(saver.restore_op_name()));
   }
-  if (meta.has_object_graph_def()) DeclareObjectVariables(meta.object_graph_def(), info.restore_op, graph);
+  if (meta.has_object_graph_def()) {
+    const ObjectVariables objects(meta.object_graph_def(), graph, info.restore_op);
+    info.frozen = objects.frozen;
+    // An export lists them in collections too, with those that were added since.
+    if (!meta.collection_def().contains("variables")) {
+      for (const Variable& variable : objects.all) graph.DeclareVariable(variable);
+    }
+  }
+  for (const std::string& bytes : CollectionOf(meta, kKerasMetadataCollection).bytes_list().value()) {
+    info.keras_metadata = bytes;
+  }
+  info.stored_signatures = info.signatures;
   meta.clear_graph_def();
   info.stored = std::make_shared<const proto::MetaGraphDef>(std::move(meta));
   return info;

@@ -9,6 +9,7 @@
 #include "ops/families.h"
 #include "ops/lookup/hash_table.h"
 #include "ops/lookup/mutable_table.h"
+#include "ops/lookup/table_nodes.h"
 #include "sluice/op_traits.h"
 
 namespace sluice::internal {
@@ -58,12 +59,7 @@ void TableCpu(KernelContext& k) {
 
 LookupTable& TableOf(KernelContext& k) {
   if (k.input(0).dtype() != DType::kString) return k.resource<LookupTable>(0);
-  const std::span<const String> handle = k.input(0).values<String>();
-  if (handle.size() != 2)
-    throw InvalidArgument("a table's handle is two strings, but this has shape ", k.input(0).shape());
-  const Handle table = k.run().session->resources().Find(StrCat(kTablePrefix, handle[0].view(), "/", handle[1].view()));
-  if (!table) throw NotFound("there is no table '", handle[1].view(), "'");
-  return AsTable(table);
+  return TableBehind(*k.run().session, k.input(0));
 }
 
 template <typename Kind>
@@ -146,6 +142,7 @@ void InitializeFromFileCpu(KernelContext& k) {
   const std::string path(k.input(1).scalar<String>().view()), text = ReadFile(path);
   const int64_t wanted = k.attr<int64_t>("vocab_size");
   const std::vector<std::string_view> lines = Lines(text, wanted);
+  if (lines.empty() && wanted != 0) throw InvalidArgument("the vocabulary file '", path, "' is empty");
   if (std::ssize(lines) < wanted)
     throw InvalidArgument(path, " has ", lines.size(), " lines, but vocab_size is ", wanted);
   Tensor keys(table.schema().key_type, {std::ssize(lines)}), values(table.schema().value_type, {std::ssize(lines)});
@@ -214,6 +211,31 @@ void DefineGeneration(OpRegistry& registry, std::string_view suffix, std::string
 }
 
 }  // namespace
+
+bool IsTable(const Node& node) { return node.def && node.def->FindAttr("key_dtype") && node.def->stateful; }
+
+bool IsMutableTable(const Node& node) { return IsTable(node) && node.op.starts_with("Mutable"); }
+
+bool FillsTable(const Node& node) {
+  return node.def && (node.op.starts_with("InitializeTable") || node.op.starts_with("LookupTableImport"));
+}
+
+std::string_view TableImportOp(DType handle) {
+  return handle == DType::kResource ? "LookupTableImportV2" : "LookupTableImport";
+}
+
+std::string_view TableExportOp(DType handle) {
+  return handle == DType::kResource ? "LookupTableExportV2" : "LookupTableExport";
+}
+
+LookupTable& TableBehind(SessionState& session, const Tensor& handle) {
+  if (handle.dtype() == DType::kResource) return AsTable(handle.scalar<Handle>());
+  const std::span<const String> names = handle.values<String>();
+  if (names.size() != 2) throw InvalidArgument("a table's handle is two strings, but this has shape ", handle.shape());
+  const Handle table = session.resources().Find(StrCat(kTablePrefix, names[0].view(), "/", names[1].view()));
+  if (!table) throw NotFound("there is no table '", names[1].view(), "'");
+  return AsTable(table);
+}
 
 void RegisterLookupOps(OpRegistry& registry) {
   DefineGeneration(registry, "", "table_handle: string");

@@ -175,13 +175,13 @@ TEST_F(AccessTest, AnAssetThatLeadsOutIsNeitherReadNorExported) {
   EXPECT_THAT(Fails("run model --fetch word"), HasSubstr("NOT_FOUND"));
   fs::create_directory_symlink("../private", folder / "model/assets");
   EXPECT_THAT(Fails("run model --fetch word"), HasSubstr("--allow-read"));
-  const LoadOptions fenced = {.session = {.files = FileAccess()}};
-  EXPECT_THAT([&] { Model::Load(folder / "model", fenced); }, IsDenied());
-  EXPECT_THAT(Model::Load(folder / "model").Run({}, {"word"})[0], IsTensor(Tensor::Scalar("secret")));
+  EXPECT_THAT([&] { Model::Load(folder / "model"); }, IsDenied());
+  EXPECT_THAT(Model::Load(folder / "model", {.trusted = true}).Run({}, {"word"})[0],
+              IsTensor(Tensor::Scalar("secret")));
 
   std::string lazy = ReadFile(folder / "model/saved_model.pbtxt");
   Write("model/saved_model.pbtxt", lazy.replace(lazy.find("legacy_init_op"), 1, "_"));
-  EXPECT_THAT([&] { Model::Load(folder / "model", fenced).Export(folder / "out/copy"); }, IsDenied());
+  EXPECT_THAT([&] { Model::Open(folder / "model").Export(folder / "out/copy"); }, IsDenied());
 }
 
 TEST_F(AccessTest, ACheckpointFileCannotNameAnothersWeights) {

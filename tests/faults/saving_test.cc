@@ -146,6 +146,64 @@ TEST_P(EachWayToSave, SurvivesADiskThatFillsAtAnyPoint) {
   EXPECT_EQ(Restored(), 2);
 }
 
+// Each version has a graph, weights and an asset of its own, and gives its number only if it has all three.
+class EachWayToExport : public ::testing::TestWithParam<const char*> {
+ protected:
+  Model Version(int version) {
+    const Scope s;
+    const Output table = s.Apply("HashTableV2", {}, {{"key_dtype", DType::kInt64}, {"value_dtype", DType::kInt32}});
+    s.WithName("fill").Add("InitializeTableFromTextFileV2", {table, ops::Identity(s.WithName("asset"), "unset")},
+                           {{"key_index", -1}, {"value_index", -2}});
+    ops::Identity(s.WithName("in_graph"), version);
+    ops::Identity(s.WithName("in_weights"), ops::Variable(s.WithName("w"), 0));
+    s.WithName("in_asset").Add("LookupTableFindV2", {table, Tensor::Scalar(int64_t{0}), -1});
+    const std::string source = folder / StrCat("source", version);
+    Session session(s.graph(), {.threads = 1});
+    session.SetVariable(s.graph()->variable("w"), Tensor::Scalar(version));
+    Export(session, source + "/saved_model.pbtxt");
+    std::string text = ReadFile(source + "/saved_model.pbtxt");
+    text.insert(text.rfind('}'), "asset_file_def { tensor_info { name: 'asset:0' } filename: 'number.txt' }");
+    WriteFile(source + "/saved_model.pbtxt", text);
+    WriteFile(source + "/assets/number.txt", StrCat(version));
+    return Model::Load(source, {.session = {.threads = 1}});
+  }
+
+  int Loaded() const {
+    const std::vector<Tensor> parts =
+        Model::Load(live, {.session = {.threads = 1}}).Run({}, {"in_graph", "in_weights", "in_asset"});
+    EXPECT_THAT(parts, ::testing::Each(IsTensor(parts[0])));
+    return parts[0].scalar<int32_t>();
+  }
+
+  ScratchFolder folder = FolderInMemory();
+  const std::string live = folder / GetParam();
+  const Model older = Version(1), newer = Version(2);
+};
+
+INSTANTIATE_TEST_SUITE_P(, EachWayToExport, ::testing::Values("live", "live/m.pb", "live/m.meta"));
+
+TEST_P(EachWayToExport, TakesEffectWholeOrNotAtAllWhereverItIsKilled) {
+  std::map<int, int> outcomes;
+  Ending ending = Ending::kKilled;
+  for (int call = 0; ending == Ending::kKilled; ++call) {
+    older.Export(live);  // Over whatever the last kill left.
+    for (const std::string& name : ListFolder(folder / "live")) ASSERT_FALSE(name.ends_with(".swap")) << call;
+    ending = KillBeforeCall(call, [&] { newer.Export(live); });
+    if (ending == Ending::kUntraceable) GTEST_SKIP() << "this system allows no ptrace";
+    ++outcomes[Loaded()];
+    ASSERT_FALSE(HasFailure()) << call;
+  }
+  EXPECT_GT(outcomes[1], 5);
+  EXPECT_GT(outcomes[2], 5);
+}
+
+TEST_P(EachWayToExport, LeavesTheOlderModelWhenTheDiskFills) {
+  older.Export(live);
+  for (rlim_t bytes = 0; !FitsIn(bytes, [&] { newer.Export(live); }); bytes += 1 + bytes)
+    ASSERT_EQ(Loaded(), 1) << bytes;
+  EXPECT_EQ(Loaded(), 2);
+}
+
 TEST_F(SavingTest, ADamagedListOfCheckpointsDoesNotStopASave) {
   WriteFile(folder / "checkpoint", "model_checkpoint_path: \"cut sh");
   Set(3);
