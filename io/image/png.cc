@@ -19,7 +19,13 @@ struct Png {
   }
   Png(const Png&) = delete;
   Png& operator=(const Png&) = delete;
-  ~Png() { writing ? png_destroy_write_struct(&png, &info) : png_destroy_read_struct(&png, &info, nullptr); }
+  ~Png() {
+    if (writing) {
+      png_destroy_write_struct(&png, &info);
+    } else {
+      png_destroy_read_struct(&png, &info, nullptr);
+    }
+  }
 
   png_structp png;
   png_infop info;
@@ -54,7 +60,11 @@ Tensor DecodePng(std::string_view bytes, const DecodeOptions& options) {
   const bool wide = options.dtype == DType::kUInt16 && png_get_bit_depth(png, info) == 16;
 
   png_set_expand(png);
-  wide ? png_set_swap(png) : png_set_strip_16(png);
+  if (wide) {
+    png_set_swap(png);
+  } else {
+    png_set_strip_16(png);
+  }
   if (channels % 2 == 1 && has_alpha) png_set_strip_alpha(png);
   if (channels % 2 == 0 && !has_alpha) png_set_add_alpha(png, 0xffff, PNG_FILLER_AFTER);
   if (channels < 3 && has_color) png_set_rgb_to_gray(png, PNG_ERROR_ACTION_NONE, 0.299, 0.587);

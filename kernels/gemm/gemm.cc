@@ -64,7 +64,8 @@ class BlockedProduct {
     b_in_place_ = narrow_b || small_b || (streaming_ && rows.size() <= 32);
     // A narrow tile needs a deeper slab to repay loading and storing its sums.
     const bool shallow = b_in_place_ && kernels_.panel_width > kLineFloats;
-    const int64_t slab = rows.size() < kTileRows ? kStreams : shallow ? 2 * kStreams : 4 * kStreams;
+    int64_t slab = shallow ? 2 * kStreams : 4 * kStreams;
+    if (rows.size() < kTileRows) slab = kStreams;
     block_depth_ = BlockLength(p_.depth(), streaming_ ? slab : kernels_.max_depth, 1);
     const int64_t fitting_rows = CacheFloats() / 2 / std::max<int64_t>(block_depth_, 1);
     block_rows_ = BlockLength(rows.size(), std::clamp(fitting_rows, 8 * kTileRows, kMaxRows), 4 * kTileRows);
@@ -95,7 +96,11 @@ class BlockedProduct {
       const Range rows{i, std::min(i + block_rows_, rows_.end)};
       panel.rows = rows.size();
       p_.c_rows.Offsets(rows, c_rows);
-      (copy_a_ ? Axis(rows.size(), 1) : p_.a.rows).Offsets(copy_a_ ? Range{0, rows.size()} : rows, a_rows);
+      if (copy_a_) {
+        Axis(rows.size(), 1).Offsets({0, rows.size()}, a_rows);
+      } else {
+        p_.a.rows.Offsets(rows, a_rows);
+      }
       int64_t k = 0;
       do {  // Once even if the depth is zero, for the epilogue.
         const Range ks{k, std::min(k + block_depth_, depth)};
@@ -238,8 +243,14 @@ void MultiplyThin(const Product& p, Range cols) {
   int64_t a_rows[kThinRows], c_rows[kThinRows];
   PanelProduct panel;  // Zeroing it, or dividing, would be much of the time of a small product.
   panel.rows = p.a.rows.run();
-  panel.a_rows = a_rows, panel.a_cols = kCounting.data(), panel.c_rows = c_rows, panel.ahead_stride = 0;
-  for (int64_t i = 0; i < panel.rows; ++i) a_rows[i] = i * p.a.rows.stride(), c_rows[i] = i * p.c_rows.stride();
+  panel.a_rows = a_rows;
+  panel.a_cols = kCounting.data();
+  panel.c_rows = c_rows;
+  panel.ahead_stride = 0;
+  for (int64_t i = 0; i < panel.rows; ++i) {
+    a_rows[i] = i * p.a.rows.stride();
+    c_rows[i] = i * p.c_rows.stride();
+  }
   const int64_t first = cols.begin & -width, last = (cols.end - 1) & -width, padded = p.cols() + kernels.lanes - 1;
   const int64_t step = p.backwards ? -width : width;
   const auto is_mine = [&](int64_t start) { return start >= first && start <= last; };

@@ -28,7 +28,11 @@ Grid::Grid(int64_t units, int64_t unit_rows, int64_t depth, int64_t cols, int th
     const int64_t col_parts = std::min(threads / row_parts, panels);
     const int64_t cost = (CeilDiv(units, row_parts) * unit_rows + kFetch) *
                          (std::min(cols, CeilDiv(panels, col_parts) * width) + kFetch);
-    if (cost < least) least = cost, row_parts_ = row_parts, col_parts_ = col_parts;
+    if (cost < least) {
+      least = cost;
+      row_parts_ = row_parts;
+      col_parts_ = col_parts;
+    }
   }
   if (work < kLongShare * threads || tasks() == 1) return;
   const int64_t share_units = units / row_parts_, share_rows = share_units * unit_rows, share_cols = cols / col_parts_;
@@ -55,7 +59,11 @@ Grid::Block Grid::block(int task) const {
     cut.end = last_quarter;
   } else {
     cut.begin = last_quarter;
-    cut.size() > grain ? cut = cut.Part(piece - 1, 2, grain) : b.units = b.units.Part(piece - 1, 2);
+    if (cut.size() > grain) {
+      cut = cut.Part(piece - 1, 2, grain);
+    } else {
+      b.units = b.units.Part(piece - 1, 2);
+    }
   }
   return b;
 }

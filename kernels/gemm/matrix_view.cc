@@ -31,15 +31,20 @@ void Axis::Offsets(Range range, int64_t* offsets) const {
   const auto [outer, middle, inner] = digits_;
   int64_t i = 0, j = 0, k = range.begin;
   if (k >= inner.count && range.size() > 0) {
-    j = k / inner.count, k %= inner.count;
-    i = j / middle.count, j %= middle.count;
+    j = k / inner.count;
+    k %= inner.count;
+    i = j / middle.count;
+    j %= middle.count;
   }
   for (int64_t left = range.size(); left > 0; k = 0) {
     const int64_t count = std::min(left, inner.count - k);
     int64_t offset = i * outer.stride + j * middle.stride + k * inner.stride;
     for (int64_t n = 0; n < count; ++n, offset += inner.stride) *offsets++ = offset;
     left -= count;
-    if (++j == middle.count) j = 0, ++i;
+    if (++j == middle.count) {
+      j = 0;
+      ++i;
+    }
   }
 }
 

@@ -52,7 +52,10 @@ void SumRows(const ChannelMatrix& x, const float* x_center, const float* y, cons
       if (y) product[chain] = hn::MulAdd(v, hn::Sub(Load(y + at, count), y_mid), product[chain]);
     };
     int64_t at = c;
-    for (; at + channels < end; at += 2 * channels) add(0, at), add(1, at + channels);
+    for (; at + channels < end; at += 2 * channels) {
+      add(0, at);
+      add(1, at + channels);
+    }
     if (at < end) add(0, at);
     Store(hn::Add(sum[0], sum[1]), sums + c, count);
     Store(hn::Add(product[0], product[1]), products + c, count);
@@ -123,7 +126,10 @@ ChannelSums SumChannels(const ChannelMatrix& x, const float* y, const float* y_c
   return SumBlocks(
       x, pool, [&](const ChannelMatrix& block, int64_t offset, float* room, double* sums, double* products) {
         HWY_DYNAMIC_DISPATCH(SumRows)(block, nullptr, y ? y + offset : nullptr, y_center, room, room + x.channels);
-        for (int64_t c = 0; c < x.channels; ++c) sums[c] += room[c], products[c] += room[x.channels + c];
+        for (int64_t c = 0; c < x.channels; ++c) {
+          sums[c] += room[c];
+          products[c] += room[x.channels + c];
+        }
       });
 }
 

@@ -8,7 +8,8 @@ namespace sluice::internal {
 
 const char* VectorInstructions() {
   const int64_t best = hwy::SupportedAndGeneratedTargets().front();
-  return best == HWY_AVX3 ? "AVX-512" : best == HWY_SCALAR || best == HWY_EMU128 ? "none" : hwy::TargetName(best);
+  if (best == HWY_SCALAR || best == HWY_EMU128) return "none";
+  return best == HWY_AVX3 ? "AVX-512" : hwy::TargetName(best);
 }
 
 }  // namespace sluice::internal

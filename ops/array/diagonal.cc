@@ -68,7 +68,11 @@ void CopyBand(KernelContext& k, int i, const Tensor& from, Tensor& to, bool to_p
 // Output 0, full of input `i` if the op has it, and otherwise of zeros.
 Tensor& PaddedOutput(KernelContext& k, int i) {
   Tensor& out = k.output(0);
-  i < k.num_inputs() ? FillWith(k.input(i), out, k.pool()) : FillWithZeros(out, k.pool());
+  if (i < k.num_inputs()) {
+    FillWith(k.input(i), out, k.pool());
+  } else {
+    FillWithZeros(out, k.pool());
+  }
   return out;
 }
 

@@ -48,7 +48,10 @@ void ParallelConcatCpu(KernelContext& k) {
 
 void RegisterRowOps(OpRegistry& registry) {
   Define(registry, "Empty", {"shape: int32"}, {"output: dtype"}, {"dtype: type", "init: bool = false"})
-      .Shape([](ShapeContext& c) { c.InputOfRank(0, 1), c.set_output(0, c.InputAsShape(0)); })
+      .Shape([](ShapeContext& c) {
+        c.InputOfRank(0, 1);
+        c.set_output(0, c.InputAsShape(0));
+      })
       .Cpu([](KernelContext& k) { FillWithZeros(k.output(0), k.pool()); });
   Define(registry, "InplaceUpdate", {"x: T", "i: int32", "v: T"}, {"y: T"}, {"T: type"})
       .Shape(InplaceShape)

@@ -68,10 +68,8 @@ class PositionSet {
 using KeyTypes = TypeList<int64_t, double, String>;
 
 Tensor AsKeys(KernelContext& k, const Tensor& x) {
-  return Converted(k, x,
-                   x.dtype() == DType::kString ? x.dtype()
-                   : IsFloating(x.dtype())     ? DType::kDouble
-                                               : DType::kInt64);
+  if (x.dtype() == DType::kString) return x;
+  return Converted(k, x, IsFloating(x.dtype()) ? DType::kDouble : DType::kInt64);
 }
 
 // The axis whose slices are compared. The first versions lack the input, and like an empty one take a vector.

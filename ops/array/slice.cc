@@ -71,8 +71,9 @@ Span Interval(const SliceSpec& spec, int entry, Dim length) {
   const int64_t n = length.value(), step = std::clamp((*spec.strides)[entry], -n - 1, n + 1);
   const int64_t low = step > 0 ? 0 : -1, high = step > 0 ? n : n - 1;
   const auto place = [&](int64_t index) { return std::clamp(index < 0 ? index + n : index, low, high); };
-  const int64_t start = from_first ? (step > 0 ? low : high) : place((*spec.begin)[entry]);
-  const int64_t stop = to_last ? (step > 0 ? high : low) : place((*spec.end)[entry]);
+  const int64_t first = step > 0 ? low : high, past_last = step > 0 ? high : low;
+  const int64_t start = from_first ? first : place((*spec.begin)[entry]);
+  const int64_t stop = to_last ? past_last : place((*spec.end)[entry]);
   const int64_t distance = step > 0 ? stop - start : start - stop;
   return distance > 0 ? Span{start, step, (distance - 1) / std::abs(step) + 1} : Span{.size = 0};
 }

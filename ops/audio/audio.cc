@@ -42,9 +42,9 @@ void DecodeWavCpu(KernelContext& k) {
 void SpectrogramShape(ShapeContext& c) {
   const PartialShape audio = c.InputOfRank(0, 2);
   const int64_t window = Setting(c.attrs(), "window_size", 2), stride = Setting(c.attrs(), "stride", 1, INT32_MAX);
-  const int64_t samples = audio.dim(0).value(), slices = samples < 0        ? -1
-                                                         : samples < window ? 0
-                                                                            : 1 + (samples - window) / stride;
+  const int64_t samples = audio.dim(0).value();
+  Dim slices;
+  if (audio.dim(0).known()) slices = samples < window ? 0 : 1 + (samples - window) / stride;
   c.set_output(0, {audio.dim(1), slices, static_cast<int64_t>(std::bit_ceil<uint64_t>(window) / 2 + 1)});
 }
 
@@ -163,7 +163,10 @@ void RegisterAudioOps(OpRegistry& registry) {
       .Input("audio: float")
       .Input("sample_rate: int32")
       .Output("contents: string")
-      .Shape([](ShapeContext& c) { c.InputOfRank(0, 2), c.set_output(0, c.InputOfRank(1, 0)); })
+      .Shape([](ShapeContext& c) {
+        c.InputOfRank(0, 2);
+        c.set_output(0, c.InputOfRank(1, 0));
+      })
       .Cpu([](KernelContext& k) {
         k.set_output(
             0, Tensor::Scalar(EncodeWav(k.input(0).values<float>(), k.input(0).dim(1), k.input(1).scalar<int32_t>())));

@@ -127,7 +127,13 @@ StridedCopy::StridedCopy(const Dims& sizes, const Layout& from, const Layout& to
     if (last && axis.from == last->from * last->size && axis.to == last->to * last->size) {
       last->size *= axis.size;
     } else {
-      last = !last ? &columns_ : last == &columns_ ? &rows_ : &outer_.emplace_back();
+      if (!last) {
+        last = &columns_;
+      } else if (last == &columns_) {
+        last = &rows_;
+      } else {
+        last = &outer_.emplace_back();
+      }
       *last = axis;
     }
   }

@@ -11,9 +11,14 @@ namespace {
 // A scalar is true unless it is zero or the empty string, and anything else unless it has no elements.
 void ToBoolCpu(KernelContext& k) {
   const Tensor& x = k.input(0);
-  k.output(0).mutable_values<bool>()[0] = x.rank() > 0                  ? x.size() > 0
-                                          : x.dtype() == DType::kString ? !x.scalar<String>().empty()
-                                                                        : x.Cast(DType::kBool).scalar<bool>();
+  bool& truth = k.output(0).mutable_values<bool>()[0];
+  if (x.rank() > 0) {
+    truth = x.size() > 0;
+  } else if (x.dtype() == DType::kString) {
+    truth = !x.scalar<String>().empty();
+  } else {
+    truth = x.Cast(DType::kBool).scalar<bool>();
+  }
 }
 
 // It stands in for a tensor that only the other branch makes, and is never read.

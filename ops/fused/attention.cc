@@ -111,7 +111,10 @@ class Attention {
                              .packed_b = packed_v,
                              .c = output.data() + Offset(kResult, item, row),
                              .c_rows = {rows, RowStride(kResult)}};
-        if (unit == begin || row == 0) PackMatrix(weighing.b, packed_k), PackMatrix(mixing.b, packed_v);
+        if (unit == begin || row == 0) {
+          PackMatrix(weighing.b, packed_k);
+          PackMatrix(mixing.b, packed_v);
+        }
         Gemm(weighing);
         const MatrixView mask = k.num_inputs() > kMask ? matrix(kMask, row, rows, keys_) : MatrixView();
         float totals[kMostRows];

@@ -140,7 +140,8 @@ class Program {
   // Makes the output's axes before `split` the rows, if every operand of a tiled step then fits.
   bool TryMatrix(int split) {
     const Shape& full = values_.back().shape;
-    rows_ = full.size(0, split), cols_ = full.size(split, full.rank());
+    rows_ = full.size(0, split);
+    cols_ = full.size(split, full.rank());
     for (const int i : tiled_) {
       for (int n = 0; n < steps_[i].function.arity(); ++n) {
         Value& value = values_[steps_[i].operands[n]];
@@ -195,7 +196,10 @@ class Program {
                       : LoopArgs::Source{data[step.operands[n]] + row * v.row_step + col * v.step, v.step, v.row_step};
         flat &= args.in[n].row_step == args.in[n].step * cols;
       }
-      if (flat) args.count *= rows, args.rows = 1;
+      if (flat) {
+        args.count *= rows;
+        args.rows = 1;
+      }
       args.out = IsLast(i) ? output + row * cols_ + col : scratch + values_[inputs_ + i].place;
       step.function(args);
     }

@@ -20,10 +20,15 @@ struct Hue {
 Hue HueOf(Color rgb) {
   const auto [r, g, b] = rgb;
   const double brightest = std::max({r, g, b}), range = brightest - std::min({r, g, b});
-  const double sixths = !(range > 0)     ? 0
-                        : r == brightest ? (g - b) / range
-                        : g == brightest ? 2 + (b - r) / range
-                                         : 4 + (r - g) / range;
+  if (!(range > 0)) return {0, brightest, range};
+  double sixths = 0;
+  if (r == brightest) {
+    sixths = (g - b) / range;
+  } else if (g == brightest) {
+    sixths = 2 + (b - r) / range;
+  } else {
+    sixths = 4 + (r - g) / range;
+  }
   return {sixths / 6 + (sixths < 0), brightest, range};
 }
 

@@ -90,7 +90,8 @@ void DecodeAndCropCpu(KernelContext& k) {
 
 void EncodeJpegShape(ShapeContext& c) {
   const std::string format = c.attrs().GetOr<std::string>("format", "");
-  c.Merge(c.InputOfRank(0, 3).dim(2), format.empty() ? -1 : format == "rgb" ? 3 : 1);
+  const Dim channels = c.InputOfRank(0, 3).dim(2);
+  if (!format.empty()) c.Merge(channels, format == "rgb" ? 3 : 1);
   if (c.num_inputs() > 1) c.InputOfRank(1, 0);
   c.set_output(0, {});
 }
@@ -148,7 +149,10 @@ void RegisterImageOps(OpRegistry& registry) {
       .Cpu(DecodeAndCropCpu);
   Define(registry, "ExtractJpegShape", {"contents: string"}, {"image_shape: output_type"},
          {"output_type: {int32, int64} = int32"})
-      .Shape([](ShapeContext& c) { c.InputOfRank(0, 0), c.set_output(0, {3}); })
+      .Shape([](ShapeContext& c) {
+        c.InputOfRank(0, 0);
+        c.set_output(0, {3});
+      })
       .Cpu([](KernelContext& k) { SetIntOutput(k, 0, JpegShape(k.input(0).scalar<String>()).dims()); });
   Define(registry, "EncodeJpeg", {"image: uint8"}, {"contents: string"},
          {"format: {'', 'grayscale', 'rgb'} = ''", "quality: int = 95", "progressive: bool = false",

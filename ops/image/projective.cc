@@ -28,18 +28,27 @@ float Folded(float at, float size, Fill fill) {
     at -= size * (std::trunc(at / (size - 1)) - (at < 0));
   } else if (fill == Fill::kReflect) {
     at -= 2 * size * std::trunc(at / (2 * size));
-    at = at < -size ? at + 2 * size : at < 0 ? -at - 1 : at >= size ? 2 * size - at - 1 : at;
+    if (at < -size) {
+      at += 2 * size;
+    } else if (at < 0) {
+      at = -at - 1;
+    } else if (at >= size) {
+      at = 2 * size - at - 1;
+    }
   }
   return at > 0 ? std::min(at, size - 1) : 0;
 }
 
+Fill FillNamed(std::string_view mode) {
+  if (mode == "NEAREST") return Fill::kNearest;
+  if (mode == "REFLECT") return Fill::kReflect;
+  if (mode == "WRAP") return Fill::kWrap;
+  return Fill::kConstant;
+}
+
 template <typename T>
 void Transform(KernelContext& k, const Tensor& images, Tensor& out) {
-  const std::string& mode = k.attr<std::string>("fill_mode");
-  const Fill fill = mode == "NEAREST"   ? Fill::kNearest
-                    : mode == "REFLECT" ? Fill::kReflect
-                    : mode == "WRAP"    ? Fill::kWrap
-                                        : Fill::kConstant;
+  const Fill fill = FillNamed(k.attr<std::string>("fill_mode"));
   const bool nearest = k.attr<std::string>("interpolation") == "NEAREST";
   const int64_t channels = out.dim(3);
   const auto height = static_cast<float>(images.dim(1)), width = static_cast<float>(images.dim(2));

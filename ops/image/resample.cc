@@ -48,7 +48,8 @@ Taps AreaTaps(const KernelContext& k, int, int64_t original, int64_t resized) {
 
 // Keys' cubic convolution kernel, with slope `a` at 1.
 float Cubic(float x, float a) {
-  return x >= 2 ? 0 : x >= 1 ? ((a * x - 5 * a) * x + 8 * a) * x - 4 * a : ((a + 2) * x - (a + 3)) * x * x + 1;
+  if (x >= 2) return 0;
+  return x >= 1 ? ((a * x - 5 * a) * x + 8 * a) * x - 4 * a : ((a + 2) * x - (a + 3)) * x * x + 1;
 }
 
 // With half-pixel centres, pixels beyond the edge are left out. Otherwise they repeat it.
@@ -75,13 +76,18 @@ Taps BicubicTaps(const KernelContext& k, int, int64_t original, int64_t resized)
 template <int kRadius>
 float Lanczos(float x) {
   const float angle = std::numbers::pi_v<float> * x;
-  return x > kRadius ? 0 : x <= 1e-3f ? 1 : kRadius * std::sin(angle) * std::sin(angle / kRadius) / (angle * angle);
+  if (x > kRadius) return 0;
+  return x <= 1e-3f ? 1 : kRadius * std::sin(angle) * std::sin(angle / kRadius) / (angle * angle);
+}
+
+float Box(float x) {
+  if (x == 0.5f) return 0.5f;
+  return x < 0.5f ? 1 : 0;
 }
 
 float Mitchell(float x) {
-  return x >= 2   ? 0
-         : x >= 1 ? ((-7.f / 18 * x + 2) * x - 10.f / 3) * x + 16.f / 9
-                  : (7.f / 6 * x - 2) * x * x + 8.f / 9;
+  if (x >= 2) return 0;
+  return x >= 1 ? ((-7.f / 18 * x + 2) * x - 10.f / 3) * x + 16.f / 9 : (7.f / 6 * x - 2) * x * x + 8.f / 9;
 }
 
 struct Filter {
@@ -98,9 +104,7 @@ const Filter& Filter::Named(std::string_view name) {
       {"lanczos3", 3, Lanczos<3>},
       {"lanczos5", 5, Lanczos<5>},
       {"gaussian", 1.5, [](float x) { return x >= 1.5f ? 0 : std::exp(-2 * x * x); }},
-      {"box", 1, [](float x) { return x < 0.5f    ? 1
-                                      : x == 0.5f ? 0.5f
-                                                  : 0; }},
+      {"box", 1, Box},
       {"triangle", 1, [](float x) { return std::max(1 - x, 0.f); }},
       {"keyscubic", 2, [](float x) { return Cubic(x, -0.5f); }},
       {"mitchellcubic", 2, Mitchell},
@@ -156,7 +160,11 @@ Tensor Resampled(KernelContext& k, const Tensor& x, int axis, TapMaker make_taps
     for (int64_t line = begin; line < end; ++line) {
       const float* from = x.values<float>().data() + line * x.dim(axis) * inner;
       float* to = y.mutable_values<float>().data() + line * size * inner;
-      (inner == 3 ? RunTaps<3> : inner == 1 ? RunTaps<1> : RunTaps<0>)(taps, backwards, inner, from, to);
+      switch (inner) {
+        case 1: RunTaps<1>(taps, backwards, inner, from, to); break;
+        case 3: RunTaps<3>(taps, backwards, inner, from, to); break;
+        default: RunTaps<0>(taps, backwards, inner, from, to);
+      }
     }
   });
   return y;

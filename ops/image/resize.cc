@@ -65,7 +65,9 @@ class ResizedRows {
     const int64_t channels = images_.dim(3);
     float* out = room_ + row % 2 * std::ssize(columns_) * channels;
     if (std::exchange(kept_[row % 2], row) == row) return out;
-    const auto resize = channels == 3 ? ResizeRow<3> : channels == 1 ? ResizeRow<1> : ResizeRow<0>;
+    auto resize = ResizeRow<0>;
+    if (channels == 1) resize = ResizeRow<1>;
+    if (channels == 3) resize = ResizeRow<3>;
     resize(&images_.values<float>()[row * images_.dim(2) * channels], columns_, channels, out);
     return out;
   }

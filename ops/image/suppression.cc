@@ -65,7 +65,11 @@ std::vector<Candidate> Choose(std::span<const float> scores, const Settings& set
     }
     if (removed) continue;
     next.compared = chosen.size();
-    next.score == before ? chosen.push_back(next) : queue.push(next);
+    if (next.score == before) {
+      chosen.push_back(next);
+    } else {
+      queue.push(next);
+    }
   }
   return chosen;
 }

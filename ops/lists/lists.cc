@@ -275,7 +275,14 @@ void ConcatCpu(KernelContext& k) {
   Dim total = 0;
   for (const Tensor& element : list.tensors) {
     const int i = lengths.size();
-    const Dim length = element ? element.dim(0) : !differ && common.known() ? common : i < given.size() ? given[i] : -1;
+    Dim length;
+    if (element) {
+      length = element.dim(0);
+    } else if (!differ && common.known()) {
+      length = common;
+    } else if (i < given.size()) {
+      length = given[i];
+    }
     if (!length.known()) throw InvalidArgument("element ", i, " was never set, and nothing gives its length");
     lengths.push_back(length.value());
     total = total + length;

@@ -27,7 +27,7 @@ Output Add(const Scope& s, const Input& x, const Input& y) { return s.Apply("Add
 Output Sub(const Scope& s, const Input& x, const Input& y) { return s.Apply("Sub", {x, y}); }
 Output Mul(const Scope& s, const Input& x, const Input& y) { return s.Apply("Mul", {x, y}); }
 Output Div(const Scope& s, const Input& x, const Input& y) {
-  const bool of_integers = IsInteger(x.output() ? x.dtype() : y.output() ? y.dtype() : x.dtype());
+  const bool of_integers = IsInteger(x.output() || !y.output() ? x.dtype() : y.dtype());
   return s.Apply(of_integers ? "Div" : "RealDiv", {x, y});  // TensorFlow has no RealDiv for integers.
 }
 Output DivNoNan(const Scope& s, const Input& x, const Input& y) { return s.Apply("DivNoNan", {x, y}); }

@@ -84,7 +84,9 @@ void ClipShape(ShapeContext& c) {
 
 // Drops the bits of each number that `to` has no room for, so that the cast rounds towards zero.
 Tensor Truncated(const Tensor& x, DType to) {
-  const int kept = to == DType::kHalf ? 10 : to == DType::kBFloat16 ? 7 : 23;
+  int kept = 23;
+  if (to == DType::kHalf) kept = 10;
+  if (to == DType::kBFloat16) kept = 7;
   Tensor wide = x.Cast(DType::kDouble).Clone();
   for (double& value : wide.mutable_values<double>()) {
     if (value == value) value = std::bit_cast<double>(std::bit_cast<uint64_t>(value) >> (52 - kept) << (52 - kept));

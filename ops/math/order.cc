@@ -68,7 +68,8 @@ void HistogramCpu(KernelContext& k) {
   for (const double value : values.values<double>()) {
     if (std::isnan(value)) throw InvalidArgument("a histogram can't count NaN");
     const double bin = (value - low) / step;
-    ++counts[bin >= counts.size() ? counts.size() - 1 : bin > 0 ? static_cast<int64_t>(bin) : 0];
+    const int64_t last = counts.size() - 1;
+    ++counts[bin > 0 ? static_cast<int64_t>(std::min<double>(bin, last)) : 0];
   }
   SetIntOutput(k, 0, counts);
 }

@@ -51,7 +51,8 @@ void FloatPowerLoop(const LoopArgs& a) {
   static const ElementFunction square = ElementFunction::Of("Square", DType::kFloat);
   static const ElementFunction cube = ElementFunction::Of("_Cube", DType::kFloat);
   LoopArgs args = a;
-  (exponent == 2 ? square : cube)(args);
+  const ElementFunction& power = exponent == 2 ? square : cube;
+  power(args);
 }
 
 void AddArithmetic(Lister& list) {

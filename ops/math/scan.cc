@@ -42,7 +42,10 @@ int64_t FindExtreme(const T* x, int64_t length, int64_t stride) {
   T extreme = x[best * stride];
   for (int64_t i = best + 1; i < length; ++i) {
     const T value = x[i * stride];
-    if (kLargest ? value > extreme : value < extreme) best = i, extreme = value;
+    if (kLargest ? value > extreme : value < extreme) {
+      best = i;
+      extreme = value;
+    }
   }
   return best;
 }

@@ -34,7 +34,8 @@ struct SingularValues {
     const double scale = Normalize(square);
     std::vector<int64_t> order;
     if (a.rows() != a.cols()) {
-      q = ReduceToTriangle(square, !with_vectors ? 0 : full ? square.rows() : side, &order);
+      const int64_t vectors = full ? square.rows() : side;
+      q = ReduceToTriangle(square, with_vectors ? vectors : 0, &order);
       square.conservativeResize(side, side);
       if (wide) square = Adjoint(square);
     }
@@ -60,7 +61,13 @@ template <typename T>
 void Svd(const Problem& p) {
   const Matrix<T> a = p.input<T>(0);
   if (a.size() == 0 || !a.allFinite()) {
-    for (int i = 0; i < 3; ++i) a.size() == 0 ? void(p.output<T>(i).setIdentity()) : p.output<T>(i).fill(kNan);
+    for (int i = 0; i < 3; ++i) {
+      if (a.size() == 0) {
+        p.output<T>(i).setIdentity();
+      } else {
+        p.output<T>(i).fill(kNan);
+      }
+    }
     return;
   }
   const SingularValues<T> svd(p, a, p.k.attr<bool>("compute_uv"), p.k.attr<bool>("full_matrices"));

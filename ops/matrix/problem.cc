@@ -42,7 +42,8 @@ void SolveEach(KernelContext& k, Solver real, Solver complex) {
     for (int64_t item = begin; item < end; ++item) {
       for (size_t i = 0; i < inputs.size(); ++i) operands[i] = ItemOf(inputs[i], inputs[i].rank() - 2, batch, item);
       for (size_t i = 0; i < outputs.size(); ++i) results[i] = ItemOf(outputs[i], batch.rank(), batch, item);
-      (is_complex ? complex : real)({k, operands, results});
+      const auto& solve = is_complex ? complex : real;
+      solve({k, operands, results});
     }
   });
   for (int i = 0; i < k.num_outputs(); ++i) k.set_output(i, Converted(k, outputs[i], k.output_type(i)));

@@ -92,7 +92,10 @@ void FusedCpu(KernelContext& k) {
   const ChannelMatrix& x = images.matrix();
   const bool training = k.attr<bool>("is_training");
   Floats mean, variance;
-  if (ReadsStatistics(k.attrs())) mean = ReadVector(k, 3), variance = ReadVector(k, 4);
+  if (ReadsStatistics(k.attrs())) {
+    mean = ReadVector(k, 3);
+    variance = ReadVector(k, 4);
+  }
   if (training && x.channels > 0) {
     const ChannelMoments batch = MomentsOfChannels(x, k.pool());
     const double factor = k.attr<float>("exponential_avg_factor"), rows = static_cast<double>(x.rows);
@@ -127,7 +130,8 @@ void FusedGradCpu(KernelContext& k) {
   const double epsilon = k.attr<float>("epsilon"), rows = static_cast<double>(x.rows);
   WriteVector(k, 1, [&](int64_t c) { return x.rows > 0 ? totals.products[c] / std::sqrt(variance[c] + epsilon) : 0; });
   WriteVector(k, 2, [&](int64_t c) { return totals.sums[c]; });
-  k.output(3), k.output(4);
+  k.output(3);
+  k.output(4);
 
   // dx = gain * (dy - mean(dy) - (x - mean) * mean(dy * (x - mean)) / variance). Fixed statistics leave the first term.
   Floats gain = ReadVector(k, 2), slope(x.channels), shift(x.channels);

@@ -106,8 +106,11 @@ void LrnCpu(KernelContext& k) {
         const int64_t at = pixel * channels, size = std::min(pixels, end - pixel) * channels;
         const auto in = [&](int i) { return inputs[i].values<float>().data() + at; };
         float* out = output.mutable_values<float>().data() + at;
-        k.num_inputs() == 1 ? normalizer.Forward(in(0), out, size)
-                            : normalizer.Backward(in(0), in(1), in(2), out, size);
+        if (k.num_inputs() == 1) {
+          normalizer.Forward(in(0), out, size);
+        } else {
+          normalizer.Backward(in(0), in(1), in(2), out, size);
+        }
       }
     });
   });

@@ -52,8 +52,9 @@ template <int kResult>
 void DilationShape(ShapeContext& c) {
   const PartialShape input = c.InputOfRank(0, 4), filter = c.InputOfRank(1, 3);
   const PartialShape output = Sliding(c.attrs(), 4).OutputShape(input, filter, c.Merge(input.dim(3), filter.dim(2)));
-  if (kResult >= 0) CheckGradientShape(c, 2, output);
-  c.set_output(0, kResult < 0 ? output : kResult == 0 ? input : filter);
+  if (kResult < 0) return c.set_output(0, output);
+  CheckGradientShape(c, 2, output);
+  c.set_output(0, kResult == 0 ? input : filter);
 }
 
 // Passes each output's offset and value, and the offsets in the input and the filter of the first sum that has it.
@@ -74,7 +75,10 @@ void Dilate(const Attrs& attrs, const Tensor& images, const Tensor& filter, Visi
           const int64_t at = ((image * y.input + y.Input(row, i)) * x.input + x.Input(column, j)) * channels + channel;
           const int64_t tap = (i * x.taps + j) * channels + channel;
           const T sum = T(ComputeType<T>(pixels[at]) + ComputeType<T>(weights[tap]));
-          if (sum > best) best = sum, from = {at, tap};
+          if (sum > best) {
+            best = sum;
+            from = {at, tap};
+          }
         }
       }
       visit(output++, best, from);

@@ -67,10 +67,13 @@ void PoolShapeFn(ShapeContext& c) {
       kPooling == Pooling::kMeanGrad ? ShapeContext::WithRank(c.InputAsShape(0), 4) : c.InputOfRank(0, 4);
   std::optional<Dims> ksize, strides;
   if (WindowIsInput(c.attrs())) {
-    c.InputOfRank(c.num_inputs() - 2, 1), c.InputOfRank(c.num_inputs() - 1, 1);
-    ksize = c.ints(c.num_inputs() - 2), strides = c.ints(c.num_inputs() - 1);
+    c.InputOfRank(c.num_inputs() - 2, 1);
+    c.InputOfRank(c.num_inputs() - 1, 1);
+    ksize = c.ints(c.num_inputs() - 2);
+    strides = c.ints(c.num_inputs() - 1);
   } else {
-    ksize = c.attr<Dims>("ksize"), strides = c.attr<Dims>("strides");
+    ksize = c.attr<Dims>("ksize");
+    strides = c.attr<Dims>("strides");
   }
   const PartialShape output = ksize && strides
                                   ? PoolAttrs(c.attrs(), *ksize, *strides, kPooling == Pooling::kMax).OutputShape(input)

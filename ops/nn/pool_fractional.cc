@@ -99,7 +99,11 @@ void GradientCpu(KernelContext& k) {
   ComputeCanonical(k, 0, false, [&](Tensor& dx) {
     const PoolRegions cells = CellsOf(k, dx.shape(), {k.input(gradient + 1).ToInts(), k.input(gradient + 2).ToInts()});
     const Tensor dy = CanonicalInput(k, gradient);
-    gradient == 1 ? cells.MeanGradient(dy, dx) : SumAt(dy, cells.Winners(CanonicalInput(k, 0)), dx, k.pool());
+    if (gradient == 1) {
+      cells.MeanGradient(dy, dx);
+    } else {
+      SumAt(dy, cells.Winners(CanonicalInput(k, 0)), dx, k.pool());
+    }
   });
 }
 

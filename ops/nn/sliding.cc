@@ -8,9 +8,12 @@ namespace sluice::internal {
 
 Sliding::Sliding(const Attrs& attrs, int rank) : attrs_(attrs), rank_(rank), channels_first_(ChannelsFirst(attrs)) {
   const Dims strides = Spatial("strides");
-  const Dims dilations = attrs.Find("dilations") ? Spatial("dilations")
-                         : attrs.Find("rates")   ? Spatial("rates")
-                                                 : Dims(rank - 2, 1);
+  Dims dilations(rank - 2, 1);
+  if (attrs.Find("dilations")) {
+    dilations = Spatial("dilations");
+  } else if (attrs.Find("rates")) {
+    dilations = Spatial("rates");
+  }
   for (int axis = 0; axis < rank - 2; ++axis) {
     axes_.emplace_back(
         Attrs{{"padding", attrs.Get<std::string>("padding")}, {"dilations", Dims{1, dilations[axis], 1, 1}}},

@@ -101,7 +101,10 @@ void LossCpu(KernelContext& k) {
           dx[targets[row]] -= 1;
         } else {
           const T* p = labels.values<T>().data() + row * classes;
-          for (int64_t i = 0; i < classes; ++i) loss += p[i] * (log_total - (x[i] - sums.largest)), dx[i] -= p[i];
+          for (int64_t i = 0; i < classes; ++i) {
+            loss += p[i] * (log_total - (x[i] - sums.largest));
+            dx[i] -= p[i];
+          }
         }
         losses.mutable_values<T>()[row] = static_cast<T>(loss);
       }

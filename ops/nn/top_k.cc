@@ -33,7 +33,8 @@ uint64_t DescendingKey(T value) {
   } else {
     const double wide = static_cast<double>(value) + 0.0;  // The addition makes -0 into 0.
     const auto bits = std::bit_cast<uint64_t>(wide);
-    return std::isnan(wide) ? 0 : bits & kSign ? bits : ~(bits | kSign);
+    if (std::isnan(wide)) return 0;
+    return bits & kSign ? bits : ~(bits | kSign);
   }
 }
 

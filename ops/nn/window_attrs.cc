@@ -28,7 +28,8 @@ WindowAttrs::WindowAttrs(const Attrs& attrs, const Dims& strides)
     const int axis = i / 2 - (channels_first_ ? 2 : 1);
     if (pads[i] < 0 || pads[i] > kLargest) throw InvalidArgument("explicit_paddings is out of range: ", pads);
     if (axis == 0 || axis == 1) {
-      (i % 2 ? after_ : before_)[axis] = pads[i];
+      auto& side = i % 2 == 0 ? before_ : after_;
+      side[axis] = pads[i];
     } else if (pads[i] != 0) {
       throw InvalidArgument("explicit_paddings must be 0 for the batch and the channels, but is ", pads);
     }

@@ -18,7 +18,10 @@ namespace {
 HWY_INLINE Vector Root(Vector v) { return hn::Sqrt(v); }
 HWY_INLINE double Root(double v) { return std::sqrt(v); }
 HWY_INLINE Vector Within(Vector v, Vector bound) { return Clamp(v, hn::Neg(bound), bound); }
-HWY_INLINE double Within(double v, double bound) { return v < -bound ? -bound : v > bound ? bound : v; }
+HWY_INLINE double Within(double v, double bound) {
+  if (v < -bound) return -bound;
+  return v > bound ? bound : v;
+}
 HWY_INLINE Vector DivideUnlessZero(Vector a, Vector b) { return hn::IfThenZeroElse(hn::Eq(a, Splat(0)), a / b); }
 HWY_INLINE double DivideUnlessZero(double a, double b) { return a == 0 ? 0 : a / b; }
 HWY_INLINE double Power(double v, double exponent) { return std::pow(v, exponent); }

@@ -31,7 +31,8 @@ void RawCpu(KernelContext& k) {
   const DType dtype = k.output_type(0);
   const bool pads = k.num_inputs() > 1;
   if (pads && k.input(1).ToInt() <= 0) throw InvalidArgument("fixed_length must be positive");
-  const size_t length = pads ? k.input(1).ToInt() : strings.empty() ? 0 : strings[0].size(), width = SizeOf(dtype);
+  const size_t first_length = strings.empty() ? 0 : strings[0].size();
+  const size_t length = pads ? k.input(1).ToInt() : first_length, width = SizeOf(dtype);
   if (length % width != 0) throw InvalidArgument(length, " bytes aren't a whole number of ", dtype);
   Tensor& out =
       k.output(0, PartialShape(k.input(0).shape()).WithNewDim(-1, static_cast<int64_t>(length / width)).ToShape());
@@ -109,7 +110,11 @@ void CsvCpu(KernelContext& k) {
       for (int i = 0; i < k.num_outputs(); ++i) {
         const bool missing = fields[i].empty() || fields[i] == k.attr<std::string>("na_value");
         if (missing && k.input(i + 1).size() == 0) throw InvalidArgument("field ", i, " is required, but missing");
-        missing ? CopyElements(k.input(i + 1), 0, k.output(i), row, 1) : ParseElement(fields[i], k.output(i), row);
+        if (missing) {
+          CopyElements(k.input(i + 1), 0, k.output(i), row, 1);
+        } else {
+          ParseElement(fields[i], k.output(i), row);
+        }
       }
     } catch (const Error& error) {
       throw error.WithContext(StrCat("record ", row));

@@ -201,7 +201,8 @@ int ParseFeatures(KernelContext& k, const Keys& sparse, const Keys& dense, const
   for (int i = 0; i < n.sparse; ++i) WriteSparse(k, i, n.sparse, *column++);
   for (int i = 0; i < n.dense; ++i) {
     const PartialShape& shape = (*n.shapes)[i];
-    (shape.IsFullyKnown() ? WriteFixed : WritePadded)(k, first_dense + i, *column++, shape, k.input(first_default + i));
+    const auto write = shape.IsFullyKnown() ? WriteFixed : WritePadded;
+    write(k, first_dense + i, *column++, shape, k.input(first_default + i));
   }
   for (int i = 0; i < n.ragged; ++i) {
     const Dims splits = WriteValues(k, first_ragged + i, *column++);

@@ -62,10 +62,12 @@ using Ints = int32_t __attribute__((vector_size(16)));
 // Four numbers at a time, since quantised models have one of these ops after every layer. NaN passes through.
 template <bool kDivides>
 Floats Snap(Floats x, const Levels& l) {
-  const Floats clamped = x < l.low ? l.low : x > l.high ? l.high : x;
+  const Floats capped = x > l.high ? l.high : x;
+  const Floats clamped = x < l.low ? l.low : capped;
   const Floats steps = (kDivides ? (clamped - l.low) / l.step : (clamped - l.low) * l.scale) - l.steps_below + 0.5f;
   const Floats truncated = __builtin_convertvector(__builtin_convertvector(steps == steps ? steps : 0, Ints), Floats);
-  return steps == steps ? (truncated > steps ? truncated - 1 : truncated) * l.step : steps;
+  const Floats floored = truncated > steps ? truncated - 1 : truncated;
+  return steps == steps ? floored * l.step : steps;
 }
 
 template <bool kDivides>

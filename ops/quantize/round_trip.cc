@@ -28,7 +28,11 @@ struct Levels {
     const T by_low = down * low > 0 ? down / low : kAny, by_high = up * high > 0 ? up / high : kAny;
     scale = std::min(by_low, by_high);
     step = by_low < by_high ? low / down : high / up;
-    by_low < by_high ? high = up* step : low = down * step;
+    if (by_low < by_high) {
+      high = up * step;
+    } else {
+      low = down * step;
+    }
   }
 
   T low = std::numeric_limits<T>::infinity(), high = -low, scale = 0, step = 0;

@@ -9,10 +9,8 @@ Queue::Queue(const Scope& s, std::vector<DType> types, const QueueOptions& optio
   Attrs attrs = shuffles ? s.Seeds().Set("min_after_dequeue", options.shuffle_among) : Attrs();
   attrs.Set("component_types", types_).Set("shapes", options.shapes).Set("capacity", options.capacity);
   const bool pads = !std::ranges::all_of(options.shapes, &PartialShape::IsFullyKnown);
-  handle_ = s.OutsideControlFlow().Apply(shuffles ? "RandomShuffleQueueV2"
-                                         : pads   ? "PaddingFIFOQueueV2"
-                                                  : "FIFOQueueV2",
-                                         {}, attrs);
+  const char* in_order = pads ? "PaddingFIFOQueueV2" : "FIFOQueueV2";
+  handle_ = s.OutsideControlFlow().Apply(shuffles ? "RandomShuffleQueueV2" : in_order, {}, attrs);
 }
 
 Operation Queue::Put(const Scope& s, std::string_view op, const InputList& values) const {

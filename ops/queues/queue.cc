@@ -52,7 +52,11 @@ Queue::Tuple Queue::RemoveNext() {
   const bool shuffles = options_.order == Order::kRandom;
   if (shuffles) std::swap(tuples_[random_.Next() % tuples_.size()], tuples_.back());
   Tuple tuple = std::move(shuffles ? tuples_.back() : tuples_.front());
-  shuffles ? tuples_.pop_back() : tuples_.pop_front();
+  if (shuffles) {
+    tuples_.pop_back();
+  } else {
+    tuples_.pop_front();
+  }
   changed_.notify_all();
   return tuple;
 }

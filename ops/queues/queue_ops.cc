@@ -12,11 +12,15 @@
 namespace sluice::internal {
 namespace {
 
+Queue::Order OrderOf(std::string_view op) {
+  if (op == "RandomShuffleQueueV2") return Queue::Order::kRandom;
+  if (op == "PriorityQueueV2") return Queue::Order::kPriority;
+  return Queue::Order::kFirstIn;
+}
+
 Queue::Options OptionsOf(const KernelContext& k) {
   const int64_t capacity = k.attr<int64_t>("capacity");
-  Queue::Options options{.order = k.op().starts_with("Random")     ? Queue::Order::kRandom
-                                  : k.op().starts_with("Priority") ? Queue::Order::kPriority
-                                                                   : Queue::Order::kFirstIn,
+  Queue::Options options{.order = OrderOf(k.op()),
                          .types = k.attr<std::vector<DType>>("component_types"),
                          .shapes = k.attr<std::vector<PartialShape>>("shapes"),
                          .capacity = capacity < 0 ? INT32_MAX : capacity,
@@ -78,7 +82,8 @@ void EnqueueCpu(KernelContext& k) {
     const Tensor& given = k.input(i + 1);
     const PartialShape shape = PartialShape(given.shape()).Slice(many);
     const bool is_priority = i == 0 && options.order == Queue::Order::kPriority;
-    const PartialShape wanted = is_priority ? PartialShape() : options.shapes.empty() ? shape : options.shapes[i];
+    PartialShape wanted;  // A priority is a scalar.
+    if (!is_priority) wanted = options.shapes.empty() ? shape : options.shapes[i];
     if (!wanted.CouldBe(shape))
       throw InvalidArgument("component ", i, " must have shape ", wanted, ", but has ", shape);
     // A copy outlives the run's memory, its feeds, and changes to a variable.

@@ -74,7 +74,10 @@ class UnigramClasses {
 
   void FillSlots() {
     std::vector<int64_t> light, heavy;
-    const auto file = [&](int64_t id) { (slots_[id].own < 1 ? light : heavy).push_back(id); };
+    const auto file = [&](int64_t id) {
+      std::vector<int64_t>& pile = slots_[id].own < 1 ? light : heavy;
+      pile.push_back(id);
+    };
     for (int64_t id = 0; id < std::ssize(weights_); ++id) {
       slots_.push_back({weights_[id] * static_cast<float>(weights_.size()) / total_, id});
       file(id);

@@ -76,7 +76,10 @@ Philox Reserve(KernelContext& k, uint64_t blocks) {
   for (int i = 0; i < k.num_inputs() && !k.attrs().Find("seed2"); ++i) {
     const std::string& name = k.node().input_arg(i).name;
     if (name == "seed") return FromSeed(k.input(i));
-    if (name == "key") return CheckAlgorithm(k.input(i + 2)), FromKey(k.input(i), k.input(i + 1));
+    if (name == "key") {
+      CheckAlgorithm(k.input(i + 2));
+      return FromKey(k.input(i), k.input(i + 1));
+    }
   }
   struct Stream {
     Philox start;

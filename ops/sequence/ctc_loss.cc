@@ -65,7 +65,8 @@ std::vector<double> Paths(const Dims& states, std::span<const double> log_p, int
     const auto from = [&](int64_t u) { return paths[before * count + u] + log_p[before * classes + states[u]]; };
     for (int64_t passed = 0; passed < std::min(count, 2 * step + 2); ++passed) {
       const int64_t u = backward ? count - 1 - passed : passed;
-      double sum = step == 0 ? 0 : merge || states[u] == blank ? from(u) : kLogZero;
+      double sum = 0;
+      if (step > 0) sum = merge || states[u] == blank ? from(u) : kLogZero;
       if (step > 0 && passed > 0) sum = LogSum(sum, from(u - direction));
       if (step > 0 && passed > 1 && states[u] != blank && !(merge && states[u] == states[u - 2 * direction])) {
         sum = LogSum(sum, from(u - 2 * direction));

@@ -13,7 +13,10 @@ namespace {
 // The most that Eigen can count, with room for a chirp.
 constexpr int64_t kLongest = 1 << 28;
 
-int AxesOf(std::string_view op) { return op.ends_with("3D") ? 3 : op.ends_with("2D") ? 2 : 1; }
+int AxesOf(std::string_view op) {
+  if (op.ends_with("3D")) return 3;
+  return op.ends_with("2D") ? 2 : 1;
+}
 int64_t HalfSpectrum(int64_t length) { return length == 0 ? 0 : length / 2 + 1; }
 
 void ComplexShape(ShapeContext& c) { c.set_output(0, c.WithRankAtLeast(c.input(0), AxesOf(c.op()))); }
@@ -95,7 +98,11 @@ class Transformer {
         const From* from = &x.values<From>()[row * x.dim(-1)];
         To* to = &result.mutable_values<To>()[row * shape.dim(-1)];
         if constexpr (std::is_same_v<From, To>) {
-          inverse_ ? plans[part].Inverse(from, to) : plans[part].Forward(from, to);
+          if (inverse_) {
+            plans[part].Inverse(from, to);
+          } else {
+            plans[part].Forward(from, to);
+          }
         } else if constexpr (std::is_same_v<From, Real>) {
           plans[part].Forward(from, to);
         } else {

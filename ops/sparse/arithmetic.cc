@@ -43,7 +43,8 @@ void PairCpu(KernelContext& k) {
   const Sparse a(k, 0), b(k, 3);
   const Union both(a, b);
   const bool adds = k.op() == "SparseAdd";
-  const std::string_view op = adds ? "Add" : k.op().ends_with("Maximum") ? "Maximum" : "Minimum";
+  const std::string_view extreme = k.op().ends_with("Maximum") ? "Maximum" : "Minimum";
+  const std::string_view op = adds ? "Add" : extreme;
   const Tensor values = Combined(k, op, Picked(k, a.values(), both.in_a), Picked(k, b.values(), both.in_b));
   const Tensor wide = Converted(k, values, DType::kComplex128);
   const double threshold = adds ? k.input(6).Cast(DType::kDouble).scalar<double>() : 0;
@@ -153,10 +154,9 @@ void MatMulCpu(KernelContext& k) {
   const Sparse a(k, 0);
   const int flip_a = k.attr<bool>("adjoint_a"), flip_b = k.attr<bool>("adjoint_b");
   const DType dtype = k.output_type(0);
-  const DType work = IsComplex(dtype)          ? DType::kComplex128
-                     : IsInteger(dtype)        ? DType::kUInt64
-                     : dtype == DType::kDouble ? dtype
-                                               : DType::kFloat;
+  DType work = dtype == DType::kDouble ? dtype : DType::kFloat;
+  if (IsInteger(dtype)) work = DType::kUInt64;
+  if (IsComplex(dtype)) work = DType::kComplex128;
   const auto widened = [&](const Tensor& x) {
     if (!IsInteger(dtype)) return Converted(k, x, work);
     return Converted(k, x, DType::kInt64).Bitcast(work, x.shape());

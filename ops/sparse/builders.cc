@@ -50,7 +50,8 @@ SparseTensor SparseFillEmptyRows(const Scope& s, const SparseTensor& x, const In
 
 SparseTensor SparseAdd(const Scope& s, const SparseTensor& a, const SparseTensor& b) {
   const DType dtype = a.values.dtype();
-  const DType real = dtype == DType::kComplex64 ? DType::kFloat : dtype == DType::kComplex128 ? DType::kDouble : dtype;
+  DType real = dtype;
+  if (IsComplex(dtype)) real = dtype == DType::kComplex64 ? DType::kFloat : DType::kDouble;
   return Result(On(s, "SparseAdd", a, {b.indices, b.values, b.shape, Tensor::Zeros(real, {})}));
 }
 Output SparseAdd(const Scope& s, const SparseTensor& a, const Input& b) {

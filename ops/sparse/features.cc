@@ -187,7 +187,11 @@ void CountInBins(KernelContext& k, Dims shape, FunctionRef<int64_t(int64_t)> row
     if (values[i] < 0) throw InvalidArgument(values.Describe(i, "values"), " is negative");
     if (values[i] >= bins) continue;
     double& count = counts.mutable_values<double>()[row_of(i) * bins + values[i]];
-    count = binary ? 1 : count + (weights.size() > 0 ? weights.values<double>()[i] : 1);
+    if (binary) {
+      count = 1;
+    } else {
+      count += weights.size() > 0 ? weights.values<double>()[i] : 1;
+    }
   }
   k.set_output(0, Converted(k, counts, k.output_type(0)));
 }

@@ -63,7 +63,11 @@ void IsInitializedCpu(KernelContext& k) {
 
 void VariableShapeShape(ShapeContext& c) {
   const PartialShape shape = c.held_shape(0);
-  shape.has_rank() ? c.set_output_ints(0, shape.dims()) : c.set_output(0, {-1});
+  if (shape.has_rank()) {
+    c.set_output_ints(0, shape.dims());
+  } else {
+    c.set_output(0, {-1});
+  }
 }
 
 void VariableShapeCpu(KernelContext& k) {
@@ -78,7 +82,13 @@ void UpdateShape(ShapeContext& c) {
   if (c.num_outputs() > 0) c.set_output(0, c.Merge(c.held_shape(0), c.input(1)));
 }
 
-void AssignShape(ShapeContext& c) { c.attr<bool>("validate_shape") ? UpdateShape(c) : c.set_output(0, c.input(1)); }
+void AssignShape(ShapeContext& c) {
+  if (c.attr<bool>("validate_shape")) {
+    UpdateShape(c);
+  } else {
+    c.set_output(0, c.input(1));
+  }
+}
 
 void AssignCpu(KernelContext& k) {
   k.resource<VariableState>(0).Assign(k.input(1), k.attr<bool>("validate_shape"));

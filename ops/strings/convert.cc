@@ -26,23 +26,26 @@ std::string PrintfFormat(const Attrs& attrs) {
     throw InvalidArgument("'fill' must be one of the characters \" +-0#\", but is '", fill, "'");
   }
   if (std::max(width, precision) > kLongest) throw InvalidArgument("'width' and 'precision' can't exceed ", kLongest);
-  const char conversion = dtype == DType::kString   ? 's'
-                          : dtype == DType::kUInt64 ? 'u'
-                          : !inexact                ? 'd'
-                          : shortest                ? 'g'
-                          : scientific              ? 'e'
-                                                    : 'f';
+  const char conversion = [&] {
+    if (dtype == DType::kString) return 's';
+    if (dtype == DType::kUInt64) return 'u';
+    if (!inexact) return 'd';
+    if (shortest) return 'g';
+    return scientific ? 'e' : 'f';
+  }();
   return StrCat("%", fill, width > 0 ? StrCat(width) : "", precision >= 0 ? StrCat(".", precision) : "", conversion);
+}
+
+// The widest type of its kind, which is what printf takes.
+DType PrintedType(DType dtype) {
+  if (IsFloating(dtype)) return DType::kDouble;
+  if (IsComplex(dtype)) return DType::kComplex128;
+  return IsInteger(dtype) && dtype != DType::kUInt64 ? DType::kInt64 : dtype;
 }
 
 void AsStringCpu(KernelContext& k) {
   const std::string format = PrintfFormat(k.attrs());
-  const DType dtype = k.input(0).dtype();
-  const Tensor x = Converted(k, k.input(0),
-                             IsFloating(dtype)                             ? DType::kDouble
-                             : IsComplex(dtype)                            ? DType::kComplex128
-                             : IsInteger(dtype) && dtype != DType::kUInt64 ? DType::kInt64
-                                                                           : dtype);
+  const Tensor x = Converted(k, k.input(0), PrintedType(k.input(0).dtype()));
   Dispatch<TypeList<double, std::complex<double>, int64_t, uint64_t, bool, String>>(x.dtype(), [&]<typename T>() {
     std::ranges::transform(x.values<T>(), k.output(0).mutable_values<String>().begin(), [&](const T& value) {
       if constexpr (kIsComplex<T>)

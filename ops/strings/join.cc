@@ -112,9 +112,10 @@ void SplitV2Cpu(KernelContext& k) {
         text.remove_prefix(std::min(text.size(), text.find_first_not_of(kWhitespace)));
         if (text.empty() && splits != most) return;
       }
-      const size_t end = splits == most      ? kNowhere
-                         : separator.empty() ? std::min(text.size(), text.find_first_of(kWhitespace))
-                                             : text.find(separator);
+      size_t end = kNowhere;
+      if (splits != most) {
+        end = separator.empty() ? std::min(text.size(), text.find_first_of(kWhitespace)) : text.find(separator);
+      }
       tokens.push_back(text.substr(0, end));
       if (end == kNowhere) return;
       text.remove_prefix(end + separator.size());

@@ -39,12 +39,16 @@ void ReplaceCpu(KernelContext& k) {
   const RE2& pattern = Pattern(k);
   const re2::StringPiece rewrite = Setting(k, "rewrite", 2);
   const bool everywhere = k.attr<bool>("replace_global");
-  std::ranges::transform(
-      k.input(0).values<String>(), k.output(0).mutable_values<String>().begin(), [&](std::string_view given) {
-        std::string text(given);
-        everywhere ? RE2::GlobalReplace(&text, pattern, rewrite) : RE2::Replace(&text, pattern, rewrite);
-        return text;
-      });
+  std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<String>().begin(),
+                         [&](std::string_view given) {
+                           std::string text(given);
+                           if (everywhere) {
+                             RE2::GlobalReplace(&text, pattern, rewrite);
+                           } else {
+                             RE2::Replace(&text, pattern, rewrite);
+                           }
+                           return text;
+                         });
 }
 
 }  // namespace

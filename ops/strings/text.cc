@@ -68,7 +68,14 @@ void NGramsCpu(KernelContext& k) {
     for (int64_t first = -pad; first + width <= std::ssize(row) + pad; ++first) {
       std::string& gram = grams.emplace_back();
       for (int64_t at = first; at < first + width; ++at) {
-        gram.append(at > first ? separator : "").append(at < 0 ? left : at >= std::ssize(row) ? right : row[at].view());
+        if (at > first) gram += separator;
+        if (at < 0) {
+          gram += left;
+        } else if (at >= std::ssize(row)) {
+          gram += right;
+        } else {
+          gram += row[at].view();
+        }
       }
     }
   };
@@ -104,7 +111,12 @@ void SegmentJoinCpu(KernelContext& k) {
   std::vector<std::optional<std::string>> joined(out.size());
   for (int64_t i = 0; i < k.input(0).size(); ++i) {
     std::optional<std::string>& text = joined[segments[i / width] * width + i % width];
-    (text ? * text += k.attr<std::string>("separator") : text.emplace()) += k.input(0).values<String>()[i].view();
+    if (text) {
+      *text += k.attr<std::string>("separator");
+    } else {
+      text.emplace();
+    }
+    *text += k.input(0).values<String>()[i].view();
   }
   std::ranges::transform(joined, out.mutable_values<String>().begin(),
                          [](const auto& text) { return text.value_or(""); });
@@ -165,7 +177,11 @@ void FormatCpu(KernelContext& k) {
     text += rest.substr(0, at);
     rest.remove_prefix(at + placeholder.size());
     if (used >= k.num_inputs()) continue;
-    k.input(used).size() == 0 ? void(text += "[]") : AppendTensor(k.input(used), k.attr<int64_t>("summarize"), 0, text);
+    if (k.input(used).size() == 0) {
+      text += "[]";
+    } else {
+      AppendTensor(k.input(used), k.attr<int64_t>("summarize"), 0, text);
+    }
   }
   if (used != k.num_inputs())
     throw InvalidArgument("the template has ", used, " placeholders for ", k.num_inputs(), " inputs");
