@@ -50,8 +50,6 @@ HWY_INLINE void StoreFirst(Floats x, float* to, int64_t count) {
 }
 
 // Unlike hn::Max and hn::Min, these let NaN through.
-HWY_INLINE Floats Maximum(Floats x, Floats y) { return hn::IfThenElse(hn::Or(x < y, hn::IsNaN(y)), y, x); }
-HWY_INLINE Floats Minimum(Floats x, Floats y) { return hn::IfThenElse(hn::Or(y < x, hn::IsNaN(y)), y, x); }
 HWY_INLINE Floats AtLeast(Floats x, float low) { return hn::IfThenElse(x < Splat(low), Splat(low), x); }
 HWY_INLINE Floats AtMost(Floats x, float high) { return hn::IfThenElse(x > Splat(high), Splat(high), x); }
 
@@ -104,8 +102,6 @@ HWY_INLINE Floats Tanh(Floats x) {
   const Floats e = Expm1InRange(AtMost(hn::Abs(x + x), 20));
   return hn::CopySignToAbs(e / (e + Splat(2)), x);
 }
-
-HWY_INLINE Floats Sigmoid(Floats x) { return Splat(1) / (Splat(1) + Exp(hn::Neg(x))); }
 
 // Subnormals count as zero.
 HWY_INLINE Floats Log(Floats x) {

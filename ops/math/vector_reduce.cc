@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/vector/vector_math.h"
+#include "ops/math/vector_formulas-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {
@@ -17,6 +17,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 using vec::Floats;
 using vec::kLanes;
 using vec::Tag;
+using vec::formula::Numbers;
 
 HWY_INLINE float UnlessNan(Floats lanes, Floats result) {
   return hn::AllFalse(Tag(), hn::IsNaN(lanes)) ? hn::GetLane(result) : std::numeric_limits<float>::quiet_NaN();
@@ -29,12 +30,12 @@ struct Sum {
 };
 struct Max {
   static constexpr float kIdentity = -vec::kInfinity;
-  static HWY_INLINE Floats Combine(Floats x, Floats y) { return vec::Maximum(x, y); }
+  static HWY_INLINE Floats Combine(Floats x, Floats y) { return vec::formula::Larger<Numbers>(x, y).lanes; }
   static HWY_INLINE float Fold(Floats x) { return UnlessNan(x, hn::MaxOfLanes(Tag(), x)); }
 };
 struct Min {
   static constexpr float kIdentity = vec::kInfinity;
-  static HWY_INLINE Floats Combine(Floats x, Floats y) { return vec::Minimum(x, y); }
+  static HWY_INLINE Floats Combine(Floats x, Floats y) { return vec::formula::Smaller<Numbers>(x, y).lanes; }
   static HWY_INLINE float Fold(Floats x) { return UnlessNan(x, hn::MinOfLanes(Tag(), x)); }
 };
 
