@@ -50,9 +50,13 @@ class RowWriter::Impl {
     if (!IsTable(format_) && format_ != FormatOfResults(path_)) {
       throw InvalidArgument("the extension of '", path_, "' is that of another format");
     }
-    if (sink_ || !IsTable(format_)) return;
-    file_.emplace(path_);
-    sink_ = [this](std::string_view text) { file_->Write(text); };
+    if (sink_) return;
+    if (IsTable(format_)) {
+      file_.emplace(path_);
+      sink_ = [this](std::string_view text) { file_->Write(text); };
+    } else {
+      internal::CheckReplaceable(path_);  // Before the run, which may be long.
+    }
   }
 
   int64_t rows() const { return rows_; }

@@ -68,6 +68,7 @@ std::vector<WrittenTensor> WriteTensors(const std::string& path, const std::vect
     const std::string file =
         format == ResultFormat::kFolder ? internal::JoinPath(path, FileNameFor(names[i], taken)) : path;
     if (format != ResultFormat::kRecords) internal::CheckFitsNpy(values[i], StrCat("'", names[i], "'"));
+    internal::CheckReplaceable(file);
     written.push_back({names[i], values[i].dtype(), values[i].shape(), file});
   }
 
