@@ -6,6 +6,7 @@
 
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/open_model.h"
 #include "cli/terminal.h"
 #include "io/file.h"
 
@@ -103,30 +104,35 @@ void Bench(const CommonFlags& common, const BenchFlags& flags) {
   CheckInputFlags(flags.inputs);
   const Clock::time_point start = Clock::now();
   OpenModel model(common);
-  Feeds feeds(model, flags.inputs);
+  std::vector<Output> inputs;
+  std::vector<Tensor> values;
+  for (const auto& [input, value] : model.model().Fit(ToModelInputs(flags.inputs))) {
+    inputs.push_back(input);
+    values.push_back(value);
+  }
   std::vector<Named> results;
   for (const std::string& name : flags.fetches) results.push_back(model.Result(name));
   for (const std::string& name : flags.targets) results.push_back({name, {model.Result(name).tensor.op(), -1}});
-  if (results.empty()) results = model.DefaultOutputs(std::nullopt);
-  for (const Output input : model.anatomy().Unfed(NodesOf(results), feeds.inputs)) {
-    feeds.inputs.push_back(input);
-    feeds.values.push_back(MadeUp(input, flags.inputs.batch));
-    Note(StrCat("made up a value for '", ShortName(input), "', of shape ", feeds.values.back().shape()));
+  if (results.empty()) results = model.model().DefaultOutputs();
+  for (const Output input : model.anatomy().Unfed(NodesOf(results), inputs)) {
+    inputs.push_back(input);
+    values.push_back(MadeUp(input, flags.inputs.batch));
+    Note(StrCat("made up a value for '", ShortName(input), "', of shape ", values.back().shape()));
   }
   model.LoadWeights();
   const double load_ms = Since(start);
 
   const Clock::time_point planned = Clock::now();
   const auto [fetches, targets] = FetchesAndTargets(results);
-  const Callable step = model.Prepare(feeds.inputs, fetches, targets);
-  step(feeds.values, model.run_options());
+  const Callable step = model.model().Prepare(inputs, fetches, targets);
+  step(values, model.run_options());
   const double first_ms = Since(planned);
 
   std::vector<double> times;
   for (double total = 0; flags.runs ? std::ssize(times) < flags.runs : total < 1000 || times.size() < 5;
        total += times.back()) {
     const Clock::time_point before = Clock::now();
-    step(feeds.values, model.run_options());
+    step(values, model.run_options());
     times.push_back(Since(before));
   }
   std::ranges::sort(times);
@@ -134,7 +140,7 @@ void Bench(const CommonFlags& common, const BenchFlags& flags) {
   RunOptions watched = model.run_options();
   watched.profile = flags.profile || !flags.trace.empty();
   std::vector<RunMetadata> runs(watched.profile ? std::min<size_t>(times.size(), 10) : 1);
-  for (RunMetadata& run : runs) watched.metadata = &run, step(feeds.values, watched);
+  for (RunMetadata& run : runs) watched.metadata = &run, step(values, watched);
   if (!flags.trace.empty()) internal::WriteFile(flags.trace, Trace(runs.back()));
 
   Json latency = Json::Object(), peaks = Json::Object();

@@ -32,7 +32,6 @@ struct CommonFlags {
 struct InputFlags {
   Strings feeds, data, images;
   int64_t batch = 0;  // 0 leaves it to the graph.
-  int ranks = 1;      // That share each batch.
 };
 
 struct RunFlags {

@@ -4,6 +4,7 @@
 
 #include "cli/inputs.h"
 #include "cli/json.h"
+#include "cli/open_model.h"
 #include "cli/terminal.h"
 #include "io/file.h"
 #include "io/text.h"
@@ -47,7 +48,7 @@ void ExportModel(const CommonFlags& common, const ExportFlags& flags) {
   std::vector<Named> outputs;
   for (const std::string& name : flags.fetches) outputs.push_back(model.Result(name));
   const bool prunes = flags.freeze || !options.inputs.empty() || !common.signature.empty();
-  if (outputs.empty() && prunes) outputs = model.DefaultOutputs(std::nullopt);
+  if (outputs.empty() && prunes) outputs = model.model().DefaultOutputs();
   options.outputs = TensorsOf(outputs);
 
   // A whole graph keeps all its nodes, and still gets a signature, for its likeliest output.

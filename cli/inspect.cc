@@ -10,12 +10,15 @@
 #include "graph/ir/node.h"
 #include "io/file.h"
 #include "io/text.h"
+#include "model/analysis/lists.h"
 #include "model/load/locate.h"
 #include "sluice/checkpoint.h"
 
 namespace sluice::cli {
 namespace {
 
+using internal::Distinct;
+using internal::Joined;
 using internal::JoinNames;
 using Rows = std::vector<Strings>;
 
@@ -231,11 +234,11 @@ class ModelReport {
     }
     Strings names;
     for (const Operation op : anatomy_.TrainOps()) {
-      const Output loss = names.size() < kMostTrainOps ? anatomy_.LossOf(op) : Output();
+      const Output loss = names.size() < Anatomy::kMostTrainOps ? anatomy_.LossOf(op) : Output();
       steps.push_back({names.emplace_back(op.name()), loss ? "minimises " + ShortName(loss) : ""});
     }
     report_.Section("Likely outputs, likeliest first", rows, 12);
-    report_.Section("Training steps, for `sluice train --train-op`", steps, kMostTrainOps);
+    report_.Section("Training steps, for `sluice train --train-op`", steps, Anatomy::kMostTrainOps);
     report_.Set("outputs", all);
     report_.Set("train_ops", names);
   }

@@ -81,13 +81,6 @@ std::string ShellQuoted(const std::string& word) {
   return quoted + "'";
 }
 
-std::string ShortName(Output tensor) { return tensor.index() > 0 ? tensor.name() : tensor.op().name(); }
-
-std::string TypeAndShape(Output tensor) {
-  if (tensor.index() < 0) return "no value";
-  return StrCat(tensor.dtype() == DType::kInvalid ? "?" : ToString(tensor.dtype()), " ", tensor.shape());
-}
-
 Progress::Progress(int64_t total, int64_t done) : total_(total), first_(done), done_(done) {}
 
 Progress::~Progress() { EraseBar(); }

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "sluice/graph.h"
+#include "sluice/analysis.h"
 #include "sluice/text.h"
 
 namespace sluice::cli {
@@ -27,9 +27,6 @@ void Mute(bool muted);
 // Indented lines, with the cells in columns.
 std::string Columns(const std::vector<std::vector<std::string>>& rows);
 std::string ShellQuoted(const std::string& word);
-// "x" for output 0 or a node, and otherwise "x:1".
-std::string ShortName(Output tensor);
-std::string TypeAndShape(Output tensor);
 
 // A bar that redraws itself on a terminal. Anywhere else it is a plain line now and then.
 class Progress {

@@ -80,6 +80,11 @@ void Model::Initialize() {
 }
 
 Model::Model(std::unique_ptr<internal::ModelImpl> impl) : impl_(std::move(impl)) {}
+Model::Model(const std::shared_ptr<Graph>& graph, const SessionOptions& options)
+    : impl_(new internal::ModelImpl{.graph = graph, .session = Session(graph, options)}) {
+  Initialize();
+}
+
 Model::Model(Model&&) noexcept = default;
 Model& Model::operator=(Model&&) noexcept = default;
 Model::~Model() = default;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "model/analysis/state.h"
 #include "model/weights.h"
 #include "sluice/model.h"
 
@@ -74,6 +75,7 @@ struct ModelImpl {
   std::vector<Output> restored_tables;
   int initialized = 0;             // How many weights have only their initial values.
   std::vector<std::string> notes;  // Things that a user may want to know, since the library prints nothing.
+  std::unique_ptr<AnalysisState> analysis = std::make_unique<AnalysisState>();
 };
 
 }  // namespace sluice::internal

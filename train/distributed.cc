@@ -1,5 +1,7 @@
 #include "sluice/distributed.h"
 
+#include <algorithm>
+
 #include "distributed/steps/agreement.h"
 #include "distributed/steps/batch_reduction.h"
 #include "distributed/world/world.h"
@@ -24,6 +26,14 @@ Ranks::~Ranks() { World::Get().Leave(/*failed=*/std::uncaught_exceptions() > 0);
 
 int Ranks::rank() const { return World::Get().place().rank; }
 int Ranks::size() const { return World::Get().place().size; }
+
+int Ranks::threads() const {
+  const int each = static_cast<int>(std::thread::hardware_concurrency()) / World::Get().place().local_size;
+  return std::clamp(each, 1, ThreadPool().size());
+}
+
+void Ranks::Abort(int status) const { World::Get().Abort(status); }
+int Ranks::LaunchedProcesses() { return internal::LaunchedProcesses(); }
 
 void Ranks::Synchronize(Session& session) const {
   if (size() == 1) return;
@@ -52,13 +62,16 @@ namespace train {
 DataParallel::DataParallel(const Ranks&, Optimizer& optimizer) : optimizer_(optimizer) {}
 
 Operation DataParallel::Minimize(const Scope& s, Output loss, const MinimizeOptions& options) {
-  const bool sums = internal::SumsExamples(loss, {}, "take the mean over the examples, or call ApplyGradients");
-  return internal::SharedStep(s, {optimizer_.Minimize(s.Unnamed(), loss, options)}, sums, {});
+  const internal::BatchAnalysis analysis(*s.graph(), {});
+  const internal::SharedStepOptions shared{
+      .reduction = analysis.MeanOrSum(loss, "take the mean over the examples, or call ApplyGradients"),
+      .pooled = analysis.TotalsToPool({loss})};
+  return internal::SharedStep(s, {optimizer_.Minimize(s.Unnamed(), loss, options)}, shared);
 }
 
 Operation DataParallel::ApplyGradients(const Scope& s, const std::vector<VariableGradient>& gradients,
                                        const Variable& global_step) {
-  return internal::SharedStep(s, {optimizer_.ApplyGradients(s.Unnamed(), gradients, global_step)}, false, {});
+  return internal::SharedStep(s, {optimizer_.ApplyGradients(s.Unnamed(), gradients, global_step)}, {});
 }
 
 }  // namespace train

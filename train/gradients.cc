@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "graph/ir/node.h"
+#include "graph/algorithms/walk.h"
 #include "sluice/ops.h"
 #include "sluice/train.h"
 
@@ -12,19 +12,9 @@ namespace {
 using internal::Node;
 using internal::NodeOf;
 
-// Walks upstream from `start`, and goes on past each node for which `visit` returns true.
-void WalkInputs(Operation start, int graph_size, FunctionRef<bool(const Node&)> visit) {
-  std::vector<bool> seen(graph_size);
-  for (std::vector<Operation> pending = {start}; !pending.empty();) {
-    const Node& node = NodeOf(pending.back());
-    pending.pop_back();
-    if (seen[node.id]) continue;
-    seen[node.id] = true;
-    if (visit(node)) pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
-  }
+bool TakesStatistics(const Node& node) {
+  return node.Computes("Mean") || (node.def && node.def->FindAttr("is_training"));
 }
-
-bool IsStatistic(const Node& node) { return node.op.starts_with("FusedBatchNorm") || node.op == "Mean"; }
 
 bool ReadsOnlyAVariable(const Node& node) {
   return std::ranges::all_of(node.inputs, [](Output input) { return IsVariable(NodeOf(input)); });
@@ -82,18 +72,23 @@ std::vector<VariableGradient> ClipByGlobalNorm(const Scope& scope, std::vector<V
 }
 
 std::vector<Operation> UpdatesFor(const Scope& s, Output loss) {
-  const int size = s.graph()->num_operations();
-  std::vector<bool> in_loss(size);
-  WalkInputs(loss, size, [&](const Node& node) { return in_loss[node.id] = true; });
+  const internal::NodeList nodes = internal::NodesOf(*s.graph());
+  const auto follow_values = [](const Node& node, internal::Follow follow) {
+    for (const Output input : node.inputs) follow(NodeOf(input));
+  };
+  const internal::NodeSet in_loss = internal::Walk(nodes, {&NodeOf(loss)}, follow_values);
 
   // A layer that is called twice has two updates. Each belongs to the loss that already computes its statistics.
   std::vector<Operation> updates;
   for (const Operation update : s.graph()->collection("update_ops")) {
     bool shares = false, has_its_own = false;
-    WalkInputs(update, size, [&](const Node& node) {
-      shares |= in_loss[node.id] && !ReadsOnlyAVariable(node);
-      has_its_own |= !in_loss[node.id] && IsStatistic(node);
-      return !in_loss[node.id];
+    internal::Walk(nodes, {update.node()}, [&](const Node& node, internal::Follow follow) {
+      if (in_loss.Contains(node)) {
+        shares = shares || !ReadsOnlyAVariable(node);
+      } else {
+        has_its_own = has_its_own || TakesStatistics(node);
+        follow_values(node, follow);
+      }
     });
     if (shares && !has_its_own) updates.push_back(update);
   }

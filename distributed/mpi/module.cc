@@ -1,6 +1,8 @@
 // libsluice_mpi.so: the only code that calls MPI.
 #include <mpi.h>
 
+#include <utility>
+
 #include "distributed/world/mpi_module.h"
 #include "sluice/error.h"
 
@@ -17,7 +19,7 @@ void Check(int status, const char* what) {
 
 class Module final : public MpiModule {
  public:
-  Place Join() override {
+  Place Join(std::function<void()> on_finalize) override {
     int started = 0, ended = 0;
     MPI_Initialized(&started);
     MPI_Finalized(&ended);
@@ -29,6 +31,10 @@ class Module final : public MpiModule {
     // A communicator of its own keeps the engine's messages apart from the program's.
     Check(MPI_Comm_dup(MPI_COMM_WORLD, &all_), "reach the other ranks");
     MPI_Comm_set_errhandler(all_, MPI_ERRORS_RETURN);
+    // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, which is the standard's hook for libraries.
+    on_finalize_ = std::move(on_finalize);
+    Check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, OnHookDeleted, &hook_, this), "make a key");
+    Check(MPI_Comm_set_attr(MPI_COMM_SELF, hook_, nullptr), "set an attribute");
 
     Place place;
     MPI_Comm machine = MPI_COMM_NULL;
@@ -43,6 +49,10 @@ class Module final : public MpiModule {
 
   void Leave() override {
     MPI_Comm_free(&all_);
+    if (is_finalizing_) return;
+    on_finalize_ = nullptr;
+    MPI_Comm_delete_attr(MPI_COMM_SELF, hook_);
+    MPI_Comm_free_keyval(&hook_);
     if (owns_mpi_) MPI_Finalize();
   }
 
@@ -72,6 +82,17 @@ class Module final : public MpiModule {
   }
 
  private:
+  static int OnHookDeleted(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* state) {
+    Module& module = *static_cast<Module*>(state);
+    if (!module.on_finalize_) return MPI_SUCCESS;
+    module.is_finalizing_ = true;
+    std::exchange(module.on_finalize_, nullptr)();
+    return MPI_SUCCESS;
+  }
+
+  std::function<void()> on_finalize_;
+  int hook_ = MPI_KEYVAL_INVALID;
+  bool is_finalizing_ = false;
   MPI_Comm all_ = MPI_COMM_NULL;
   MPI_Request request_ = MPI_REQUEST_NULL;
   int threading_ = MPI_THREAD_SINGLE;
@@ -80,9 +101,9 @@ class Module final : public MpiModule {
 
 }  // namespace
 
-extern "C" MpiModule* sluice_mpi_module_1(const char* engine_version) {
-  static Module module;
-  return std::string_view(engine_version) == SLUICE_VERSION ? &module : nullptr;
+extern "C" MpiModule* sluice_mpi_module_2(const char* engine_version) {
+  static Module* const module = new Module;  // Never destroyed, since a program may finalise MPI as it exits.
+  return std::string_view(engine_version) == SLUICE_VERSION ? module : nullptr;
 }
 
 }  // namespace sluice::internal

@@ -1,107 +1,127 @@
+// A loss of degree 0 is a mean, and the ranks' gradients are averaged by their shares of the batch. One of degree 1 is
+// a sum, and they are added. That is exact as it stands if the loss is linear in its totals over the examples.
+//
+// Otherwise those totals are pooled: a rank goes on from the whole batch's mean, or from its share of the whole batch's
+// sum, as if its examples were the batch in miniature. The loss's slope in each total is then one process's, but for
+// just the factor that averaging takes out again.
 #include "distributed/steps/batch_reduction.h"
 
 #include <algorithm>
 
 #include "distributed/steps/shared_steps.h"
-#include "graph/ir/node.h"
+#include "graph/ir/region.h"
+#include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
 
-using enum BatchReduction;
+using Kind = BatchForm::Kind;
 
-BatchReduction Both(BatchReduction a, BatchReduction b) {
-  return std::minmax(a, b) == std::minmax(kMean, kSum) ? kMixed : std::max(a, b);
+BatchReduction OfDegree(double degree) {
+  if (degree == 0) return BatchReduction::kMean;
+  return degree == 1 ? BatchReduction::kSum : BatchReduction::kUnknown;
 }
 
-// The batch's axis is one whose size is open. Where none is, it is the first.
-bool ReducesTheBatch(const Node& node) {
-  const PartialShape &from = node.inputs[0].shape(), &to = node.outputs[0].shape;
-  if (to.rank() == 0 || (from.has_rank() && !from.IsFullyKnown())) return to.IsFullyKnown();
-  const Tensor* axes = node.inputs[1].constant();
-  return !axes || std::ranges::count(axes->ToInts(), 0) > 0;
+// The means that go into a moving average, and all that is computed from them short of the examples.
+NodeSet FindStatistics(const Graph& graph, const BatchForms& forms) {
+  const auto is_mean = [&](Output tensor) { return forms.Of(tensor).Is(Kind::kTotal) && forms.Of(tensor).degree == 0; };
+  const auto stores = [](const Node& node) {
+    return node.def && node.def->writes_variables && !node.Is(Trait::kOptimizer);
+  };
+  const NodeSet stored = Walk(NodesOf(graph), NodesWhere(NodesOf(graph), stores), [&](const Node& node, Follow follow) {
+    for (const Output input : node.inputs) {
+      if (is_mean(input)) follow(NodeOf(input));
+    }
+  });
+  return Downstream(Consumers(graph), stored.InOrder(), [&](const Consumers::Use& use) {
+    return !use.is_control() && !use.node->outputs.empty() && is_mean(use.node->output());
+  });
 }
 
-class Judge {
- public:
-  Judge(const Graph& graph, const std::vector<Output>& data) : data_(data), kinds_(graph.num_operations(), kNone) {
-    for (const Variable& variable : graph.trainable_variables()) kinds_[variable.handle.op().id()] = kMean;
-    // The second round carries what comes back round each loop.
-    const std::vector<Operation> operations = graph.operations();
-    for (int round = 0; round < 2; ++round) {
-      for (const Operation op : operations) {
-        if (!IsVariable(NodeOf(op))) kinds_[op.id()] = Of(NodeOf(op));
-      }
-    }
-  }
-
-  BatchReduction Of(Output tensor) const {
-    if (std::ranges::count(data_, tensor) > 0) return kByExample;
-    if (tensor.op().type() == "IdentityN" && NodeOf(tensor).def) return Of(tensor.op().input(tensor.index()));
-    return tensor.constant() ? kNone : kinds_[tensor.op().id()];
-  }
-
- private:
-  BatchReduction Of(const Node& node) const {
-    const std::string& op = node.op;
-    if (op == "Placeholder" || op == "PlaceholderV2")
-      return data_.empty() && node.def && node.outputs[0].shape.rank() != 0 ? kByExample : kNone;
-    if (!node.def || node.inputs.empty() || op == "ZerosLike" || op == "OnesLike") return OfShapeOnly(node);
-    const BatchReduction first = Of(node.inputs[0]);
-    if (first == kByExample) {
-      if (op == "L2Loss" || node.def->reads_only_shapes) return kSum;  // A count is a sum of ones.
-      if ((op == "Sum" || op == "Mean") && ReducesTheBatch(node)) return op == "Sum" ? kSum : kMean;
-    }
-    if (node.flow == Flow::kSwitch || op == "Reshape") return first;
-    if (op == "RealDiv" || op == "Div" || op == "DivNoNan") {
-      const BatchReduction second = Of(node.inputs[1]);
-      if (first == kSum && (second == kSum || second == kMixed)) return kMean;
-    }
-    BatchReduction all = kNone;
-    for (size_t i = op.starts_with("Select") && first != kByExample ? 1 : 0; i < node.inputs.size(); ++i) {
-      all = Both(all, Of(node.inputs[i]));
-    }
-    // A tensor that is as long as the batch has an element for each example.
-    const bool fills = op == "Fill" || op == "BroadcastTo" || op == "Tile" || op.starts_with("Random");
-    return fills && all >= kSum ? kByExample : all;
-  }
-
-  BatchReduction OfShapeOnly(const Node& node) const {
-    return node.def && !node.inputs.empty() && Of(node.inputs[0]) == kByExample ? kByExample : kNone;
-  }
-
-  const std::vector<Output>& data_;
-  std::vector<BatchReduction> kinds_;
-};
+std::vector<std::string> FeedNames(const std::vector<Output>& tensors) {
+  std::vector<std::string> names;
+  names.reserve(tensors.size());
+  for (const Output tensor : tensors) names.push_back(tensor.index() > 0 ? tensor.name() : tensor.op().name());
+  return names;
+}
 
 }  // namespace
 
-std::vector<BatchReduction> BatchReductionsOf(const std::vector<Output>& tensors, const std::vector<Output>& data) {
-  if (tensors.empty()) return {};
-  const Judge judge(*NodeOf(tensors[0]).graph, data);
-  std::vector<BatchReduction> kinds(tensors.size());
-  std::ranges::transform(tensors, kinds.begin(), [&](Output tensor) { return judge.Of(tensor); });
-  return kinds;
+BatchAnalysis::BatchAnalysis(const Graph& graph, const std::vector<Output>& data)
+    : graph_(graph), forms_(graph, data), statistics_(FindStatistics(graph, forms_)) {}
+
+std::optional<std::vector<PooledTotal>> BatchAnalysis::TotalsBehind(Output tensor) const {
+  std::vector<PooledTotal> totals;
+  bool exact = true;
+  Walk(NodesOf(graph_), {&NodeOf(tensor)}, [&](const Node& node, Follow follow) {
+    const bool by_example = !node.outputs.empty() && forms_.Of(node.output()).Is(Kind::kByExample);
+    for (const Output input : node.inputs) {
+      const BatchForm& form = forms_.Of(input);
+      const bool is_needed_whole = form.Is(Kind::kTotal) && forms_.NeedsWholeTotals(node);
+      if (is_needed_whole && by_example && statistics_.Contains(input)) continue;
+      follow(NodeOf(input));
+      if (!is_needed_whole) continue;
+      // The gradient that comes back to such a total from the examples would have to be pooled too.
+      if (by_example && form.trained) exact = false;
+      if (form.whole) continue;
+      // Only outside branches and loops are the ranks sure to come to it together.
+      const bool can_pool = IsFloating(input.dtype()) && !form.offset && (form.degree == 0 || form.degree == 1) &&
+                            NodeOf(input).region->kind == Region::Kind::kRoot && NodeOf(input).flow != Flow::kSwitch;
+      exact = exact && can_pool;
+      totals.push_back({input, form.degree == 1});
+    }
+  });
+  return exact ? std::optional(totals) : std::nullopt;
 }
 
-bool SumsExamples(Output loss, const std::vector<Output>& data, std::string_view remedy) {
-  const BatchReduction kind = BatchReductionsOf({loss}, data)[0];
-  if (kind == kMixed) {
+BatchReduction BatchAnalysis::Of(Output tensor) const {
+  const BatchForm& form = forms_.Of(tensor);
+  if (form.Is(Kind::kMixed)) return BatchReduction::kMixed;
+  if (form.Is(Kind::kUnknown) || form.Is(Kind::kSizes) || !TotalsBehind(tensor)) return BatchReduction::kUnknown;
+  return form.Is(Kind::kByExample) ? BatchReduction::kByExample : OfDegree(form.degree);
+}
+
+BatchReduction BatchAnalysis::OfLoss(Output loss) const {
+  const BatchReduction reduction = Of(loss);
+  if (reduction != BatchReduction::kByExample) return reduction;
+  // A scalar is the loss of a graph that takes one example at a time.
+  const BatchForm& form = forms_.Of(loss);
+  return OfDegree(form.degree + (loss.shape().rank() == 0 || form.divided_by_count ? 0 : 1));
+}
+
+BatchReduction BatchAnalysis::MeanOrSum(Output loss, std::string_view remedy) const {
+  const BatchReduction reduction = OfLoss(loss);
+  if (reduction == BatchReduction::kMixed) {
     throw InvalidArgument("the loss '", loss.name(),
                           "' joins a sum over the examples to a mean or to a penalty on the ",
                           "weights, so neither the sum nor the mean of the ranks' gradients is the batch's; ", remedy);
   }
-  // Backpropagation starts from the sum of a loss's elements.
-  return kind == kSum || (kind == kByExample && loss.shape().rank() != 0);
+  if (reduction == BatchReduction::kUnknown) {
+    throw InvalidArgument("the graph doesn't show that the loss '", loss.name(), "' is a mean or a sum over the ",
+                          "examples, so the ranks might not take the step of one process; ", remedy);
+  }
+  return reduction;
 }
 
-Operation SharedStep(const Scope& s, const std::vector<Operation>& updates, bool sums,
-                     const std::vector<Output>& data) {
-  Attrs attrs = {{kSharedStep, sums ? "sum" : "mean"}};
-  std::vector<std::string> names;
-  names.reserve(data.size());
-  for (const Output input : data) names.push_back(input.index() ? input.name() : input.op().name());
-  if (!names.empty()) attrs.Set(kSharedData, names);
+std::vector<PooledTotal> BatchAnalysis::TotalsToPool(const std::vector<Output>& tensors) const {
+  std::vector<PooledTotal> all;
+  for (const Output tensor : tensors) {
+    if (Of(tensor) >= BatchReduction::kMixed) continue;
+    const std::vector<PooledTotal> totals = *TotalsBehind(tensor);
+    for (const PooledTotal& total : totals) {
+      if (!std::ranges::count(all, total.tensor, &PooledTotal::tensor)) all.push_back(total);
+    }
+  }
+  return all;
+}
+
+Operation SharedStep(const Scope& s, const std::vector<Operation>& updates, const SharedStepOptions& options) {
+  Attrs attrs = {{kSharedStep, options.reduction == BatchReduction::kSum ? "sum" : "mean"}};
+  if (!options.data.empty()) attrs.Set(kSharedData, FeedNames(options.data));
+  std::vector<std::string> sums, means;
+  for (const auto& [tensor, is_sum] : options.pooled) (is_sum ? sums : means).push_back(tensor.name());
+  if (!sums.empty()) attrs.Set(kPooledSums, sums);
+  if (!means.empty()) attrs.Set(kPooledMeans, means);
   return s.After(updates).Add("NoOp", {}, attrs);
 }
 

@@ -1,28 +1,60 @@
+// How the ranks' gradients make the whole batch's, as the graph of the loss shows it.
 #pragma once
 
+#include <optional>
+#include <string_view>
 #include <vector>
 
+#include "distributed/steps/batch_forms.h"
+#include "graph/algorithms/walk.h"
 #include "sluice/scope.h"
 
 namespace sluice::internal {
 
 // What a tensor does with the examples of a batch, and so how the ranks' values make the whole batch's.
 enum class BatchReduction : uint8_t {
-  kNone,  // It doesn't depend on them, nor on anything that is trained.
-  kMean,  // Also a penalty on the weights, which any share of a batch gives in full.
+  kMean,  // Also what doesn't depend on the examples, such as a penalty on the weights.
   kSum,
-  kMixed,
   kByExample,
+  kMixed,  // A sum that is added to a mean or to a penalty.
+  kUnknown,
 };
 
-// Judged from the ops between `data` and each of `tensors`. With no `data`, every placeholder but a scalar is such.
-std::vector<BatchReduction> BatchReductionsOf(const std::vector<Output>& tensors, const std::vector<Output>& data);
+// A sum or a mean over the examples, which the ranks must combine before they go on from it.
+struct PooledTotal {
+  Output tensor;
+  bool is_sum = false;
+};
 
-// Whether the gradient of `loss` is a sum over the examples. Throws kInvalidArgument, ending with `remedy`, if it is
-// neither that nor a mean.
-bool SumsExamples(Output loss, const std::vector<Output>& data, std::string_view remedy);
+class BatchAnalysis {
+ public:
+  // With no `data`, every placeholder but a scalar holds examples.
+  BatchAnalysis(const Graph& graph, const std::vector<Output>& data);
+
+  BatchReduction Of(Output tensor) const;
+  // The same for the sum of its elements, where backpropagation starts.
+  BatchReduction OfLoss(Output loss) const;
+  // Throws kInvalidArgument, ending with `remedy`, if it is neither.
+  BatchReduction MeanOrSum(Output loss, std::string_view remedy) const;
+  // Those that `tensors` divide by or take other functions of, as a weighted mean does the sum of its weights.
+  std::vector<PooledTotal> TotalsToPool(const std::vector<Output>& tensors) const;
+
+ private:
+  // Nothing if pooling can't make it exact.
+  std::optional<std::vector<PooledTotal>> TotalsBehind(Output tensor) const;
+
+  const Graph& graph_;
+  const BatchForms forms_;
+  NodeSet statistics_;  // Batch normalisation's, which each rank takes of its own examples.
+};
+
+struct SharedStepOptions {
+  BatchReduction reduction = BatchReduction::kMean;  // Or kSum.
+  std::vector<Output> data;                          // The feeds that differ from rank to rank.
+  std::vector<PooledTotal> pooled;
+};
 
 // A node that runs `updates` on all ranks together; see distributed/steps/shared_steps.h.
-Operation SharedStep(const Scope& s, const std::vector<Operation>& updates, bool sums, const std::vector<Output>& data);
+Operation SharedStep(const Scope& s, const std::vector<Operation>& updates, const SharedStepOptions& options);
 
 }  // namespace sluice::internal

@@ -9,12 +9,13 @@
 namespace sluice::internal {
 namespace {
 
-// A bucket is sent once it holds this much. A tensor of this size goes alone, and so needs no packing.
+// A bucket is sent once it holds this much, when copying its bytes takes far longer than its messages do. A tensor of
+// this size goes alone, and so needs no packing.
 constexpr int64_t kBucketBytes = 512 << 10;
 
 using Bucket = std::vector<Node*>;
 
-bool IsAllReduce(const Node& node) { return node.op == "AllReduce"; }
+bool IsAllReduce(const Node& node) { return node.Computes("AllReduce"); }
 
 // Those of unknown size count as large.
 int64_t BytesOf(const Node& node) {
@@ -30,6 +31,7 @@ std::vector<Bucket> Fill(const PlanGraph& graph, const Frames& frames) {
   std::vector<int> depths(graph.size());
   int deepest = 0, after_loop = 0;
 
+  // What a bucket's members share: depth, type, device, the weight's node and output, and when they are live.
   using Kind = std::tuple<int, DType, std::string, int, int, Liveness::Conditions>;
   struct Open {
     Bucket members;
@@ -58,7 +60,8 @@ std::vector<Bucket> Fill(const PlanGraph& graph, const Frames& frames) {
     Open& bucket =
         open[{depth, node.outputs[0].dtype, node.device, weight.op().id(), weight.index(), liveness.Of(node)}];
     bucket.members.push_back(&node);
-    if ((bucket.bytes += BytesOf(node)) >= kBucketBytes) buckets.push_back(std::exchange(bucket, {}).members);
+    bucket.bytes += BytesOf(node);
+    if (bucket.bytes >= kBucketBytes) buckets.push_back(std::exchange(bucket, {}).members);
   }
   for (auto& [kind, bucket] : open) {
     if (!bucket.members.empty()) buckets.push_back(std::move(bucket.members));

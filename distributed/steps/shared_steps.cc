@@ -1,4 +1,4 @@
-// A tensor is local if it may differ from rank to rank. On each way from one to a variable, this finds the place where
+// A tensor is local if it may differ from rank to rank. On each path from one to a variable, this finds the place where
 // the ranks' values combine into the whole batch's: where a gradient leaves backpropagation, before any clipping, or
 // else at the write itself.
 #include <algorithm>
@@ -7,70 +7,60 @@
 
 #include "distributed/steps/shared_steps.h"
 #include "distributed/world/world.h"
+#include "graph/algorithms/backward.h"
 #include "graph/ir/graph_impl.h"
-#include "io/text.h"
 #include "session/compiler/analysis/frames.h"
 
 namespace sluice::internal {
 namespace {
 
-using Marks = std::vector<bool>;  // By node id.
-
-bool IsNamedAsGradient(const Node& node) {
-  for (const char* scope : {"*/gradients/*", "*/gradients_[0-9]*/*", "*/gradient_tape/*"}) {
-    if (GlobMatch(scope, "/" + node.name)) return true;
-  }
-  return false;
-}
-
 bool IsHandle(Output tensor) { return InfoOf(tensor).is_ref || tensor.dtype() == DType::kResource; }
 
-bool WritesLastingVariable(const Node& node) {
+// A temporary variable ends with the run.
+bool WritesSessionVariable(const Node& node) {
   if (!node.def->writes_variables || node.inputs.empty()) return false;
   const Node* variable = VariableBehind(node.inputs[0]);
   return !variable || IsVariable(*variable);
 }
 
-bool IsRandom(const Node& node) { return node.def->stateful && node.def->FindAttr("seed2"); }
-
 // What these give may have been put there by anything.
 bool HoldsRunState(const Node& node) {
-  return node.op == "TemporaryVariable" || node.op.starts_with("StackPop") || node.op.starts_with("QueueDequeue");
+  return node.Computes("TemporaryVariable") || node.Is(Trait::kPops) || node.Is(Trait::kSourceOfData);
 }
 
-bool IsTheSameEverywhere(const Node& node) {
-  return WritesLastingVariable(node) || node.op == "AllReduce" || node.op == "AllGather" || node.op == "Broadcast";
-}
+bool IsTheSameEverywhere(const Node& node) { return WritesSessionVariable(node) || node.Is(Trait::kCollective); }
 
 class Sharer {
  public:
   Sharer(PlanGraph& graph, const Node& step)
       : graph_(graph),
+        step_(step),
+        originals_(NodesWhere(graph.nodes(), [](const Node& node) { return !node.Is(Trait::kPlanOnly); })),
         consumers_(graph.nodes()),
         frames_(graph),
-        sums_(step.attrs.Get<std::string>(kSharedStep) == "sum") {
-    in_step_ = Upstream(Where([&](const Node& node) { return &node == &step; }), /*whole=*/true);
-    FindGradients();
-    const auto data = step.attrs.GetOr(kSharedData, std::vector<std::string>());
-    local_ = Downstream(Where([&](const Node& node) {
-      if (node.op != "_Feed") return HoldsRunState(node) || DrawsApart(node);
-      return data.empty() ? node.outputs[0].shape.rank() != 0 : std::ranges::count(data, node.name) > 0;
-    }));
-  }
+        sums_(step.attrs.Get<std::string>(kSharedStep) == "sum"),
+        in_step_(Upstream(graph.nodes(), {&step})),
+        backward_(FindBackwardPass()),
+        has_gradients_(!backward_.InOrder().empty()),
+        before_(FindSourcesOfGradients()),
+        after_(FindUsesOfGradients()),
+        local_(FindLocals()) {}
 
   void Rewrite(const SessionState& session) {
-    const auto is_local = [&](Output input) -> bool { return local_[input.op().id()]; };
+    const auto is_local = [&](Output input) { return local_.Contains(input); };
     for (const auto& node : graph_.nodes()) {
       if (DrawsApart(*node)) Reseed(*node, session);
-      if (in_step_[node->id] && WritesLastingVariable(*node) && std::ranges::any_of(node->inputs, is_local)) {
+      if (in_step_.Contains(*node) && WritesSessionVariable(*node) && std::ranges::any_of(node->inputs, is_local)) {
         for (int i = 0; i < std::ssize(node->inputs); ++i) pending_.push_back({node.get(), i, TakesRows(*node, i)});
       }
     }
     while (!pending_.empty()) {
       const Edge edge = pending_.back();
       pending_.pop_back();
-      Follow(edge);
+      CutAtOrBefore(edge);
     }
+    PoolTotals(kPooledSums, /*are_sums=*/true);
+    PoolTotals(kPooledMeans, /*are_sums=*/false);
     for (const auto& [tensor, cut] : cuts_) {
       const Output combined = Combine(cut);
       for (const Edge& edge : cut.edges) edge.node->inputs[edge.input] = combined;
@@ -91,73 +81,63 @@ class Sharer {
   };
   using Key = std::pair<int, int>;  // A tensor, in an order that every rank shares.
 
-  Marks Where(FunctionRef<bool(const Node&)> test) const {
-    Marks marks(graph_.size());
-    for (const auto& node : graph_.nodes()) marks[node->id] = test(*node);
-    return marks;
+  // `roots`, and the values that follow from them until those are the same everywhere again.
+  NodeSet ValuesFrom(std::vector<const Node*> roots) const {
+    return Downstream(consumers_, std::move(roots),
+                      [](const Consumers::Use& use) { return !use.is_control() && !IsTheSameEverywhere(*use.node); });
   }
 
-  // Adds the nodes that `neighbours` leads to, again and again.
-  template <typename Neighbours>
-  Marks Spread(Marks marks, Neighbours neighbours) const {
-    std::vector<const Node*> pending;
+  NodeSet FindBackwardPass() const {
+    NodeSet backward(graph_.nodes());
+    const auto is_backward = [&](Output input) { return backward.Contains(input); };
     for (const auto& node : graph_.nodes()) {
-      if (marks[node->id]) pending.push_back(node.get());
+      if (in_step_.Contains(*node) && IsInBackwardPass(*node)) backward.Insert(*node);
     }
-    while (!pending.empty()) {
-      const Node& node = *pending.back();
-      pending.pop_back();
-      neighbours(node, [&](const Node& next) {
-        if (!marks[next.id]) marks[next.id] = true, pending.push_back(&next);
-      });
-    }
-    return marks;
-  }
-
-  // Unless it is `whole`, it follows only values, and only since they were last the same everywhere.
-  Marks Upstream(Marks marks, bool whole) const {
-    return Spread(std::move(marks), [&](const Node& node, auto add) {
-      if (whole) return ForEachInput(node, add);
-      if (IsTheSameEverywhere(node)) return;
-      for (const Output input : node.inputs) add(NodeOf(input));
-    });
-  }
-
-  Marks Downstream(Marks marks) const {
-    return Spread(std::move(marks), [&](const Node& node, auto add) {
-      for (const Consumers::Use& use : consumers_.Of(node)) {
-        if (use.input >= 0 && !IsTheSameEverywhere(*use.node)) add(*use.node);
-      }
-    });
-  }
-
-  void FindGradients() {
-    backward_ = Where([&](const Node& node) { return in_step_[node.id] && IsNamedAsGradient(node); });
-    const auto is_backward = [&](Output input) -> bool { return backward_[input.op().id()]; };
     // TensorFlow 2 sums a gradient's terms outside its scope.
     for (const auto& node : graph_.nodes()) {
-      if ((node->op == "AddN" || node->op == "Identity") && std::ranges::all_of(node->inputs, is_backward))
-        backward_[node->id] = true;
+      const bool gathers_terms = node->Is(Trait::kSum) || node->Computes("Identity");
+      if (gathers_terms && std::ranges::all_of(node->inputs, is_backward)) backward.Insert(*node);
     }
-    has_gradients_ = std::ranges::count(backward_, true) > 0;
-    before_ = Upstream(backward_, /*whole=*/false);
-    // An optimizer merges repeated rows, which may have come from different ranks.
-    after_ = Downstream(
-        Where([&](const Node& node) { return backward_[node.id] || (node.op == "Unique" && !before_[node.id]); }));
+    return backward;
+  }
+
+  NodeSet FindSourcesOfGradients() const {
+    return Walk(graph_.nodes(), backward_.InOrder(), [](const Node& node, Follow follow) {
+      if (IsTheSameEverywhere(node)) return;
+      for (const Output input : node.inputs) follow(NodeOf(input));
+    });
+  }
+
+  // An optimizer merges repeated rows, which may have come from different ranks.
+  NodeSet FindUsesOfGradients() const {
+    return ValuesFrom(NodesWhere(graph_.nodes(), [&](const Node& node) {
+      return backward_.Contains(node) || (node.Computes("Unique") && !before_.Contains(node));
+    }));
+  }
+
+  NodeSet FindLocals() const {
+    const auto data = step_.attrs.GetOr(kSharedData, std::vector<std::string>());
+    return ValuesFrom(NodesWhere(graph_.nodes(), [&](const Node& node) {
+      if (!node.Computes("_Feed")) return HoldsRunState(node) || DrawsApart(node);
+      return data.empty() ? node.outputs[0].shape.rank() != 0 : std::ranges::count(data, node.name) > 0;
+    }));
   }
 
   // Dropout differs from rank to rank, but noise that is added to the gradients doesn't.
   bool DrawsApart(const Node& node) const {
-    return IsRandom(node) && (has_gradients_ ? before_[node.id] : in_step_[node.id]);
+    return node.Is(Trait::kRandom) && (has_gradients_ ? before_ : in_step_).Contains(node);
   }
 
   static void Reseed(Node& node, const SessionState& session) {
-    constexpr uint64_t kRankStride = 0x9e3779b97f4a7c15;
+    constexpr uint64_t kRankStride = 0x9e3779b97f4a7c15;  // Keeps the ranks of nearby seeds apart.
     const int rank = World::Get().place().rank;
     auto seed = node.attrs.Get<int64_t>("seed");
     auto stream = static_cast<uint64_t>(node.attrs.Get<int64_t>("seed2"));
     if (rank == 0 || (seed == 0 && stream == 0 && session.seed() == 0)) return;
-    if (seed == 0 && stream == 0) seed = session.seed(), stream = AttrName(node.name).hash();
+    if (seed == 0 && stream == 0) {
+      seed = session.seed();
+      stream = AttrName(node.name).hash();
+    }
     node.attrs.Set("seed", seed).Set("seed2", stream + kRankStride * rank);
   }
 
@@ -166,27 +146,28 @@ class Sharer {
   bool TakesRows(const Node& node, int i) const {
     const auto numbers_rows = [&](int input) {
       const std::string& name = node.input_arg(input).name;
-      return name == "indices" || name == "segment_ids" || node.op == "Unique";
+      return name == "indices" || name == "segment_ids" || node.Computes("Unique");
     };
     const std::string& name = node.input_arg(i).name;
     if (!numbers_rows(i) && name != "updates" && name != "grad" && name != "data") return false;
     for (int input = 0; input < std::ssize(node.inputs); ++input) {
-      if (numbers_rows(input)) return local_[node.inputs[input].op().id()];
+      if (numbers_rows(input)) return local_.Contains(node.inputs[input]);
     }
     return false;
   }
 
-  void Follow(const Edge& edge) {
+  // Marks the edge to be cut by a collective, or else queues those before it.
+  void CutAtOrBefore(const Edge& edge) {
     const Output tensor = edge.node->inputs[edge.input];
     Node& source = PlanGraph::Mutable(tensor);
     const bool rows = edge.rows && tensor.shape().rank() != 0;
     // Rows that happen to be the same everywhere must still be joined, to stay in line with those that aren't.
     const bool is_paired =
-        rows && (after_[source.id] || IsInteger(tensor.dtype()) || WritesLastingVariable(*edge.node));
-    if (IsHandle(tensor) || !(local_[source.id] || is_paired)) return;
+        rows && (after_.Contains(source) || IsInteger(tensor.dtype()) || WritesSessionVariable(*edge.node));
+    if (IsHandle(tensor) || !(local_.Contains(source) || is_paired)) return;
 
     const Key key(source.id, tensor.index());
-    if (before_[source.id] || !after_[source.id]) {
+    if (before_.Contains(source) || !after_.Contains(source)) {
       Cut& cut = cuts_[key];
       cut.tensor = tensor;
       cut.rows |= rows;
@@ -194,7 +175,7 @@ class Sharer {
     }
     if (!followed_.emplace(key, rows).second) return;
     for (int i = 0; i < std::ssize(source.inputs); ++i) {
-      if (source.op == "IdentityN" && i != tensor.index()) continue;
+      if (source.Computes("IdentityN") && i != tensor.index()) continue;
       const bool keeps_rows = rows && source.input_arg(i).name != "params" && source.input_arg(i).name != "shape";
       pending_.push_back({&source, i, TakesRows(source, i) || keeps_rows});
     }
@@ -208,16 +189,47 @@ class Sharer {
     share.name = "batch_share";
     share.device.clear();
     // It must be in the tensor's frame, and a Switch is no source for a control edge.
-    if (in_loop) share.control_inputs = {graph_.Add(source, "Identity", {tensor}).output().op()};
-    if (!in_loop) share.id = 0, share_ = &share;
+    if (in_loop) {
+      share.control_inputs = {graph_.Add(source, "Identity", {tensor}).output().op()};
+    } else {
+      share.id = 0;
+      share_ = &share;
+    }
     return share.output(of_sum);
+  }
+
+  // The whole batch's mean, or this rank's share of the whole batch's sum; see batch_reduction.cc.
+  Output Pooled(Output total, bool is_sum) {
+    const auto add = [&](std::string_view op, std::vector<Output> inputs, Attrs attrs = {}) {
+      return graph_.Add(NodeOf(total), op, std::move(inputs), std::move(attrs)).output();
+    };
+    const Output whole = add("AllReduce", {total, Weight(total, is_sum)});
+    if (!is_sum) return whole;
+    // A rank with no share counts for nothing, but must not divide by zero. It takes the whole.
+    const Output idle = add("Sub", {graph_.AddConstant(NodeOf(total), Tensor::Scalar(1.0)), Weight(total, true)});
+    const Output share = add("Add", {Weight(total, false), idle});
+    return add("Mul", {whole, add("Cast", {share}, {{"DstT", total.dtype()}})});
+  }
+
+  void PoolTotals(AttrName attr, bool are_sums) {
+    const auto names = step_.attrs.GetOr(attr, std::vector<std::string>());
+    if (names.empty()) return;
+    for (const Node* node : originals_) {
+      for (int i = 0; i < std::ssize(node->outputs); ++i) {
+        if (std::ranges::count(names, node->output(i).name()) == 0) continue;
+        const Output pooled = Pooled(node->output(i), are_sums);
+        for (const Consumers::Use& use : consumers_.Of(*node)) {
+          if (use.output == i) use.node->inputs[use.input] = pooled;
+        }
+      }
+    }
   }
 
   Output Combine(const Cut& cut) {
     Output tensor = cut.tensor;
     const Node& source = NodeOf(tensor);
     const DType dtype = tensor.dtype();
-    const bool is_gradient = after_[source.id] || !has_gradients_;
+    const bool is_gradient = after_.Contains(source) || !has_gradients_;
     if (!IsPlain(dtype) || IsComplex(dtype)) {
       throw Unimplemented("the ranks can't combine '", tensor.name(), "' on its way to a variable, since it is ",
                           dtype);
@@ -227,8 +239,9 @@ class Sharer {
     };
     if (!cut.rows) {
       if (IsFloating(dtype)) return sum(is_gradient && sums_);
-      const bool counts =
-          cut.edges[0].node->op.starts_with("AssignAdd") && (dtype == DType::kInt32 || dtype == DType::kInt64);
+      const Node& writer = *cut.edges[0].node;
+      const bool adds = writer.Computes("AssignAdd") || writer.Computes("AssignAddVariableOp");
+      const bool counts = adds && (dtype == DType::kInt32 || dtype == DType::kInt64);
       return counts ? sum(true) : graph_.Add(source, "Broadcast", {tensor}).output();
     }
     if (is_gradient && IsFloating(dtype)) {
@@ -239,13 +252,16 @@ class Sharer {
   }
 
   PlanGraph& graph_;
+  const Node& step_;
+  const std::vector<const Node*> originals_;  // The user's nodes, whose names the added ones borrow.
   const Consumers consumers_;
   const Frames frames_;
   const bool sums_;
-  Marks in_step_, local_;
-  Marks backward_;        // The nodes of backpropagation.
-  Marks before_, after_;  // Each includes those.
-  bool has_gradients_ = false;
+  const NodeSet in_step_;
+  const NodeSet backward_;  // The nodes of backpropagation.
+  const bool has_gradients_;
+  const NodeSet before_, after_;  // What those read, and what reads them. Each includes them.
+  const NodeSet local_;
 
   std::vector<Edge> pending_;
   std::set<std::pair<Key, bool>> followed_;
@@ -259,7 +275,7 @@ void ShareSteps(PlanGraph& graph, const SessionState& session) {
   if (World::Get().place().size == 1) return;
   std::vector<const Node*> steps;
   for (const auto& node : graph.nodes()) {
-    if (node->op == "NoOp" && node->attrs.Find(kSharedStep)) steps.push_back(node.get());
+    if (node->Computes("NoOp") && node->attrs.Find(kSharedStep)) steps.push_back(node.get());
   }
   for (const Node* step : steps) Sharer(graph, *step).Rewrite(session);
 }

@@ -10,6 +10,9 @@ namespace sluice::internal {
 inline constexpr const char* kSharedStep = "_shared_step";
 // On such a node, the names of the feeds that differ from rank to rank. By default, all but scalars do.
 inline constexpr const char* kSharedData = "_shared_data";
+// On such a node, the names of the sums and of the means over the examples that the ranks pool before they use them.
+inline constexpr const char* kPooledSums = "_pooled_sums";
+inline constexpr const char* kPooledMeans = "_pooled_means";
 
 // Adds the collectives that make each such step write the same values to the variables of every rank. Doing it to the
 // plan leaves the graph as it was, to be saved, and serves any optimizer that the graph came with.

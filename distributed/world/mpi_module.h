@@ -1,6 +1,7 @@
 // What the engine and libsluice_mpi.so know of each other.
 #pragma once
 
+#include <functional>
 #include <span>
 
 namespace sluice::internal {
@@ -20,7 +21,8 @@ struct Parts {
 // One thread at a time may call it. A failure throws an Error.
 class MpiModule {
  public:
-  virtual Place Join() = 0;
+  // If the program finalises MPI before Leave, `on_finalize` is called just before, while MPI still works.
+  virtual Place Join(std::function<void()> on_finalize) = 0;
   virtual void Leave() = 0;
   // Ends every rank. It may not return.
   virtual void Abort(int status) = 0;
@@ -40,7 +42,7 @@ class MpiModule {
 
 // The module's one entry point. It returns null to any other release of the engine.
 using MpiModuleEntry = MpiModule* (*)(const char* engine_version);
-inline constexpr const char* kMpiModuleEntry = "sluice_mpi_module_1";
+inline constexpr const char* kMpiModuleEntry = "sluice_mpi_module_2";
 
 // Throws kFailedPrecondition, saying what to install.
 MpiModule& LoadMpiModule();

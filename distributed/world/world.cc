@@ -26,13 +26,13 @@ struct Header {
   uint64_t digest = 0;  // Of the whole of `what`.
   int64_t count = 0;
   double weight = 0;
-  char what[168] = {};
+  char what[168] = {};  // Its start, for an error. The whole header is then three cache lines.
 };
 
 // With one rank, every part is where it belongs already.
 class Alone final : public MpiModule {
  public:
-  Place Join() override { return {}; }
+  Place Join(std::function<void()>) override { return {}; }
   void Leave() override {}
   void Abort(int) override {}
   bool AllowsThreads() const override { return false; }
@@ -60,7 +60,7 @@ struct Layout {
 template <typename T>
 void AddTerms(T* own, const T* others, int64_t size, int rank, std::span<const Header> headers) {
   using Wide = ComputeType<T>;
-  constexpr int64_t kBlock = 256;
+  constexpr int64_t kBlock = 256;  // The partial sums stay in the first-level cache.
   const auto add = [&](int64_t at, auto count) {
     Wide sum[kBlock] = {};
     for (int r = 0; r < std::ssize(headers); ++r) {
@@ -109,7 +109,7 @@ void World::Join() {
   const std::lock_guard guard(mutex_);
   if (mpi_ != &alone) throw FailedPrecondition("this process has joined the other ranks already");
   MpiModule& mpi = LoadMpiModule();
-  const Place place = mpi.Join();
+  const Place place = mpi.Join([this] { OnFinalize(); });
   if (place.size == 1 && LaunchedProcesses() > 1) {
     throw FailedPrecondition("the launcher started ", LaunchedProcesses(), " processes, but MPI sees only this one. ",
                              "Use the mpirun of the MPI library that sluice was built with, or `srun --mpi=pmix`.");
@@ -121,7 +121,7 @@ void World::Join() {
     helper_ = std::jthread([this](const std::stop_token& stop) { KeepAdvancing(stop); });
 }
 
-void World::Leave(bool failed) {
+void World::Disconnect(bool failed) {
   // A rank that has more to do is told so by each meeting that it comes to, until it leaves too.
   for (bool all_left = false; !failed && !all_left;) {
     try {
@@ -137,9 +137,22 @@ void World::Leave(bool failed) {
   if (!failed) mpi_->Leave();
   queue_.clear();
   mpi_ = &alone;
+}
+
+void World::OnFinalize() {
+  if (mpi_ == &alone) return;  // It has let go after a failure.
+  Disconnect(/*failed=*/false);
+  const std::lock_guard guard(mutex_);
+  finalized_ = true;
+}
+
+void World::Leave(bool failed) {
+  if (!finalized_) Disconnect(failed);
+  const std::lock_guard guard(mutex_);
   place_ = {};
   share = 1;
   out_of_step_ = false;
+  finalized_ = false;
 }
 
 void World::Abort(int status) {
@@ -230,7 +243,7 @@ Tensor World::Gather(Tensor all, const Dims& counts, const Poll& poll) {
 }
 
 Tensor World::Broadcast(Tensor values, int root, const Poll& poll) {
-  constexpr size_t kMostBytes = 1 << 30;
+  constexpr size_t kMostBytes = 1 << 30;  // MPI counts in ints.
   const size_t bytes = values.byte_size();
   const auto transfer = NewTransfer(std::move(values));
   for (size_t at = 0; at < bytes; at += kMostBytes) {
@@ -256,7 +269,10 @@ std::vector<std::string> World::GatherText(const std::string& what, std::string_
 Tensor World::FromFirstRank(const std::string& what, const Tensor& value) {
   const bool is_first = place_.rank == 0;
   Dims form;  // Its sizes, and then its type.
-  if (is_first && value) (form = value.shape().dims()).push_back(static_cast<int64_t>(value.dtype()));
+  if (is_first && value) {
+    form = value.shape().dims();
+    form.push_back(static_cast<int64_t>(value.dtype()));
+  }
   const int64_t length = Meet(what, form.size())[0];
   if (length == 0) return {};
   form = Broadcast(is_first ? Tensor::OfInts(DType::kInt64, form) : Tensor(DType::kInt64, {length}), 0).ToInts();
@@ -277,6 +293,8 @@ Tensor World::Run(const std::shared_ptr<Transfer>& transfer, const Poll& poll) {
 
 void World::Enqueue(const std::shared_ptr<Transfer>& transfer) {
   const std::lock_guard guard(mutex_);
+  if (finalized_ && place_.size > 1)
+    throw FailedPrecondition("the program has called MPI_Finalize, so this rank can no longer reach the others");
   if (out_of_step_) throw Error(Code::kAborted, "the ranks are out of step, since an earlier collective was cut short");
   queue_.push_back(transfer);
   Advance();
@@ -307,11 +325,14 @@ Tensor World::Wait(Transfer& transfer, const Poll& poll) {
   std::unique_lock lock(mutex_);
   ++waiters_;
   try {
-    while (Advance(), !transfer.done && !out_of_step_) {
+    for (Advance(); !transfer.done && !out_of_step_; Advance()) {
       if (poll) poll();
       lock.unlock();
-      std::chrono::steady_clock::now() - start < kLongestSpin ? std::this_thread::yield()
-                                                              : std::this_thread::sleep_for(kNap);
+      if (std::chrono::steady_clock::now() - start < kLongestSpin) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(kNap);
+      }
       lock.lock();
     }
   } catch (...) {

@@ -54,6 +54,8 @@ class World {
  private:
   World();
 
+  void Disconnect(bool failed);
+  void OnFinalize();
   std::shared_ptr<Transfer> NewTransfer(Tensor values) const;
   void AddMeeting(Transfer& transfer, const std::string& what, int64_t count, double weight);
   void AddSum(Transfer& transfer, int64_t begin, int64_t end);
@@ -69,6 +71,7 @@ class World {
   std::deque<std::shared_ptr<Transfer>> queue_;
   Tensor received_;           // The other ranks' terms of a sum.
   bool out_of_step_ = false;  // A wait was given up, or MPI failed.
+  bool finalized_ = false;    // The program has ended MPI. This process keeps its place, but can reach no other.
   int waiters_ = 0;
   // MPI may yet write to the memory of a transfer that was under way.
   std::vector<std::pair<std::shared_ptr<Transfer>, Tensor>> abandoned_;

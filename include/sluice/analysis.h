@@ -155,8 +155,8 @@ struct ModelInputs {
   // tf.Examples for a model that parses them, or else goes whole to the only input that there is.
   std::vector<InputSource> data;
   // Values that stay the same for every batch.
-  std::vector<InputSource> feeds;
-  std::vector<ImageInput> images;
+  std::vector<InputSource> feed;
+  std::vector<ImageInput> image;
   // Examples in a run. With 0 it is the graph's, if that fixes one, and otherwise 32.
   int64_t batch = 0;
 };

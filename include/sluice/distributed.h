@@ -19,10 +19,18 @@ class Ranks {
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
   // Waits for the others. If an exception is on its way out, it doesn't, and the job ends when this process does.
+  // A program may start and finalise MPI itself, before or after this. Once it has, collectives throw.
   ~Ranks();
+
+  // Ends every rank's process with this exit status.
+  [[noreturn]] void Abort(int status) const;
+  // How many processes the environment says that a launcher started, this one included.
+  static int LaunchedProcesses();
 
   int rank() const;  // From 0.
   int size() const;
+  // This rank's part of its machine's CPUs, for SessionOptions::threads.
+  int threads() const;
 
   // Gives every rank the values of rank 0's variables. Every rank must call it. Throws kInvalidArgument, naming the
   // first node that differs, unless all have the same graph.
@@ -57,7 +65,7 @@ class DataParallel {
  public:
   DataParallel(const Ranks& ranks, Optimizer& optimizer);
 
-  // The loss is a mean or a sum over the examples. Throws kInvalidArgument if it adds terms of both kinds.
+  // Throws kInvalidArgument unless the graph shows that the loss is a mean or a sum over the examples.
   Operation Minimize(const Scope& s, Output loss, const MinimizeOptions& options = {});
   // The gradients are those of a mean. What the graph does to them first, such as clipping, is done to the batch's.
   Operation ApplyGradients(const Scope& s, const std::vector<VariableGradient>& gradients,

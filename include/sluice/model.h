@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,18 @@ namespace sluice {
 namespace internal {
 struct ModelImpl;
 }
+
+// sluice/analysis.h defines these.
+class Anatomy;
+struct EvaluateOptions;
+struct Evaluation;
+struct ModelInputs;
+struct ModelMessages;
+struct NamedOutput;
+struct RunRequest;
+struct RunResults;
+struct StreamedRows;
+struct TensorRef;
 
 using NamedTensors = std::map<std::string, Tensor>;
 
@@ -85,6 +98,9 @@ class Model {
   // Reads no checkpoint: it runs the initialisers of the variables that have no value, and fills the tables.
   void Initialize();
 
+  // A graph that a program has built, with its variables at their initial values.
+  explicit Model(const std::shared_ptr<Graph>& graph, const SessionOptions& options = {});
+
   Model(Model&&) noexcept;
   Model& operator=(Model&&) noexcept;
   ~Model();
@@ -108,6 +124,35 @@ class Model {
   // Like the function above, and keeps the model's signatures, assets, tags and collections. Throws
   // kInvalidArgument if that would replace a file that the model was loaded from.
   void Export(const std::string& path, const ExportOptions& options = {}) const;
+
+  // Its inputs, likely outputs, training steps and missing ops. Call this again after adding nodes.
+  const Anatomy& anatomy() const;
+  ModelMessages& messages() const;
+  // The signature whose keys name tensors: the chosen one, or else "serving_default" or the only one, or else "".
+  std::string signature_name() const;
+  void ChooseSignature(const std::string& name);
+  // These throw kNotFound, with a suggestion.
+  Output FindInput(const TensorRef& input) const;
+  NamedOutput FindResult(const TensorRef& result) const;
+  // The signature's key for an input, or else its own name.
+  std::string NameOfInput(Output input) const;
+  // The outputs when none is named, which have no side effects unless their signature was chosen. Throws
+  // kInvalidArgument, listing the candidates, if the choice is unclear. Knowing what is `fed` narrows it.
+  std::vector<NamedOutput> DefaultOutputs(const std::optional<std::vector<Output>>& fed = std::nullopt) const;
+  // Session::Prepare, with an error that names all the inputs that are not fed.
+  Callable Prepare(const std::vector<Output>& feeds, const std::vector<Output>& fetches,
+                   const std::vector<Operation>& targets = {}) const;
+
+  // These read users' files, and fit the values to the model's inputs. They let the graph's ops read those files too,
+  // so call them only while no other thread runs the model.
+  // The values of `inputs.feed`.
+  std::vector<Feed> Fit(const ModelInputs& inputs) const;
+  RunResults RunOnce(const ModelInputs& inputs, const RunRequest& request) const;
+  // Runs each example of `inputs.data`, and hands the results to `take` in order, a batch at a time.
+  void Stream(const ModelInputs& inputs, const RunRequest& request,
+              const std::function<void(const StreamedRows&)>& take) const;
+  // Means over `inputs.data`, in which each example counts once, whatever the batches are.
+  Evaluation Evaluate(const ModelInputs& inputs, const EvaluateOptions& options) const;
 
   internal::ModelImpl& impl() const { return *impl_; }
 

@@ -1,6 +1,7 @@
 // The whole C++ API, but for the opt-in headers eigen.h, proto.h and text.h.
 #pragma once
 
+#include "sluice/analysis.h"
 #include "sluice/checkpoint.h"
 #include "sluice/data.h"
 #include "sluice/distributed.h"
@@ -19,3 +20,4 @@
 #include "sluice/session.h"
 #include "sluice/tensor.h"
 #include "sluice/train.h"
+#include "sluice/trainer.h"

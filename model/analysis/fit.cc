@@ -1,30 +1,36 @@
-#include "cli/fit.h"
+#include "model/analysis/fit.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "io/data/convert.h"
+#include "model/analysis/roles.h"
 
-namespace sluice::cli {
+namespace sluice::internal {
 namespace {
 
+constexpr int kMostChannels = 4;  // Red, green, blue and alpha.
+
+bool TakesImageBatches(const Node& node) {
+  return node.def && !node.inputs.empty() &&
+         (node.def->FindAttr("data_format") || node.input_arg(0).name == "images") && !node.Computes("BiasAdd");
+}
+
 // Old graphs often declare no shape, but what first reads an image or a file's bytes shows its rank.
-PartialShape EvidentShape(const Anatomy& anatomy, Output input, bool is_image) {
+PartialShape EvidentShape(const Roles& roles, Output input, bool is_image) {
   if (input.shape().has_rank()) return input.shape();
-  constexpr int kStepsToLook = 8;
-  Operation op = input.op();
-  for (int step = 0; step < kStepsToLook && !anatomy.consumers(op).empty(); ++step) {
-    const std::vector<Operation>& readers = anatomy.consumers(op);
-    const auto reader = std::ranges::find_if(readers, [](Operation other) { return other.type() != "Shape"; });
-    if (reader == readers.end()) break;
-    op = *reader;
-    for (const char* file : {"DecodeJpeg", "DecodePng", "DecodeImage", "DecodeGif", "DecodeBmp", "DecodeWav"}) {
-      if (op.type() == file) return {};
-    }
-    if (op.type() == "ParseExample" && step == 0) return {-1};
-    if (!is_image || op.type() == "Reshape") break;
-    if (op.type() == "ExpandDims") return PartialShape::OfRank(3);
-    if (op.type().ends_with("Conv2D") || op.type().starts_with("Resize")) return PartialShape::OfRank(4);
+  constexpr int kStepsToLook = 8;  // Enough for casting, scaling and shifting pixels.
+  const Node* node = &NodeOf(input);
+  for (int step = 0; step < kStepsToLook; ++step) {
+    const std::vector<Consumers::Use>& uses = roles.consumers().Of(*node);
+    const auto use = std::ranges::find_if(uses, [](const Consumers::Use& u) { return !ReadsOnlyShapes(*u.node); });
+    if (use == uses.end()) break;
+    node = use->node;
+    if (DecodesAFile(*node)) return {};
+    if (node->Computes("ParseExample") && step == 0) return {-1};
+    if (!is_image || node->Computes("Reshape")) break;
+    if (node->Computes("ExpandDims")) return PartialShape::OfRank(3);
+    if (TakesImageBatches(*node)) return PartialShape::OfRank(4);
   }
   return input.shape();
 }
@@ -71,12 +77,13 @@ Tensor GreyOf(const Tensor& images) {
 
 }  // namespace
 
-Fitter::Fitter(const Anatomy& anatomy, Output input, std::string name, std::string source, bool is_image)
+Fitter::Fitter(const Model& model, Output input, std::string name, std::string source, bool is_image)
     : name_(std::move(name)),
       source_(std::move(source)),
-      shape_(EvidentShape(anatomy, input, is_image)),
+      shape_(EvidentShape(model.anatomy().roles(), input, is_image)),
       is_image_(is_image && input.dtype() != DType::kString),
-      is_label_(anatomy.IsLabel(input)) {}
+      is_label_(model.anatomy().IsLabel(input)),
+      names_flags_(model.messages().name_flags) {}
 
 Tensor Fitter::Reshaped(const Tensor& batch, const PartialShape& example) const {
   Dims have = batch.shape().dims();
@@ -107,7 +114,7 @@ Tensor Fitter::OneHot(const Tensor& batch) const {
 }
 
 Tensor Fitter::Unbatched(const Tensor& value) const {
-  const Tensor row = Reshaped(internal::AsOneRow(value), shape_);
+  const Tensor row = Reshaped(AsOneRow(value), shape_);
   return row ? row.Row(0) : row;
 }
 
@@ -116,7 +123,7 @@ Tensor Fitter::Value(const Tensor& value) const {
   if (shape_.rank() > 0) {
     const bool as_one = shape_.dim(0).CouldBe(1),
                as_many = value.rank() > 0 && !is_image_ && shape_.dim(0).CouldBe(value.dim(0));
-    const Tensor one = internal::AsOneRow(value);
+    const Tensor one = AsOneRow(value);
     Tensor fitted = as_one && shape_.CouldBe(one.shape()) ? one : Tensor();
     if (!fitted && as_many) fitted = Reshaped(value, shape_.Slice(1));
     if (!fitted && as_one) fitted = Reshaped(one, shape_.Slice(1));
@@ -140,20 +147,25 @@ Tensor Fitter::Batch(const Tensor& batch, const std::string& file) const {
   Refuse(file.empty() ? StrCat("each example of '", source_, "'") : StrCat("'", file, "'"), batch.Row(0).shape());
 }
 
-void Fitter::Refuse(const std::string& what, const Shape& shape) const {
-  std::string remedy;
-  if (is_image_ && shape_.rank() >= 3 && shape.rank() >= 3) {
-    const int last = shape_.rank() == 3 && shape_.dim(-1).value() > 4 ? 0 : 1;  // Grey, with no axis for it.
-    const Dim height = shape_.dim(-2 - last), width = shape_.dim(-1 - last), channels = last ? shape_.dim(-1) : Dim(1);
-    std::string steps;
-    if (!height.CouldBe(shape.dim(-3)) || !width.CouldBe(shape.dim(-2))) steps = StrCat(",size:", height, "x", width);
-    if (!channels.CouldBe(shape.dim(-1))) steps += StrCat(",channels:", channels);
-    if (!steps.empty() && channels.value() <= 4) remedy = StrCat("; add --image ", name_, "=", steps.substr(1));
-  } else if (is_image_) {
-    remedy = StrCat("; --image ", name_, "=size:HxW,channels:C changes an image's size and channels");
+std::string Fitter::ImageRemedy(const Shape& shape) const {
+  if (!names_flags_) return "; `image` can change an image's size and channels";
+  if (shape_.rank() < 3 || shape.rank() < 3) {
+    return StrCat("; --image ", name_, "=size:HxW,channels:C changes an image's size and channels");
   }
-  throw InvalidArgument(what, is_image_ ? " is an image of" : " has", " shape ", shape, ", but '", name_, "' takes ",
-                        shape_, remedy);
+  const bool has_channel_axis = shape_.rank() > 3 || shape_.dim(-1).value() <= kMostChannels;
+  const int width_axis = has_channel_axis ? -2 : -1;
+  const Dim height = shape_.dim(width_axis - 1), width = shape_.dim(width_axis);
+  const Dim channels = has_channel_axis ? shape_.dim(-1) : Dim(1);
+  std::string steps;
+  if (!height.CouldBe(shape.dim(-3)) || !width.CouldBe(shape.dim(-2))) steps = StrCat(",size:", height, "x", width);
+  if (!channels.CouldBe(shape.dim(-1))) steps += StrCat(",channels:", channels);
+  if (steps.empty() || channels.value() > kMostChannels) return "";
+  return StrCat("; add --image ", name_, "=", steps.substr(1));
 }
 
-}  // namespace sluice::cli
+void Fitter::Refuse(const std::string& what, const Shape& shape) const {
+  throw InvalidArgument(what, is_image_ ? " is an image of" : " has", " shape ", shape, ", but '", name_, "' takes ",
+                        shape_, is_image_ ? ImageRemedy(shape) : "");
+}
+
+}  // namespace sluice::internal

@@ -4,14 +4,14 @@
 #include <optional>
 #include <string>
 
-#include "cli/anatomy.h"
+#include "sluice/analysis.h"
 
-namespace sluice::cli {
+namespace sluice::internal {
 
 class Fitter {
  public:
   // `name` and `source` are as the user wrote them, for errors.
-  Fitter(const Anatomy& anatomy, Output input, std::string name, std::string source, bool is_image);
+  Fitter(const Model& model, Output input, std::string name, std::string source, bool is_image);
 
   // One whole value, which may get or lose a batch axis. Throws kInvalidArgument if nothing makes it fit.
   Tensor Value(const Tensor& value) const;
@@ -30,11 +30,12 @@ class Fitter {
   Tensor Reshaped(const Tensor& batch, const PartialShape& example) const;
   Tensor OneHot(const Tensor& batch) const;
   Tensor Unbatched(const Tensor& value) const;
+  std::string ImageRemedy(const Shape& shape) const;
   [[noreturn]] void Refuse(const std::string& what, const Shape& shape) const;
 
   std::string name_, source_;
   PartialShape shape_;
-  bool is_image_, is_label_;
+  bool is_image_, is_label_, names_flags_;
 };
 
-}  // namespace sluice::cli
+}  // namespace sluice::internal

@@ -1,99 +1,76 @@
-// What the parts of an unknown graph are for, judged from its structure and, as a last resort, its names.
+// The part that each node plays in a graph: what it follows from, and what it goes into.
 #pragma once
 
-#include <functional>
-#include <string>
 #include <unordered_set>
 #include <vector>
 
-#include "graph/ir/node.h"
-#include "model/model_impl.h"
+#include "graph/algorithms/walk.h"
 
-namespace sluice::cli {
+namespace sluice::internal {
 
-// A key that a graph reads from serialized tf.Examples.
-struct ExampleFeature {
-  std::string key;
-  DType dtype;
-  PartialShape shape;  // Unknown for a sparse feature.
-  bool required;
-};
+// Whether its name is other than the one that a builder would make up, such as "strided_slice_2" for a StridedSlice.
+bool HasChosenName(Operation op);
+// Whether it turns a value for each example into a figure for them all, or into a loss.
+bool IsMeasuring(const Node& node);
+bool ReadsOnlyShapes(const Node& node);
+// Whether its first input is the bytes of one image or sound file.
+bool DecodesAFile(const Node& node);
+// Whether it writes a variable of the session, as the assignments to a frozen graph's constants do not.
+bool WritesAVariable(const Node& node);
 
-// Whether it takes batches from a queue or an iterator, which the command doesn't fill: its outputs have to be fed.
-bool IsPipelineEnd(Operation op);
-bool IsPlaceholder(Operation op);
-bool HasDefault(Operation op);  // A placeholder that needs no feed.
-// Whether it has a value in every run, as those inside loops and branches do not.
-bool IsFetchable(Output tensor);
-
-// The first of each, in order, without those in `left_out`.
-std::vector<Output> Distinct(std::vector<Output> tensors, const std::vector<Output>& left_out = {});
-
-inline constexpr size_t kMostTrainOps = 12;  // To look for the losses of, which takes a walk through the graph each.
-
-class Anatomy {
+class Roles {
  public:
-  Anatomy(const Graph& graph, const internal::ModelInfo& info);
+  Roles(const Graph& graph, Output saver_path);
 
-  // Placeholders and the ends of input pipelines, but for those that only savers and initialisers read.
+  const Graph& graph() const { return graph_; }
+  const std::vector<Operation>& operations() const { return operations_; }
+  const Consumers& consumers() const { return consumers_; }
   const std::vector<Output>& inputs() const { return inputs_; }
-  // Those that `roots` need when `fed` are given, with or without a default.
-  std::vector<Output> InputsOf(const std::vector<Operation>& roots, const std::vector<Output>& fed = {}) const;
-  // The inputs without a default among those.
-  std::vector<Output> Unfed(const std::vector<Operation>& roots, const std::vector<Output>& fed = {}) const;
-  // Whether it meets the model only in a loss or a metric.
-  bool IsLabel(Output input) const;
-  const std::vector<Operation>& consumers(Operation op) const { return consumers_[op.id()]; }
-  bool HasSideEffects(Operation op) const { return facts_[op.id()].side_effects; }
-  // The keys, if `input` goes to an op that parses tf.Examples.
-  std::vector<ExampleFeature> FeaturesOf(Output input) const;
+  std::vector<Output> InputsOf(const std::vector<Operation>& roots, const std::vector<Output>& fed) const;
 
-  // Each of these is ordered likeliest first.
-  // What is left when saver, initialiser, gradient, optimizer and summary nodes are set aside.
-  const std::vector<Output>& leaves() const { return leaves_; }
-  // What the model computes without its labels. In a graph that has none, the leaves.
-  const std::vector<Output>& predictions() const { return predictions_; }
-  // The leaves that need labels, and the graph's own losses.
-  const std::vector<Output>& measures() const { return measures_; }
-  std::vector<Output> Candidates() const;  // Predictions, then measures.
-  // The nodes that apply an optimizer's whole step.
-  std::vector<Operation> TrainOps() const;
-  // The tensor whose gradient a train op follows. Null if that is unclear.
-  Output LossOf(Operation train_op) const;
+  // It is or follows a saver, initialiser, gradient, optimizer or summary node.
+  bool IsAside(Operation op) const { return aside_.Contains(op); }
+  // Running it is sure to change something.
+  bool HasSideEffects(Operation op) const { return side_effects_.Contains(op); }
+  // It is or follows an optimizer's update.
+  bool Trains(Operation op) const { return trains_.Contains(op); }
+  // Its value, and not just its shape, follows from an input's, or from weights.
+  bool IsFromInput(Operation op) const { return from_input_.Contains(op); }
+  bool IsFromWeights(Operation op) const { return from_weights_.Contains(op); }
+  // It can't run without an input, or without a label.
+  bool NeedsInput(Operation op) const { return needs_input_.Contains(op); }
+  bool NeedsLabel(Operation op) const { return needs_label_.Contains(op); }
+  // It goes into a reduction or a loss.
+  bool IsMeasured(Operation op) const { return measured_.Contains(op); }
+  // Anyone could have meant it as an output.
+  bool IsResult(Operation op) const;
+  // It can use the value of what it reads, for a result.
+  bool UsesValues(const Node& reader) const { return !aside_.Contains(reader) && !ReadsOnlyShapes(reader); }
+
+  bool IsLabel(Output input) const { return labels_.contains(input); }
+  bool has_labels() const { return !labels_.empty(); }
+  // The length of the longest path that ends at it.
+  int depth(Operation op) const { return depths_[op.id()]; }
 
  private:
-  struct Facts {
-    bool aside = false;         // It is or follows a saver, initialiser, gradient, optimizer or summary node.
-    bool side_effects = false;  // Running it is sure to change something.
-    bool trains = false;        // It is or follows an optimizer's update.
-    bool from_input = false;    // Its value, and not just its shape, follows from an input's.
-    bool after_input = false;   // It can't run without one.
-    bool from_weights = false;
-    bool from_label = false;  // It can't run without a label.
-    bool layer = false;       // It applies weights.
-    bool to_weights = false;  // It goes into a layer.
-    bool to_measure = false;  // It goes into a reduction or a loss.
-    int depth = 0;
-
-    friend bool operator==(const Facts&, const Facts&) = default;
-  };
-
-  void Spread(bool forwards, const std::function<void(Operation, Facts&)>& update);
-  void Classify(const internal::ModelInfo& info);
+  void FindSideWork(Output saver_path);
+  void FindSources();
   void FindInputs();
-  void FindOutputs();
-  bool IsLayer(Operation op) const;
-  bool MeetsLabels(Operation reader) const;
-  bool IsResult(Operation op) const;
-  Output BeforeLossPreparation(Output tensor) const;
-  void Rank(std::vector<Output>& tensors, bool as_measures) const;
+  void FindLabels();
+  // All that goes into the nodes that pass `test`, by way of nodes that use values.
+  NodeSet Feeding(FunctionRef<bool(const Node&)> test) const;
+  bool AppliesWeights(const Node& node) const;
 
   const Graph& graph_;
   const std::vector<Operation> operations_;
-  std::vector<std::vector<Operation>> consumers_;
-  std::vector<Facts> facts_;
-  std::vector<Output> inputs_, leaves_, predictions_, measures_;
-  std::unordered_set<Output, internal::HandleHash> labels_;
+  const Consumers consumers_;
+  NodeSet aside_, side_effects_, trains_, from_input_, from_weights_, needs_input_, needs_label_, measured_;
+  std::vector<int> depths_;
+  std::vector<Output> inputs_;
+  std::unordered_set<Output, HandleHash> labels_;
 };
 
-}  // namespace sluice::cli
+// A saved graph lists here the placeholder that training added for its labels.
+inline constexpr const char* kLabelsCollection = "sluice_labels";
+
+}  // namespace sluice::internal

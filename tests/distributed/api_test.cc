@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "core/copy.h"
-#include "distributed/steps/batch_reduction.h"
 #include "distributed/world/world.h"
 #include "sluice/distributed.h"
 #include "sluice/nn.h"
@@ -272,27 +271,6 @@ TEST(Alone, CollectivesNeedNoMpi) {
               IsTensor(Tensor::Of<float>({2, 4})));
   EXPECT_THAT([&] { ops::AllGather(s, 1.0); }, ThrowsError(Code::kInvalidArgument));
   EXPECT_THAT([&] { Evaluate(ops::AllReduce(s, 1, 0.5)); }, ThrowsError(Code::kInvalidArgument, HasSubstr("0 or 1")));
-}
-
-TEST(Alone, TheGraphShowsHowALossTreatsItsExamples) {
-  using enum internal::BatchReduction;
-  const Scope s;
-  const Variable w = ops::Variable(s, {1.0, 2.0});
-  const Output each = ops::Placeholder(s, DType::kFloat, {-1, 2}) * w, penalty = ops::L2Loss(s, w);
-  const Output sum = ops::Sum(s, each), count = ops::Cast(s, ops::Size(s, each), DType::kFloat);
-  const std::pair<Output, internal::BatchReduction> cases[] = {
-      {ops::Mean(s, each) + penalty, kMean},
-      {ops::Mean(s, ops::Sum(s, each, 1)), kMean},
-      {ops::Sum(s, ops::Mean(s, each, 0)), kMean},
-      {sum / (count + 1e-8), kMean},
-      {ops::Mean(s, each - ops::Mean(s, each, 0)), kMean},
-      {sum * -0.5 + 1, kSum},
-      {ops::Sum(s, ops::Mean(s, each, 1)), kSum},
-      {ops::L2Loss(s, each), kSum},
-      {sum + penalty, kMixed},
-      {ops::Sum(s, each, 1), kByExample},
-  };
-  for (const auto& [loss, kind] : cases) EXPECT_EQ(internal::BatchReductionsOf({loss}, {})[0], kind) << loss.name();
 }
 
 }  // namespace

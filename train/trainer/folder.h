@@ -1,69 +1,61 @@
-// All that a training run has to remember to go on with the same bits: in memory, and on disk.
+// The state of a training run, on disk.
 #pragma once
 
-#include <map>
+#include <deque>
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "cli/open_model.h"
+#include "io/file.h"
 #include "model/export/export.h"
+#include "train/trainer/snapshot.h"
 
-namespace sluice::cli {
+namespace sluice::internal {
 
-// Where the next step begins.
-struct Position {
-  int64_t step = 0;     // Steps taken.
-  int64_t epoch = 0;    // Epochs finished.
-  int64_t example = 0;  // In this epoch's order.
-};
-
-// A copy of a session's state.
-class Snapshot {
- public:
-  Snapshot(const Session& session, Position position);
-
-  void Restore(Session& session) const;
-  const Position& position() const { return position_; }
-
- private:
-  Position position_;
-  std::vector<Variable> variables_;
-  std::vector<Tensor> values_;
-  std::map<std::string, uint64_t> random_positions_;
-};
-
-// The folder of --save.
+// The folder that a run saves to. It holds a lock on that, replaces no checkpoint, and deletes only the run's own.
+//
+// A checkpoint is named STEM-NUMBER, and records the number that its run started from. The first run in a folder has
+// the stem "model.ckpt", and one whose numbers could meet another's takes "model-2.ckpt" and so on. So the stem and the
+// first number tell a run's checkpoints from all others that the `checkpoint` file lists. Release 0.1.0 had one stem,
+// but began the list anew for each run.
 class TrainFolder {
  public:
-  // The checkpoint that --resume goes on from, if there is one.
-  static std::optional<std::string> Latest(const TrainFlags& flags);
+  // Makes nothing yet. With `resume`, it looks for the run to go on from.
+  TrainFolder(const Model& model, std::string path, int keep, bool resume);
 
-  // `order` stands for whatever decides which examples a step gets.
-  TrainFolder(OpenModel& model, const TrainFlags& flags, Dims order);
+  bool has_run() const { return !own_.empty(); }
+  // Whether the model's graph is one that this run saved, and so has all that training adds.
+  bool SavedTheGraph() const;
 
-  // Sets every variable, and the random streams.
-  Position Resume(const std::string& prefix);
-  // Builds what each save writes of the graph, so that one that can't be saved is known before training.
-  void Prepare();
+  // Sets the variables, tables and random streams. `order` stands for whatever decides which examples a step gets.
+  Position Resume(const Dims& order);
+  // Makes the folder and builds what each save writes of the graph, so that any obstacle is known before training.
+  // Checkpoints are numbered by `global_step` or, if that is null, by the steps taken.
+  void Prepare(Dims order, const Variable& global_step);
   void Save(const Position& position);
-  const std::string& latest() const { return latest_; }
+
+  // The number that the run started from.
+  int64_t first_number() const { return first_number_; }
+  // The prefix of the last checkpoint that was saved or resumed from. Empty if there is none.
+  std::string latest() const { return own_.empty() ? "" : JoinPath(path_, own_.back()); }
 
  private:
-  OpenModel& model_;
-  const TrainFlags& flags_;
+  void Lock();
+  void FindRun();
+  std::string NameToResume() const;
+  void BeginRun();
+  std::string FreeStem(int64_t after) const;
+  int64_t GlobalStep() const;
+
+  const Model& model_;
+  const std::string path_;
+  const int keep_;
+  Descriptor lock_;
+  std::deque<std::string> own_;  // The names of this run's checkpoints, the oldest first.
+  std::string stem_;
+  int64_t first_number_ = 0;
   Dims order_;
-  std::optional<internal::SavedGraph> graph_;
-  int64_t first_number_ = 0;  // Added to the step, in a checkpoint's name.
-  bool continues_ = false;    // Whether the checkpoints that the folder lists are this run's.
-  std::string latest_;
+  Variable global_step_;
+  std::optional<SavedGraph> graph_;
 };
 
-// Streams that `positions` lacks go back to their start.
-void RewindRandom(Session& session, std::map<std::string, uint64_t> positions);
-// The names of the variables that hold a NaN or an infinity.
-Strings NotFinite(const Session& session);
-
-bool InSameFolder(const std::string& file, const std::string& folder);
-
-}  // namespace sluice::cli
+}  // namespace sluice::internal

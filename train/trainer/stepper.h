@@ -3,12 +3,11 @@
 #include <optional>
 #include <vector>
 
-#include "cli/inputs.h"
-#include "cli/objective.h"
-#include "cli/train_state.h"
 #include "distributed/steps/batch_reduction.h"
+#include "train/trainer/team.h"
+#include "train/trainer/updates.h"
 
-namespace sluice::cli {
+namespace sluice::internal {
 
 // Takes training steps. What each one is fed follows from its Position alone, so any can be taken again.
 class Stepper {
@@ -19,7 +18,8 @@ class Stepper {
   };
 
   // Reads the data, holds a part back if asked to, and completes the objective.
-  Stepper(OpenModel& model, Objective& objective, const TrainFlags& flags, uint64_t seed);
+  Stepper(const Model& model, Objective& objective, const ModelInputs& given, const train::TrainOptions& options,
+          const Team& team);
 
   // From now on, the ranks take each step together. It adds a node, which is no part of what is saved.
   void ShareAmongRanks();
@@ -34,32 +34,46 @@ class Stepper {
   int64_t total_steps() const { return total_steps_; }
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
   Dims order() const;  // Whatever decides which examples a step gets.
-  const std::optional<Data>& data() const { return data_; }
+  const FixedFeeds& feeds() const { return feeds_; }
+  const std::optional<BoundData>& data() const { return data_; }
   const std::optional<Dataset>& held_back() const { return held_back_; }
+  // The training flags, and those of them that the caller didn't feed.
+  const std::vector<train::TrainingFlag>& flags() const { return flags_; }
+  const std::vector<train::TrainingFlag>& fed_flags() const { return fed_flags_; }
+  const SideUpdates& side_updates() const { return side_updates_; }
+  const std::vector<Output>& inputs() const { return inputs_; }  // Of the feeds, and then of the data.
+  std::vector<Operation> roots() const;                          // All that a step fetches and runs.
 
  private:
-  void SplitData();
-  Batch NextBatch(Position& position);
+  void FeedFlags(const ModelInputs& given);
+  void SplitData(int64_t batch_asked);
+  DataBatch NextBatch(Position& position);
+  void CheckCanBeShared() const;
+  BatchReduction ReductionOfLoss(const BatchAnalysis& analysis) const;
   std::vector<double> OfWholeBatch(std::vector<double> metrics) const;
   std::string CheckedStep(Position position);
 
-  OpenModel& model_;
+  const Model& model_;
   const Objective& objective_;
-  const TrainFlags& flags_;
-  const uint64_t seed_;
-  Feeds feeds_;
-  std::optional<Data> data_;
-  std::vector<Output> inputs_;  // Of the feeds, and then of the data.
+  const train::TrainOptions& options_;
+  const Team& team_;
+  FixedFeeds feeds_;
+  std::vector<train::TrainingFlag> flags_, fed_flags_;
+  std::optional<BoundData> data_;
+  std::vector<Output> inputs_;
+  SideUpdates side_updates_;
+  std::vector<Operation> targets_;
+
   std::optional<Dataset> training_, held_back_, shuffled_;
-  int64_t shuffled_for_ = -1;
+  int64_t shuffled_for_ = -1;  // An epoch.
   bool whole_batches_ = false;
   int64_t batch_size_ = 0;  // Of all the ranks together.
   int64_t steps_per_epoch_ = 0, total_steps_ = 0;
   std::optional<Callable> step_;
-  std::vector<internal::BatchReduction> reductions_;  // Of the metrics, if there are other ranks.
+  std::vector<BatchReduction> reductions_;  // Of the metrics, if there are other ranks.
 };
 
-// `flags` with `labels` among its data, as the source for the objective's placeholder.
-InputFlags WithLabels(InputFlags flags, const Objective& objective, const std::string& labels);
+// `inputs` with `labels`, if there are any, among its data, as the source for the objective's placeholder.
+ModelInputs WithLabels(ModelInputs inputs, const Objective& objective, const std::optional<InputValues>& labels);
 
-}  // namespace sluice::cli
+}  // namespace sluice::internal

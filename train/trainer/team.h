@@ -1,46 +1,50 @@
-// --distributed. Without it there is one rank, and these do next to nothing. Every rank must make the same calls.
 #pragma once
 
-#include <functional>
 #include <optional>
+#include <string>
+#include <vector>
 
-#include "cli/evaluator.h"
-#include "cli/train_state.h"
+#include "distributed/steps/agreement.h"
+#include "model/analysis/evaluator.h"
 #include "sluice/distributed.h"
+#include "train/trainer/snapshot.h"
 
-namespace sluice::cli {
+namespace sluice::internal {
 
-// Runs `work` as one of the ranks, of which only the first prints. If it throws, this says why and ends them all.
-void RunAsRank(const std::function<void(const Ranks&)>& work);
-// Says so if a launcher started several processes that are about to train apart.
-void NoteIfLaunched();
+// The ranks that train together. Every one must make the same calls. For a team of one, these do next to nothing.
+class Team {
+ public:
+  // With no `ranks`, this process trains alone.
+  explicit Team(const Ranks* ranks)
+      : ranks_(ranks), rank_(ranks ? ranks->rank() : 0), size_(ranks ? ranks->size() : 1) {}
 
-int Rank();
-int RankCount();
-// This rank's part of its machine's CPUs.
-int ThreadsOfRank();
+  int size() const { return size_; }
+  bool is_first() const { return rank_ == 0; }
 
-// These throw kInvalidArgument, naming the difference. Paths may differ, and so may what only concerns speed.
-void CheckSameOptions(const CommonFlags& common, const TrainFlags& flags);
-void CheckSameModel(const OpenModel& model);
-void CheckSameInputs(const Feeds& feeds, const std::optional<Data>& data);
+  // These throw kInvalidArgument, naming the difference.
+  void CheckSameOptions(const std::vector<Fact>& options) const;
+  void CheckSameModel(const Model& model) const;
+  void CheckSameInputs(const FixedFeeds& feeds, const std::optional<BoundData>& data) const;
 
-bool AnyRank(const std::string& what, bool mine);
-// For each rank, what it gave.
-std::vector<std::vector<double>> Exchange(const std::string& what, const std::vector<double>& mine);
-// The first that isn't empty.
-std::string FirstText(const std::string& what, const std::string& mine);
+  bool Any(const std::string& what, bool mine) const;
+  // For each rank, what it gave.
+  std::vector<std::vector<double>> Exchange(const std::string& what, const std::vector<double>& mine) const;
+  // The first that isn't empty.
+  std::string FirstText(const std::string& what, const std::string& mine) const;
 
-// This rank's share of the batch at `begin`, with the size of the whole batch. It also sets the rank's weight.
-Batch ReadShare(const Data& data, const Dataset& examples, int64_t begin, int64_t batch_size);
+  // This rank's share of the batch at `begin`, with the size of the whole batch. It also sets the rank's weight.
+  DataBatch ReadShare(const BoundData& data, const Dataset& examples, int64_t begin, int64_t batch_size) const;
+  // The ranks take whole batches, so the means are one process's.
+  std::vector<double> Evaluate(const Evaluator& evaluator, const Dataset& examples, int64_t batch_size) const;
 
-// The ranks take whole batches, so the means are one process's.
-std::vector<double> EvaluateOnRanks(const Evaluator& evaluator, const Dataset& examples, int64_t batch_size,
-                                    size_t metrics);
+  // Gives every rank the first one's variables and random streams, and returns its position.
+  Position StartTogether(Session& session, const Position& position) const;
+  // Whether every variable has the same bits on every rank.
+  bool Agrees(const Session& session) const;
 
-// Returns rank 0's position, and moves the random streams to where its are.
-Position ShareProgress(Session& session, const Position& position);
-// Whether every variable has the same bits on every rank.
-bool RanksAgree(const Session& session);
+ private:
+  const Ranks* ranks_;
+  int rank_, size_;
+};
 
-}  // namespace sluice::cli
+}  // namespace sluice::internal

@@ -1,0 +1,25 @@
+// The two modes of a graph, training and inference, and the inputs that switch between them.
+#pragma once
+
+#include <vector>
+
+#include "graph/algorithms/walk.h"
+#include "sluice/trainer.h"
+
+namespace sluice::internal {
+
+// The flags among `inputs`, judged by what they do to `results` and by their names.
+std::vector<train::TrainingFlag> FindTrainingFlags(const Model& model, const std::vector<Output>& inputs,
+                                                   const std::vector<Operation>& results);
+
+// What to feed to `input` for a truth value.
+Tensor FlagValue(Output input, bool value);
+
+// The nodes that `roots` take their values from, given `feeds`. Branches that those rule out are left out.
+NodeSet LiveNodes(const Graph& graph, const std::vector<Operation>& roots, const std::vector<Feed>& feeds);
+
+bool DrawsRandomNumbers(const Node& node);
+// Whether it is a fused batch normalisation, by the batch's own statistics or else by stored ones.
+bool IsBatchNorm(const Node& node, bool training);
+
+}  // namespace sluice::internal
