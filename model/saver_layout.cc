@@ -149,17 +149,6 @@ std::vector<ComputedKey> SavedTensors(NodeList nodes) {
   return saved;
 }
 
-std::set<std::string> KeysOfObjects(const std::map<std::string, Tensor>& constants) {
-  std::set<std::string> keys;
-  proto::TrackableObjectGraph objects;
-  const auto found = constants.find(kObjectGraphKey);
-  if (found == constants.end() || !TryParseBinary(found->second.scalar<String>(), objects)) return keys;
-  for (const auto& object : objects.nodes()) {
-    for (const auto& attribute : object.attributes()) keys.insert(attribute.checkpoint_key());
-  }
-  return keys;
-}
-
 // Builds a SaverLayout. Variables go by the ids of their nodes.
 class LayoutReader {
  public:
@@ -189,7 +178,8 @@ class LayoutReader {
   // TensorFlow 2 gives a variable of its graph of objects no initializer, but for Keras 3's copy of a weight, which
   // starts as a read of that weight.
   void FindCopies() {
-    const std::set<std::string> object_keys = KeysOfObjects(layout_.constants);
+    if (!layout_.constants.contains(kObjectGraphKey)) return;
+    const std::set<std::string> object_keys = KeysOfObjects(layout_.constants.at(kObjectGraphKey));
     for (const ComputedKey& saved : saved_) {
       const Node* variable = object_keys.contains(saved.key) ? VariableReadBy(saved.tensor) : nullptr;
       if (variable) object_keys_[variable->id].insert(saved.key);
@@ -324,6 +314,17 @@ SaverLayout::SaverLayout(const Graph& graph, Operation restore_op, const Checkpo
 
 bool SaverLayout::NeedsCheckpoint() const {
   return std::ranges::any_of(keys, &VariableKey::required) || std::ranges::any_of(tables, &TableKey::is_in_saver);
+}
+
+std::set<std::string> KeysOfObjects(const Tensor& description) {
+  std::set<std::string> keys;
+  proto::TrackableObjectGraph objects;
+  if (description.dtype() != DType::kString || description.size() != 1) return keys;
+  if (!TryParseBinary(description.scalar<String>(), objects)) return keys;
+  for (const auto& object : objects.nodes()) {
+    for (const auto& attribute : object.attributes()) keys.insert(attribute.checkpoint_key());
+  }
+  return keys;
 }
 
 Output SkipIdentities(Output tensor) {

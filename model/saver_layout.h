@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,9 @@ struct SaverLayout {
   bool opaque = false;   // It computes on what it reads, or restores other state, so only its own op can do its work.
   bool reads_v2 = true;  // False if it has the ops that read only V1 checkpoints.
 };
+
+// The keys that a graph of objects names. A table has one, to which its two tensors add "-keys" and "-values".
+std::set<std::string> KeysOfObjects(const Tensor& description);
 
 // The first tensor up a chain of Identity nodes.
 Output SkipIdentities(Output tensor);

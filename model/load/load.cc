@@ -152,10 +152,13 @@ bool IsWrittenBySluice(const CheckpointReader& checkpoint) {
          (next != checkpoint.entries().end() && next->first.starts_with("sluice/"));
 }
 
-// An .npz may hold just the variables, and so does a checkpoint of format 1, which has no graph of objects either.
-bool MayLackTables(const CheckpointReader& checkpoint, const SaverLayout& layout) {
-  return IsWrittenBySluice(checkpoint) ||
-         (layout.constants.contains(kObjectGraphKey) && !checkpoint.Find(kObjectGraphKey));
+// An .npz may hold just the variables, and so does a checkpoint of format 1. And as in TensorFlow 2, a checkpoint of
+// objects answers only for the objects that it describes.
+bool MayLackTable(const CheckpointReader& checkpoint, const SaverLayout& layout, const TableKey& key) {
+  if (IsWrittenBySluice(checkpoint)) return true;
+  if (!layout.constants.contains(kObjectGraphKey)) return false;
+  if (!checkpoint.Find(kObjectGraphKey)) return true;
+  return !KeysOfObjects(checkpoint.Read(kObjectGraphKey)).contains(key.keys.substr(0, key.keys.rfind('-')));
 }
 
 // The table as the model came with it.
@@ -174,7 +177,7 @@ std::vector<TableContents> ReadTables(ModelImpl& model, const SaverLayout& layou
   for (const TableKey& key : layout.tables) {
     const std::string& name = key.table.op().name();
     std::optional<TableContents> contents = ReadTable(key, checkpoint);
-    if (!contents && key.is_in_saver && MayLackTables(checkpoint, layout)) {
+    if (!contents && key.is_in_saver && MayLackTable(checkpoint, layout, key)) {
       contents = ReadOwnTable(model, key);
       if (contents && contents->keys.size() > 0) {
         model.notes.push_back(StrCat("'", checkpoint.prefix(), "' has no table '", name, "', so it keeps the model's"));

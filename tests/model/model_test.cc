@@ -88,7 +88,7 @@ TEST_F(ModelTest, SignaturesAreCalledByKeyAndFollowANewInput) {
 
 TEST_F(ModelTest, TheSaverThatIsWrittenSavesAndRestores) {
   Export(session, folder / "m.meta");
-  const Model model = Model::Load(folder / "m.meta");
+  const Model model = Model::Load(folder / "m.meta", {.trusted = true});
   const NamedTensors path = {{"save/Const", Tensor::Scalar(folder / "copy")}};
   model.Run(path, {"save/control_dependency"});
   model.session().SetVariable(model.graph()->variable("scale"), Tensor::Of({0.0F, 0.0F}));
