@@ -39,7 +39,7 @@ class VariableState final : public Resource {
   void Hold(Tensor value);
 
   // To change the value in place, hold the mutex and write to MutableValue, which throws as Read does.
-  std::mutex& mutex() const { return mutex_; }
+  std::recursive_mutex& mutex() const { return mutex_; }
   Tensor& MutableValue();
   // Goes up with every write.
   uint64_t version() const { return version_.load(std::memory_order_acquire); }
@@ -51,7 +51,7 @@ class VariableState final : public Resource {
   const std::string name_;
   const DType dtype_;
   const Kind kind_;
-  mutable std::mutex mutex_;
+  mutable std::recursive_mutex mutex_;
   Tensor value_;
   std::atomic<Device*> device_ = nullptr;
   std::atomic<uint64_t> version_ = 0;

@@ -6,14 +6,27 @@
 namespace sluice::internal::gpu {
 namespace {
 
-constexpr size_t kLargestWorkspace = 1 << 30, kMostRemembered = 4096;
+// An algorithm that wants more would crowd out the model on a small card.
+constexpr size_t kLargestWorkspace = 1 << 30;
+// Bounds the table of choices, for a server that sees ever new shapes.
+constexpr size_t kMostRemembered = 4096;
+
+// Winograd's and Fourier's methods mix the pixels of a whole tile, so a NaN or an outlier would spread beyond its
+// windows, and exact zeros would turn into noise.
+bool KeepsToItsWindow(cudnnConvolutionFwdAlgo_t algorithm) { return algorithm <= CUDNN_CONVOLUTION_FWD_ALGO_DIRECT; }
+bool KeepsToItsWindow(cudnnConvolutionBwdDataAlgo_t algorithm) { return algorithm <= CUDNN_CONVOLUTION_BWD_DATA_ALGO_1; }
+bool KeepsToItsWindow(cudnnConvolutionBwdFilterAlgo_t algorithm) {
+  return algorithm <= CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 || algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3;
+}
 
 class Call {
  public:
   Call(DnnConvolution& convolution, Role wanted, bool uses_tf32) : wanted_(wanted) {
     auto& [input, filter, output] = convolution.tensors;
     const ConvShape& s = convolution.shape;
-    x_ = input.mutable_data(), w_ = filter.mutable_data(), y_ = output.mutable_data();
+    x_ = input.mutable_data();
+    w_ = filter.mutable_data();
+    y_ = output.mutable_data();
     input_ = DescribeImages(input.shape(), convolution.channels_first);
     output_ = DescribeImages(output.shape(), convolution.channels_first);
     key_ = {static_cast<int>(wanted), convolution.channels_first};
@@ -94,6 +107,7 @@ class Call {
                                   [](const Result& result) { return result.determinism == CUDNN_DETERMINISTIC; });
     std::vector<Gpu::Algorithm> algorithms;
     for (const Result& result : results) {
+      if (!KeepsToItsWindow(result.algo)) continue;
       // The size in the result may be for another math type than ours.
       size_t bytes = 0;
       if (result.status != CUDNN_STATUS_SUCCESS || measure(arguments..., result.algo, &bytes) != CUDNN_STATUS_SUCCESS)
@@ -125,7 +139,10 @@ bool RunFirstThatWorks(KernelContext& k, const Call& call, cudnnHandle_t dnn, st
       continue;
     }
     const cudnnStatus_t status = call.Run(dnn, algorithm->number, workspace);
-    if (!IsRefusal(status)) return Check(status, "run a convolution"), true;
+    if (!IsRefusal(status)) {
+      Check(status, "run a convolution");
+      return true;
+    }
     algorithm = algorithms.erase(algorithm);
   }
   if (no_room) std::rethrow_exception(no_room);

@@ -19,7 +19,7 @@ class VariableUpdate {
  private:
   static constexpr int kMost = 6;
 
-  std::array<std::unique_lock<std::mutex>, kMost> locks_;
+  std::array<std::unique_lock<std::recursive_mutex>, kMost> locks_;
   std::array<Tensor*, kMost> values_ = {};
 };
 

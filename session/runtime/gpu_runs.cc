@@ -1,6 +1,7 @@
 #include "session/runtime/gpu_runs.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/variable.h"
 #include "session/compiler/plan_graph.h"
@@ -44,6 +45,18 @@ Tensor CopyInto(Allocator& allocator, const Tensor& value) {
   return copy;
 }
 
+// Another run's update would otherwise be lost, if it came between the copy of a variable and the copy back.
+std::vector<std::unique_lock<std::recursive_mutex>> LockWrittenVariables(const Call& call, const Tensor* slots) {
+  std::vector<std::unique_lock<std::recursive_mutex>> locks;
+  if (!call.node->def->writes_variables) return locks;
+  std::set<const VariableState*> variables;  // Kernels too lock them in the order of their addresses.
+  for (const Operand& input : call.inputs) variables.insert(VariableIn(slots[input.slot]));
+  for (const VariableState* variable : variables) {
+    if (variable) locks.emplace_back(variable->mutex());
+  }
+  return locks;
+}
+
 // Runs a CPU kernel on copies of whatever is on a GPU, variables included, and copies back what it changed.
 class Detour {
  public:
@@ -52,6 +65,7 @@ class Detour {
               .kernel = &CpuKernelOf(*call.node),
               .first_output = static_cast<int>(call.inputs.size()),
               .unread_outputs = call.unread_outputs} {
+    const auto locks = LockWrittenVariables(call, slots);
     for (const Operand& input : call.inputs) {
       call_.inputs.push_back({static_cast<int32_t>(slots_.size())});
       slots_.push_back(OnHost(slots[input.slot], *run.allocator));

@@ -1,8 +1,9 @@
-// Stand-ins for cuDNN's convolutions. Of four algorithms, one is refused at once, one only when it is run, one needs a
-// workspace, and one needs none.
+// Stand-ins for cuDNN's convolutions. Of five algorithms, the first offered is one that would mix whole tiles, and fails.
+// Then one is refused at once, one only when it is run, one needs a workspace, and one needs none.
 #include <algorithm>
 #include <cstring>
 #include <vector>
+#include <array>
 
 #include "tests/simulated_gpu/blas.h"
 #include "tests/simulated_gpu/dnn.h"
@@ -16,7 +17,9 @@ struct cudnnConvolutionStruct {
 
 namespace {
 
-enum Algorithm : uint8_t { kRefused, kRefusedLate, kWithWorkspace, kPlain, kAlgorithms };
+// In cuDNN's numbering, 0 and 1 are direct methods for each of the three tensors, and 5 is one for none.
+enum Algorithm : uint8_t { kPlain = 0, kWithWorkspace = 1, kRefused = 2, kRefusedLate = 3, kByTiles = 5 };
+constexpr std::array kAlgorithms = {kByTiles, kRefused, kRefusedLate, kWithWorkspace, kPlain};
 enum class Wanted : uint8_t { kOutput, kInput, kFilter };
 
 struct Problem {
@@ -88,9 +91,9 @@ cudnnStatus_t Suggest(const Problem& problem, int room, int* count, Result* resu
   ++controls().algorithm_searches;
   const cudnnStatus_t status = problem.Check();
   if (status == CUDNN_STATUS_BAD_PARAM) return status;
-  *count = std::min<int>(room, kAlgorithms);
+  *count = std::min<int>(room, kAlgorithms.size());
   for (int i = 0; i < *count; ++i) {
-    results[i] = {static_cast<decltype(Result::algo)>(i), i == kRefused ? CUDNN_STATUS_NOT_SUPPORTED : status,
+    results[i] = {static_cast<decltype(Result::algo)>(kAlgorithms[i]), kAlgorithms[i] == kRefused ? CUDNN_STATUS_NOT_SUPPORTED : status,
                   CUDNN_DETERMINISTIC};
   }
   return CUDNN_STATUS_SUCCESS;
@@ -105,6 +108,7 @@ cudnnStatus_t Run(cudnnHandle_t handle, const Problem& problem, Wanted wanted, i
                   size_t bytes, const void* x, const void* w, const void* y) {
   const auto lock = Lock();
   if (const cudnnStatus_t status = problem.Check()) return status;
+  if (algorithm == kByTiles) return CUDNN_STATUS_BAD_PARAM;
   if (algorithm == kRefused || algorithm == kRefusedLate) return CUDNN_STATUS_NOT_SUPPORTED;
   size_t needed = 0;
   Measure(problem.x, algorithm, &needed);
