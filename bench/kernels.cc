@@ -50,11 +50,10 @@ void Dense(benchmark::State& state, Pass pass) {
   const Scope& s = b.scope();
   const Output x = b.Fed({rows, in}), dy = b.Fed({rows, out});
   const Output w = pass == Pass::kFrozen ? ops::Const(s, Random({in, out})) : b.Fed({in, out});
-  b.Time(state,
-         pass == Pass::kInputGradient    ? ops::MatMul(s, dy, w, {.transpose_b = true})
-         : pass == Pass::kWeightGradient ? ops::MatMul(s, x, dy, {.transpose_a = true})
-                                         : ops::MatMul(s, x, w),
-         rows * in * out);
+  Output result = ops::MatMul(s, x, w);
+  if (pass == Pass::kInputGradient) result = ops::MatMul(s, dy, w, {.transpose_b = true});
+  if (pass == Pass::kWeightGradient) result = ops::MatMul(s, x, dy, {.transpose_a = true});
+  b.Time(state, result, rows * in * out);
 }
 
 void Conv(benchmark::State& state, Pass pass) {
@@ -66,11 +65,10 @@ void Conv(benchmark::State& state, Pass pass) {
   const Output x = b.Fed(input), w = pass == Pass::kFrozen ? ops::Const(s, Random(filter)) : b.Fed(filter);
   const Output y = ops::Conv2D(s, x, w, options);
   const Shape output = y.shape().ToShape();
-  b.Time(state,
-         pass == Pass::kInputGradient    ? ops::Conv2DBackpropInput(s, input, w, b.Fed(output), options)
-         : pass == Pass::kWeightGradient ? ops::Conv2DBackpropFilter(s, x, filter, b.Fed(output), options)
-                                         : y,
-         output.size(0, 3) * filter.size());
+  Output result = y;
+  if (pass == Pass::kInputGradient) result = ops::Conv2DBackpropInput(s, input, w, b.Fed(output), options);
+  if (pass == Pass::kWeightGradient) result = ops::Conv2DBackpropFilter(s, x, filter, b.Fed(output), options);
+  b.Time(state, result, output.size(0, 3) * filter.size());
 }
 
 void DenseSizes(benchmark::internal::Benchmark* b) {

@@ -57,9 +57,9 @@ Half::Half(float value) {
 
 Half::operator float() const {
   const uint32_t magnitude = bits & 0x7fffU;
-  const float result = magnitude < 0x0400    ? static_cast<float>(magnitude) * 0x1p-24F
-                       : magnitude >= 0x7c00 ? std::bit_cast<float>(magnitude << 13 | kFloatInfinity)
-                                             : std::bit_cast<float>((magnitude << 13) + kExponentGap);
+  float result = std::bit_cast<float>((magnitude << 13) + kExponentGap);
+  if (magnitude < 0x0400) result = static_cast<float>(magnitude) * 0x1p-24F;                 // Subnormal.
+  if (magnitude >= 0x7c00) result = std::bit_cast<float>(magnitude << 13 | kFloatInfinity);  // Or NaN.
   return bits & 0x8000 ? -result : result;
 }
 

@@ -75,7 +75,15 @@ class ThreadPool::Workers {
     if (sleepers_.load() > 0) Wake();
     Perform(0);
     Drain();
-    for (int spins = 0; unfinished_.load(std::memory_order_acquire) > 0; ++spins) spins < 2000 ? Pause() : Yield();
+    // A worker that takes longer than this has probably lost its core, perhaps to this very thread.
+    constexpr int kSpinsBeforeYielding = 2000;
+    for (int spins = 0; unfinished_.load(std::memory_order_acquire) > 0; ++spins) {
+      if (spins < kSpinsBeforeYielding) {
+        Pause();
+      } else {
+        Yield();
+      }
+    }
     const std::exception_ptr error = std::exchange(error_, nullptr);
     busy_.store(false, std::memory_order_release);
     if (error) std::rethrow_exception(error);

@@ -92,7 +92,8 @@ void BatchNormGradGpu(KernelContext& k) {
                                         d.vectors.get(), scale.data(), dscale, doffset, epsilon, mean.data(), inverse),
         "differentiate a normalisation");
   });
-  k.output(3), k.output(4);
+  k.output(3);
+  k.output(4);
   if (k.attr<bool>("is_training")) return;
 
   // Fixed statistics don't move with x, as cuDNN took them to. Its other two results stand.

@@ -131,7 +131,11 @@ class NcclLink final : public Link {
                                        double weight) const override {
     World::Get().Meet(what, 0, k.run().poll);  // NCCL would hang on ranks that differ.
     const bool is_float = values.dtype() == DType::kFloat;
-    is_float ? Scale(GpuOf(k), values, static_cast<float>(weight)) : Scale(GpuOf(k), values, weight);
+    if (is_float) {
+      Scale(GpuOf(k), values, static_cast<float>(weight));
+    } else {
+      Scale(GpuOf(k), values, weight);
+    }
     const size_t count = values.size();
     const auto sum = [&](const Nccl& nccl, ncclComm_t comm, cudaStream_t stream, char* data) {
       nccl.Check(nccl.AllReduce(data, data, count, is_float ? ncclFloat32 : ncclFloat64, ncclSum, comm, stream), "sum");

@@ -42,7 +42,11 @@ void Gpu::CopyBox(std::span<const BoxAxis> axes, size_t element_bytes, const voi
 
 void Gpu::Accumulate(Tensor& total, const Tensor& term, bool subtracts) {
   Dispatch<Numbers>(total.dtype(), [&]<typename T>() {
-    (subtracts ? Update<formula::Sub, T> : Update<formula::Add, T>)(*this, Out<T>(total), In<T>(term), total.size());
+    if (subtracts) {
+      Update<formula::Sub, T>(*this, Out<T>(total), In<T>(term), total.size());
+    } else {
+      Update<formula::Add, T>(*this, Out<T>(total), In<T>(term), total.size());
+    }
   });
 }
 

@@ -45,8 +45,9 @@ struct Operands {
 
   // The first Select lines a vector up with the rows, and BiasAdd with the channels.
   static Shape LinedUp(const KernelContext& k, int i) {
-    const int axis = k.op() == "Select" ? 0 : ChannelsFirst(k.attrs()) ? 1 : -1;
-    if (axis < 0 || k.input(i).rank() != 1) return k.input(i).shape();
+    const bool by_rows = k.op() == "Select";
+    const int axis = by_rows ? 0 : 1;
+    if ((!by_rows && !ChannelsFirst(k.attrs())) || k.input(i).rank() != 1) return k.input(i).shape();
     Dims sizes(k.output_shape(0).rank(), 1);
     sizes[axis] = k.input(i).dim(0);
     return sizes;

@@ -18,7 +18,8 @@ SLUICE_HOST_DEVICE T Root(T v) {
 }
 template <typename T>
 SLUICE_HOST_DEVICE T Within(T v, T bound) {
-  return v < -bound ? -bound : v > bound ? bound : v;
+  if (v < -bound) return -bound;
+  return v > bound ? bound : v;
 }
 template <typename T>
 SLUICE_HOST_DEVICE T DivideUnlessZero(T a, T b) {
@@ -118,7 +119,11 @@ void AddOptimizerKernels(KernelTable& table) {
       KernelTable::Entry& entry = table.Add(StrCat(form, optimizer.name), Floats(), ApplyGpu);
       optimizer.ForEachScalar(false, [&](int, const Argument& argument) {
         // Only the host can refuse a value.
-        optimizer.checks_scalars() ? entry.OnHost({argument.name}) : entry.Anywhere({argument.name});
+        if (optimizer.checks_scalars()) {
+          entry.OnHost({argument.name});
+        } else {
+          entry.Anywhere({argument.name});
+        }
       });
     }
   }

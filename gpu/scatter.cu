@@ -73,7 +73,11 @@ void ScatterNdGpu(KernelContext& k) {
 template <Reduction kReduction>
 void UnsortedSegmentGpu(KernelContext& k) {
   Tensor& out = k.output(0);
-  kReduction == Reduction::kSum ? FillZeros(out) : FillWith(IdentityOf(kReduction, out.dtype(), true), out, k.pool());
+  if (kReduction == Reduction::kSum) {
+    FillZeros(out);
+  } else {
+    FillWith(IdentityOf(kReduction, out.dtype(), true), out, k.pool());
+  }
   const Tensor rows = RowsOfIndices(k, k.input(1), out.dim(0), /*drops_negative=*/true);
   Scatter<Combine<kReduction>>(k, out, rows, out.dim(0), k.input(0));
 }

@@ -87,7 +87,13 @@ void SparseLoss(KernelContext& k) {
 
 template <bool kSparse>
 void LossGpu(KernelContext& k) {
-  Dispatch<Floats>(k.output_type(0), [&]<typename T>() { kSparse ? SparseLoss<T>(k) : DenseLoss<T>(k); });
+  Dispatch<Floats>(k.output_type(0), [&]<typename T>() {
+    if (kSparse) {
+      SparseLoss<T>(k);
+    } else {
+      DenseLoss<T>(k);
+    }
+  });
 }
 
 }  // namespace

@@ -45,6 +45,7 @@ void SluiceRegisterOps(OpRegistry& ops, GradientRegistry& gradients) {
       .Output("y: T")
       .Attr("T: {float, double}")
       .Attr("amount: float = 0.5")
+      .Is(Trait::kElementwise)
       .Shape(SoftShrinkShape)
       .Cpu(SoftShrinkCpu);
   gradients.Add("SoftShrink", SoftShrinkGrad);

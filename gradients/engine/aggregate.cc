@@ -46,7 +46,13 @@ Output AddInPairs(const Scope& s, const std::vector<Output>& terms) {
 Gradient Aggregate(const Scope& s, const std::vector<Gradient>& terms, Aggregation method) {
   std::vector<Output> dense;
   std::vector<Gradient> sparse;
-  for (const Gradient& term : terms) term.is_sparse() ? sparse.push_back(term) : dense.push_back(term.values);
+  for (const Gradient& term : terms) {
+    if (term.is_sparse()) {
+      sparse.push_back(term);
+    } else {
+      dense.push_back(term.values);
+    }
+  }
   if (dense.empty()) return sparse.empty() ? Gradient() : JoinRows(s, sparse);
   if (!sparse.empty()) dense.push_back(JoinRows(s, sparse).ToDense(s));
   if (dense.size() == 1) return dense[0];

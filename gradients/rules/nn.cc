@@ -23,7 +23,9 @@ Attrs WindowAttrsOf(const GradientContext& g) {
 void ConvGrad(GradientContext& g) {
   const std::string& op = g.type();
   const std::string kind = op.substr(0, op.find("Backprop"));
-  const int result = op.find("Input") != op.npos ? 0 : op.find("Filter") != op.npos ? 1 : 2;
+  int result = 2;
+  if (op.find("Input") != op.npos) result = 0;
+  if (op.find("Filter") != op.npos) result = 1;
   const auto part = [&](int i) { return i == result ? g.upstream(0) : g.input(i); };
   const auto add = [&](const char* suffix, const InputList& inputs) {
     return g.scope().Apply(kind + suffix + (*suffix && kind == "Conv3D" ? "V2" : ""), inputs, WindowAttrsOf(g));

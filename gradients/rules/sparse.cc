@@ -96,9 +96,11 @@ void WithDenseGrad(GradientContext& g) {
   const Term dy(g, g.upstream(0)), x(g, g.input(1)), y(g, ops::GatherNd(s, ops::Reshape(s, g.input(3), shape), places));
   const bool adds = g.type().ends_with("Add"), divides = g.type().ends_with("Div");
   if (!adds) RequireReal(g);
-  if (g.needs(1)) g.set(1, adds ? dy : divides ? dy / y : dy * y);
+  const auto by_x = [&] { return divides ? dy / y : dy * y; };
+  const auto by_y = [&] { return divides ? -dy * x / (y * y) : dy * x; };
+  if (g.needs(1)) g.set(1, adds ? dy : by_x());
   if (!g.needs(3)) return;
-  const Term each = adds ? dy : divides ? -dy * x / (y * y) : dy * x;
+  const Term each = adds ? dy : by_y();
   g.set(3, ops::Reshape(s, s.Apply("ScatterNd", {places, each, Term(g, shape).As(DType::kInt64)}), dense_shape));
 }
 

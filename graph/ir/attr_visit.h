@@ -11,7 +11,11 @@ concept IsAttrList = !std::is_same_v<T, std::string> && requires { typename T::v
 template <typename F>
 void Visit(const AttrValue& value, F f) {
   const auto as = [&]<typename One, typename Many = std::vector<One>>() {
-    value.is_list() ? f(value.get<Many>()) : f(value.get<One>());
+    if (value.is_list()) {
+      f(value.get<Many>());
+    } else {
+      f(value.get<One>());
+    }
   };
   switch (value.kind()) {
     case AttrValue::Kind::kInt: return as.template operator()<int64_t, Dims>();

@@ -32,7 +32,8 @@ std::set<int> OpenedCalls(const GraphImpl& graph) {
 const Node* AsWritten(const Node& node) {
   const std::shared_lock lock(node.graph->impl().mutex);
   const auto* call = node.graph->impl().CallOf(node);
-  return !call ? &node : call->first == node.id ? &call->second.written : nullptr;
+  if (!call) return &node;
+  return call->first == node.id ? &call->second.written : nullptr;
 }
 
 void NodeToProto(const Node& node, proto::NodeDef* message) {

@@ -167,7 +167,11 @@ class Importer {
       const TensorName name = ParseTensorName(text);
       Output input = Find(name.node, node.name).output(name.index);
       if (const auto found = replacements_.find(input); found != replacements_.end()) input = found->second;
-      name.index < 0 ? node.control_inputs.push_back(input) : node.inputs.push_back(input);
+      if (name.index < 0) {
+        node.control_inputs.push_back(input);
+      } else {
+        node.inputs.push_back(input);
+      }
     }
     if (std::ranges::none_of(node.inputs, IsFresh) && std::ranges::none_of(node.control_inputs, IsFresh)) {
       node.control_inputs.insert(node.control_inputs.end(), site_.after.begin(), site_.after.end());

@@ -61,6 +61,14 @@ void DropDefaults(const OpDef& op, Attrs& attrs) {
   }
 }
 
+// How much say an input has in the type that it shares with others.
+enum class Say : uint8_t { kNone, kSmallLiteral, kInt64Literal, kFloatLiteral, kOwnType };
+
+Say SayOfLiteral(DType natural) {
+  if (natural == DType::kFloat) return Say::kFloatLiteral;
+  return natural == DType::kInt64 ? Say::kInt64Literal : Say::kSmallLiteral;
+}
+
 }  // namespace
 
 struct Scope::State {
@@ -156,15 +164,15 @@ Operation Scope::Add(std::string_view op_name, const InputList& inputs, Attrs at
     const std::vector<uint8_t> args = internal::MatchInputs(op, static_cast<int>(inputs.size()), attrs);
 
     // A type attribute is settled by the first input that has a type of its own, or else by the widest literal.
-    std::map<std::string_view, std::pair<int, DType>> votes;
+    std::map<std::string_view, std::pair<Say, DType>> votes;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const AttrDef* attr = op.FindAttr(op.inputs[args[i]].type_attr);
       if (!attr || attr->is_list) continue;
       const DType natural = inputs[i].dtype();
-      const int weight = !inputs[i].adapts_ ? 4 : natural == DType::kFloat ? 3 : natural == DType::kInt64 ? 2 : 1;
+      const bool is_literal = inputs[i].adapts_;
+      const Say say = is_literal ? SayOfLiteral(natural) : Say::kOwnType;
       auto& vote = votes[attr->name];
-      if (weight > vote.first)
-        vote = {weight, attrs.GetOr(attr->name, weight == 4 ? natural : PickType(*attr, natural))};
+      if (say > vote.first) vote = {say, attrs.GetOr(attr->name, is_literal ? PickType(*attr, natural) : natural)};
     }
 
     for (size_t i = 0; i < inputs.size(); ++i) {

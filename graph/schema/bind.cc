@@ -149,7 +149,11 @@ std::vector<uint8_t> MatchInputs(const OpDef& op, int count, Attrs& attrs) {
   int64_t fixed = 0, open = 0;
   for (const ArgDef& arg : op.inputs) {
     const std::optional<int64_t> given = CountOf(op, arg, attrs);
-    given ? fixed += *given : ++open;
+    if (given) {
+      fixed += *given;
+    } else {
+      ++open;
+    }
   }
   if (open ? count < fixed || (count - fixed) % open != 0 : count != fixed) {
     throw InvalidArgument("wanted ", open ? "lists and " : "", fixed, " inputs, but found ", count);

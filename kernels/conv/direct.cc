@@ -1,3 +1,5 @@
+// A convolution as one matrix product, over the patches of a band of rows. The product reads patches where they lie, so
+// only a band that needs padding is copied, once and into the cache.
 #include "kernels/conv/direct.h"
 
 #include <algorithm>
@@ -9,6 +11,9 @@
 namespace sluice::internal {
 namespace {
 
+// Enough to repay a pass over the filter.
+constexpr int64_t kLeastPixels = 96;
+
 // Some whole images, or some output rows of one.
 struct Band {
   Range images, rows;
@@ -19,8 +24,8 @@ class Patches {
  public:
   Patches(const ConvShape& shape, const float* input) : s_(shape), input_(input) {
     if (!s_.y.padded() && !s_.x.padded()) return;
-    // Enough pixels to repay a pass over the filter, and otherwise as many as fit in the cache.
-    int64_t least_rows = std::min(CeilDiv(96, s_.x.output), s_.y.output);
+    // A band has at least kLeastPixels, and otherwise as many as fit in the cache.
+    int64_t least_rows = std::min(CeilDiv(kLeastPixels, s_.x.output), s_.y.output);
     const auto padding_pays = [&](int64_t rows) {
       return static_cast<double>(s_.y.Span(rows)) * static_cast<double>(s_.x.Span(s_.x.output)) <=
              static_cast<double>(rows * s_.x.output) * static_cast<double>(s_.y.taps * s_.x.taps);
@@ -32,7 +37,7 @@ class Patches {
     const int64_t budget = CacheFloats() / 2;
     band_rows_ = s_.y.output;
     while (band_rows_ >= 2 * least_rows && ImageFloats(band_rows_) > budget) band_rows_ = CeilDiv(band_rows_, 2);
-    band_images_ = std::max(budget / ImageFloats(band_rows_), CeilDiv(96, s_.y.output * s_.x.output));
+    band_images_ = std::max(budget / ImageFloats(band_rows_), CeilDiv(kLeastPixels, s_.y.output * s_.x.output));
     band_images_ = band_rows_ < s_.y.output ? 1 : std::min(band_images_, s_.batch);
   }
 
@@ -45,9 +50,7 @@ class Patches {
       const int64_t count = std::min({left, height - y, band_rows_});
       const int64_t images = count == height ? std::min(left / height, band_images_) : 1;
       const Band band{{image, image + images}, {y, y + count}};
-      visit(band, method_ == Method::kInPlace  ? InPlace(band)
-                  : method_ == Method::kPadded ? Padded(band, scratch.data())
-                                               : Gathered(band, scratch.data()));
+      visit(band, MatrixOf(band, scratch.data()));
       row += images * count;
     }
   }
@@ -62,6 +65,11 @@ class Patches {
   }
   const float* Pixel(int64_t image, int64_t y, int64_t x) const {
     return input_ + ((image * s_.y.input + y) * s_.x.input + x) * s_.in_channels;
+  }
+
+  MatrixView MatrixOf(const Band& band, float* scratch) const {
+    if (method_ == Method::kInPlace) return InPlace(band);
+    return method_ == Method::kPadded ? Padded(band, scratch) : Gathered(band, scratch);
   }
 
   MatrixView View(const Band& band, const float* corner, int64_t height, int64_t width) const {

@@ -30,7 +30,7 @@ template <Pooling kPooling, typename D, typename T>
 HWY_INLINE void PoolWindow(D d, const Taps& taps, int64_t output, const T* images, const T* values, T* result) {
   const auto load = [d](const T* from) SLUICE_INLINE_LAMBDA { return hn::LoadU(d, from); };
   if constexpr (kPooling == Pooling::kMax) {
-    // NaN is watched for on the side, which keeps the chain of maxima short.
+    // NaN is looked for on the side, which keeps the chain of maxima short.
     auto largest = load(images + taps.first), nan = largest;
     taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
       const auto v = load(images + at);
@@ -136,9 +136,9 @@ HWY_EXPORT(PoolFloatRows);
 
 void Pool(Pooling pooling, const PoolShape& s, const Tensor& images, const Tensor& values, Tensor& result,
           ThreadPool& pool) {
-  const auto pool_rows = result.dtype() == DType::kFloat    ? HWY_DYNAMIC_DISPATCH(PoolFloatRows)
-                         : result.dtype() == DType::kDouble ? HWY_STATIC_DISPATCH(PoolRowsOf)<double>
-                                                            : HWY_STATIC_DISPATCH(PoolRowsOf)<int64_t>;
+  auto pool_rows = HWY_DYNAMIC_DISPATCH(PoolFloatRows);
+  if (result.dtype() == DType::kDouble) pool_rows = HWY_STATIC_DISPATCH(PoolRowsOf)<double>;
+  if (result.dtype() == DType::kInt64) pool_rows = HWY_STATIC_DISPATCH(PoolRowsOf)<int64_t>;
   // Windows overlap, so one thread adds up all of an image's gradient.
   const int64_t rows = pooling == Pooling::kMaxGrad || pooling == Pooling::kMeanGrad ? s.y.output : 1;
   const int64_t taps = std::min(s.y.taps, s.y.input) * std::min(s.x.taps, s.x.input);

@@ -28,7 +28,8 @@ struct Window {
   // Those i < count for which `first + i * step` is an input.
   Range Inside(int64_t first, int64_t step, int64_t count) const {
     const auto steps = [&](int64_t distance) {
-      return distance <= 0 ? 0 : std::min(count, step == 1 ? distance : CeilDiv(distance, step));
+      if (distance <= 0) return int64_t{0};
+      return std::min(count, step == 1 ? distance : CeilDiv(distance, step));
     };
     return {steps(-first), steps(input - first)};
   }

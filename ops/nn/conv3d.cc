@@ -33,7 +33,8 @@ void ConvolutionShape(ShapeContext& c) {
   };
   const PartialShape input = operand(0), filter = operand(1), output = OutputShape(c.attrs(), input, filter);
   if (kPart != ConvPart::kOutput) CheckGradientShape(c, 2, output);
-  c.set_output(0, kPart == ConvPart::kInput ? input : kPart == ConvPart::kFilter ? filter : output);
+  if (kPart == ConvPart::kOutput) return c.set_output(0, output);
+  c.set_output(0, kPart == ConvPart::kInput ? input : filter);
 }
 
 // The input is unfolded to [batch, depth of the output, height, width, groups, taps, channels of a group].

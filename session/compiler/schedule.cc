@@ -136,6 +136,9 @@ class Scheduler {
   }
 
   std::vector<Step> Order(int frame) {
+    for (const int id : members_[frame]) {
+      if (id < graph_.size() && graph_.nodes()[id]->Has(Effect::kReports)) checks_left_.insert(id);
+    }
     for (const int id : members_[frame]) OfferIfReady(id);
     std::vector<Step> order;
     for (int id = TakeNext(); id >= 0; id = TakeNext()) {
@@ -178,6 +181,8 @@ class Scheduler {
     if (MayWait(node)) return Urgency::kLast;
     if (RunsAtOnce(node)) return Urgency::kAtOnce;
     if (node.Is(Trait::kSum)) return gains_.Frees(node) ? Urgency::kAtOnce : Urgency::kSoon;
+    // An assertion explains a failure better than the node that it was written to protect.
+    if (!checks_left_.empty() && *checks_left_.begin() < id) return Urgency::kInTurn;
     return !IsObservable(node.def->effects) && gains_.Frees(node) ? Urgency::kSoon : Urgency::kInTurn;
   }
 
@@ -206,6 +211,7 @@ class Scheduler {
   void Finish(int id) {
     Unit& unit = units_[id];
     unit.done = true;
+    checks_left_.erase(id);
     if (id < graph_.size()) {
       gains_.Finish(*graph_.nodes()[id], [&](int reader) {
         if (units_[reader].frame == unit.frame) OfferIfReady(reader);
@@ -282,6 +288,7 @@ class Scheduler {
   std::vector<std::vector<int>> members_;
   std::map<std::pair<int, int>, Access> accesses_;  // By variable and frame.
   std::priority_queue<Offer, std::vector<Offer>, std::greater<>> ready_;
+  std::set<int> checks_left_;           // The frame's nodes that may fail on purpose, and have yet to run.
   std::set<std::pair<int, int>> held_;  // The age and id of each writer that waits only for readers.
 };
 

@@ -135,7 +135,8 @@ void GpuRuns::Receive(const CallSite& site, const Call& call, Tensor* slots, Run
   Tensor& received = slots[call.first_output];
   Device* const wanted = site.outputs[0] == Memory::kGpu ? site.gpu : nullptr;
   if (sent.dtype() != DType::kResource) {
-    received = TensorAccess::device(sent) == wanted ? sent : CopyInto(wanted ? *On(wanted) : *run.allocator, sent);
+    Allocator& allocator = wanted ? *On(wanted) : *run.allocator;
+    received = TensorAccess::device(sent) == wanted ? sent : CopyInto(allocator, sent);
     return;
   }
   const auto& transfer = static_cast<const Transfer&>(*sent.scalar<Handle>().get());

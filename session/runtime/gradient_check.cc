@@ -91,7 +91,9 @@ double GradientError(const Scope& s, const std::vector<Output>& ys, const std::v
   for (Feed& feed : moved) {
     const Tensor centre = feed.value;
     const std::vector<double> x = Flatten({centre});
-    const double delta = options.delta > 0 ? options.delta : centre.dtype() == DType::kDouble ? 1e-6 : 0x1p-8;
+    // About the cube root of the type's precision, where a central difference errs least.
+    const double best_delta = centre.dtype() == DType::kDouble ? 1e-6 : 0x1p-8;
+    const double delta = options.delta > 0 ? options.delta : best_delta;
     for (int64_t i = 0; i < centre.size(); ++i, ++column) {
       const auto y_at = [&](double value) {
         feed.value = WithElement(centre, i, value);

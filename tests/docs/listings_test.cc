@@ -7,8 +7,9 @@ namespace sluice {
 namespace {
 
 TEST(Listings, ComeFromTheExamples) {
-  for (const auto& [page, example] :
-       {std::pair("tutorial.md", "tutorial.cc"), {"adding_an_op.md", "plugin/soft_shrink.cc"}}) {
+  for (const auto& [page, example] : {std::pair("tutorial.md", "tutorial.cc"),
+                                      {"adding_an_op.md", "plugin/soft_shrink.cc"},
+                                      {"../README.md", "fit_a_line.cc"}}) {
     const std::string source = internal::ReadFile(StrCat(SLUICE_DOCS "/../examples/", example));
     int listed = 0;
     bool inside = false;

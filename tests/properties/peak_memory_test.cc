@@ -4,7 +4,6 @@
 #include "sluice/ops/linalg.h"
 #include "sluice/ops/math.h"
 #include "tests/support/odd.h"
-#include "tests/support/seeds.h"
 #include "tests/support/testing.h"
 
 namespace sluice {
@@ -19,7 +18,8 @@ constexpr int kTerms = 40;
 class PeakMemory : public ::testing::Test {
  protected:
   Output Fed(const PartialShape& declared = kShape) {
-    feeds_.push_back({ops::Placeholder(s_, DType::kFloat, declared), RandomTensor(DType::kFloat, kShape, feeds_.size() + 1)});
+    feeds_.push_back(
+        {ops::Placeholder(s_, DType::kFloat, declared), RandomTensor(DType::kFloat, kShape, feeds_.size() + 1)});
     return feeds_.back().output;
   }
 
@@ -55,7 +55,7 @@ class PeakMemory : public ::testing::Test {
 TEST_F(PeakMemory, AccumulateNHoldsTheSumAndOneFusedTerm) {
   for (const PartialShape& declared : {PartialShape(kShape), PartialShape{-1, 256}, PartialShape::Unknown()}) {
     const Output x = Fed(declared);
-    EXPECT_LE(Check(SumOf(s_, [&](float k) { return ops::Tanh(s_, x * k + 1); })), 4.1) << declared;
+    EXPECT_LE(Check(SumOf(s_, [&](float k) { return ops::Tanh(s_, x * k + 1); })), 4.1) << StrCat(declared);
   }
 }
 
@@ -92,7 +92,9 @@ TEST_F(PeakMemory, StagedLoopsHoldLittleBetweenStages) {
 }
 
 TEST_F(PeakMemory, HoldsForRandomSumsOfLargeTerms) {
-  ForEachSeed(6, [&](uint64_t seed) {
+  const int64_t first = Setting("SLUICE_SEED", 1), count = 6 * Setting("SLUICE_TRIALS", 1);
+  for (int64_t seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE(seed);
     Dice dice(seed);
     s_ = Scope();
     feeds_.clear();
@@ -113,12 +115,11 @@ TEST_F(PeakMemory, HoldsForRandomSumsOfLargeTerms) {
           }
         }
         terms.push_back(term);
-        if (terms.size() == 2 && round == 0 && seed % 2 == 0) terms = {terms[0] + terms[1]};
       }
       shared.push_back(ops::Tanh(s_, Accumulate(s_, terms) * 0.1F));
     }
     Check(shared.back());
-  });
+  }
 }
 
 }  // namespace

@@ -127,7 +127,7 @@ class Folder {
   const Consumers consumers_;
   std::unordered_map<const Node*, int64_t> uses_left_;  // Of the constants that this pass has made.
   std::unordered_map<const Node*, double> credits_;
-  double allowance_ = kSpareBytes;
+  double allowance_ = kSpareBytes / 4.0;  // The pass runs several times.
 };
 
 }  // namespace

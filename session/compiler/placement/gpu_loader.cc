@@ -74,9 +74,9 @@ Error LoadFailure(const std::string& path, const std::string& why, const std::ve
   }
   const std::string library = why.substr(0, why.find(':'));
   if (why.find("cannot open shared object") != std::string::npos) {
-    const char* name = library.starts_with("libcudnn")    ? "cuDNN"
-                       : library.starts_with("libcublas") ? "cuBLAS"
-                                                          : "a library";
+    const char* name = "a library";
+    if (library.starts_with("libcudnn")) name = "cuDNN";
+    if (library.starts_with("libcublas")) name = "cuBLAS";
     return FailedPrecondition(name, " is missing: ", library, " was not found. Install that version, and if it is not ",
                               "in a system folder, put its folder in LD_LIBRARY_PATH.");
   }
