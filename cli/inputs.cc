@@ -20,6 +20,7 @@ size_t NameLength(std::string_view text) {
 }
 
 ImageOptions ParseImageSteps(const std::string& steps) {
+  constexpr int kLongestSide = 1 << 16;  // Past that of any JPEG or GIF.
   ImageOptions options;
   for (const std::string& step : SplitAt(steps, ',')) {
     const size_t colon = std::min(step.find(':'), step.size());
@@ -30,13 +31,15 @@ ImageOptions ParseImageSteps(const std::string& steps) {
       const int64_t parsed = ParseInteger(text).value_or(0);
       return parsed > 0 && parsed <= most ? static_cast<int>(parsed) : 0;
     };
-    if (key == "size" && sides.size() <= 2 && count(sides.front(), 1 << 16) && count(sides.back(), 1 << 16)) {
-      options.height = count(sides.front(), 1 << 16);
-      options.width = count(sides.back(), 1 << 16);
+    if (key == "size" && sides.size() <= 2 && count(sides.front(), kLongestSide) && count(sides.back(), kLongestSide)) {
+      options.height = count(sides.front(), kLongestSide);
+      options.width = count(sides.back(), kLongestSide);
     } else if (key == "channels" && count(value, 4)) {
       options.channels = count(value, 4);
-    } else if ((key == "scale" || key == "offset") && number) {
-      (key == "scale" ? options.scale : options.offset) = static_cast<float>(*number);
+    } else if (key == "scale" && number) {
+      options.scale = static_cast<float>(*number);
+    } else if (key == "offset" && number) {
+      options.offset = static_cast<float>(*number);
     } else if (step == "bgr") {
       options.bgr = true;
     } else {

@@ -21,8 +21,9 @@ class CsvTable : public Table {
     for (CsvRecord record; scanner_.Next(record); ++size_) {
       if (size_ % kRowsPerMark == 0) marks_.push_back(record.start);
       if (record.size() < layout_.width || record.used() > layout_.width) {
-        throw InvalidArgument(LineOf(record), " has ", std::max(record.used(), std::min(record.size(), layout_.width)),
-                              " cells, but the table has ", layout_.width, " columns");
+        const size_t cells = std::max(record.used(), std::min(record.size(), layout_.width));
+        throw InvalidArgument(LineOf(record), " has ", Plural(cells, "cell"), ", but the table has ",
+                              Plural(layout_.width, "column"));
       }
       if (scanner_.position().line > record.start.line + 1) RefuseSwallowedRows(record, scanner_.position().offset);
       std::erase_if(spacers_, [&](size_t column) { return HasValue(record, column); });

@@ -300,7 +300,8 @@ std::shared_ptr<Table> OpenJson(std::shared_ptr<const InputFile> file, const Nam
   const std::string head = file->ReadUpTo(0, size_t{1} << 20);
   const std::string_view text = Trim(head), first_line = text.substr(0, text.find_first_of("\r\n"));
   const std::string extension = DataExtension(file->path());
-  if (extension == ".jsonl" || extension == ".ndjson" || (first_line.size() < text.size() && IsJson(first_line))) {
+  const bool named_lines = (extension == ".jsonl" || extension == ".ndjson") && Trim(first_line) != "[";
+  if (named_lines || (first_line.size() < text.size() && IsJson(first_line))) {
     return std::make_shared<JsonLines>(std::move(file), named);
   }
   return std::make_shared<JsonDocument>(*file, named);

@@ -1,7 +1,5 @@
 #include "model/analysis/example_source.h"
 
-#include <algorithm>
-
 #include "io/data/table.h"
 #include "io/text.h"
 #include "model/analysis/wording.h"
@@ -9,22 +7,35 @@
 namespace sluice::internal {
 namespace {
 
+std::vector<std::string> KeysOf(const std::vector<ExampleFeature>& features) {
+  std::vector<std::string> keys;
+  for (const ExampleFeature& feature : features) keys.push_back(feature.key);
+  return keys;
+}
+
 // Each row of a table, as a serialized tf.Example.
 class ExampleSource : public DataSource {
  public:
-  ExampleSource(const Model& model, std::shared_ptr<Table> table, std::vector<ExampleFeature> features,
+  ExampleSource(const Model& model, std::shared_ptr<Table> table, const std::vector<ExampleFeature>& features,
                 const std::string& path)
-      : table_(std::move(table)), features_(std::move(features)), path_(path), size_(table_->size()) {
+      : table_(std::move(table)) {
+    const std::vector<std::string> keys = KeysOf(features);
     std::vector<std::string> absent, needed;
-    std::erase_if(features_, [&](const ExampleFeature& feature) {
-      if (std::ranges::count(table_->fields(), feature.key)) return false;
-      (feature.required ? needed : absent).push_back(feature.key);
-      return true;
-    });
+    for (const ExampleFeature& feature : features) {
+      if (const std::string* field = MatchField(table_->fields(), feature.key, keys)) {
+        features_.push_back(feature);
+        fields_.push_back(*field);
+      } else if (feature.required) {
+        needed.push_back(feature.key);
+      } else {
+        absent.push_back(feature.key);
+      }
+    }
     if (!needed.empty() || features_.empty()) {
       throw InvalidArgument("the model reads the features ", JoinNames(needed.empty() ? absent : needed), ", but '",
                             path, "' has ", table_->fields().empty() ? "no header" : JoinNames(table_->fields()));
     }
+    size_ = table_->SizeOf(fields_);
     if (!absent.empty())
       Tell(model, StrCat("'", path, "' has no ", JoinNames(absent), ", so the model's defaults apply"));
   }
@@ -35,8 +46,9 @@ class ExampleSource : public DataSource {
     Tensor examples(DType::kString, {std::ssize(rows)});
     for (size_t i = 0; i < rows.size(); ++i) {
       std::map<std::string, Tensor> values;
-      for (const ExampleFeature& feature : features_) {
-        const Tensor value = table_->Cell(rows[i], feature.key, feature.dtype);
+      for (size_t j = 0; j < features_.size(); ++j) {
+        const ExampleFeature& feature = features_[j];
+        const Tensor value = table_->Cell(rows[i], fields_[j], feature.dtype);
         if (value ? !feature.shape.size().CouldBe(value.size()) : feature.required) {
           throw InvalidArgument(table_->PlaceOf(rows[i]), " has ", Plural(value ? value.size() : 0, "value"), " for '",
                                 feature.key, "', but the model needs ", feature.shape.size());
@@ -51,8 +63,8 @@ class ExampleSource : public DataSource {
  private:
   std::shared_ptr<Table> table_;
   std::vector<ExampleFeature> features_;
-  std::string path_;
-  int64_t size_;
+  std::vector<std::string> fields_;  // The table's spelling of each feature's key.
+  int64_t size_ = 0;
 };
 
 }  // namespace
@@ -60,9 +72,7 @@ class ExampleSource : public DataSource {
 std::shared_ptr<DataSource> ExamplesFrom(const Model& model, Output input, const std::string& source) {
   if (input.dtype() != DType::kString) return nullptr;
   const std::vector<ExampleFeature> features = model.anatomy().FeaturesOf(input);
-  std::vector<std::string> keys;
-  for (const ExampleFeature& feature : features) keys.push_back(feature.key);
-  const std::shared_ptr<Table> table = features.empty() ? nullptr : OpenTable(source, keys);
+  const std::shared_ptr<Table> table = features.empty() ? nullptr : OpenTable(source, KeysOf(features));
   return table ? std::make_shared<ExampleSource>(model, table, features, source) : nullptr;
 }
 

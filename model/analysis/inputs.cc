@@ -119,11 +119,22 @@ std::string SourceText(const InputValues& values) {
 
 Error About(const Error& error, std::string_view name) { return error.WithContext(StrCat("for '", name, "'")); }
 
+// Whether `column` has one value an example, where `input` takes several and the table has enough columns for that.
+bool IsPartOfRow(Table& table, DataSource& column, Output input) {
+  const int64_t first = 0, width = input.shape().rank() > 1 ? input.shape().Slice(1).size().value() : 0;
+  return width > 1 && width <= std::ssize(table.fields()) && column.size() > 0 && column.Read({&first, 1}).size() == 1;
+}
+
+// What a column for `input` may be called.
+Strings ColumnNames(const Model& model, Output input) {
+  const std::string& node = input.op().name();
+  return {model.NameOfInput(input), input.name(), ShortName(input), node.substr(node.rfind('/') + 1)};
+}
+
 // The column that has one of the names of `input`, in any letter case but as none of `others` spells it. Empty if there
 // is none.
 std::string ColumnFor(const Model& model, Table& table, Output input, const Strings& others) {
-  const std::string& node = input.op().name();
-  const Strings names = {model.NameOfInput(input), input.name(), ShortName(input), node.substr(node.rfind('/') + 1)};
+  const Strings names = ColumnNames(model, input);
   for (const std::string& name : names) {
     if (std::ranges::count(table.fields(), name)) return name;
   }
@@ -223,10 +234,10 @@ void BoundData::AddUnnamed(const Model& model, const ModelInputs& given, const I
   Strings names, needed_names;
   std::vector<Output> needed;
   for (const Output input : wanted) {
-    names.push_back(model.NameOfInput(input));
+    std::ranges::move(ColumnNames(model, input), std::back_inserter(names));
     if (HasDefault(input.op())) continue;
     needed.push_back(input);
-    needed_names.push_back(names.back());
+    needed_names.push_back(model.NameOfInput(input));
   }
   const size_t bound_before = inputs_.size();
   const auto parses = [&](Output input) { return !model.anatomy().FeaturesOf(input).empty(); };
@@ -240,11 +251,18 @@ void BoundData::AddUnnamed(const Model& model, const ModelInputs& given, const I
   for (const Output input : wanted) {
     const std::string column = table ? ColumnFor(model, *table, input, names) : "";
     if (column.empty() || std::ranges::count(inputs_, input)) continue;
+    const std::shared_ptr<DataSource> selected = table->Select({column}, input.dtype());
+    // The columns X, Y and Z all go to a lone input `x` that takes three numbers.
+    if (needed.size() == 1 && input == needed[0] && IsPartOfRow(*table, *selected, input)) continue;
     AllowReading(model, source);
-    AddOpened(model, input, StrCat(source, ":", column), table->Select({column}, input.dtype()));
+    AddOpened(model, input, StrCat(source, ":", column), selected);
   }
   if (inputs_.size() > bound_before) return;
-  if (needed.size() == 1) return Add(model, given, needed[0], values);
+  if (needed.size() == 1 && !table) return Add(model, given, needed[0], values);
+  if (needed.size() == 1) {  // A pipe can't be opened again.
+    AllowReading(model, source);
+    return AddOpened(model, needed[0], source, table->Select({}, OptionsFor(model, given, needed[0], source).dtype));
+  }
   if (is_file && !table) DataSource::Open(source);  // If it can't be read, that is the thing to say.
   throw InvalidArgument(
       "'", source, "' ",

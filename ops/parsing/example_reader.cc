@@ -2,9 +2,11 @@
 
 #include <google/protobuf/io/coded_stream.h>
 
+#include <algorithm>
 #include <climits>
 #include <cstring>
 
+#include "io/coding.h"
 #include "sluice/error.h"
 
 namespace sluice::internal {
@@ -14,38 +16,51 @@ enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 
 
 Error Malformed() { return InvalidArgument("it isn't a serialized tf.Example"); }
 
-using google::protobuf::io::CodedInputStream;
+bool EndsVarint(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
 
-CodedInputStream StreamOf(std::string_view bytes) {
-  if (bytes.size() > INT_MAX) throw Malformed();
-  return CodedInputStream(reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int>(bytes.size()));
+// Nearly every tag and length is one byte, which needs no decoder.
+uint64_t TakeNumber(std::string_view& bytes) {
+  if (!bytes.empty() && EndsVarint(bytes.front())) [[likely]] {
+    const uint64_t value = bytes.front();
+    bytes.remove_prefix(1);
+    return value;
+  }
+  if (const std::optional<uint64_t> value = TakeVarint(bytes)) return *value;
+  throw Malformed();
 }
 
-uint64_t ReadVarint(CodedInputStream& stream) {
-  uint64_t value = 0;
-  if (!stream.ReadVarint64(&value)) throw Malformed();
-  return value;
+// Returns how many varints `bytes` holds, and unless `out` is null, writes them to it.
+int64_t ReadVarints(std::string_view bytes, int64_t* out) {
+  if (bytes.size() > INT_MAX || (!bytes.empty() && !EndsVarint(bytes.back()))) throw Malformed();
+  if (!out) return std::ranges::count_if(bytes, EndsVarint);
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  int64_t count = 0;
+  for (uint64_t value = 0; stream.CurrentPosition() < std::ssize(bytes); ++count) {
+    if (!stream.ReadVarint64(&value)) throw Malformed();
+    out[count] = static_cast<int64_t>(value);
+  }
+  return count;
 }
 
 // Calls `visit` with the number, wire type and bytes of each field of a message.
 template <typename Visit>
 void ForEachField(std::string_view message, Visit visit) {
-  CodedInputStream stream = StreamOf(message);
-  while (stream.CurrentPosition() < std::ssize(message)) {
-    const uint64_t tag = ReadVarint(stream), number = tag >> 3;
-    const auto type = static_cast<WireType>(tag & 7);
-    const uint64_t length = type == kDelimited ? ReadVarint(stream) : 0;
-    const int begin = stream.CurrentPosition();
-    uint64_t skipped = 0;
-    bool is_whole = false;
-    switch (type) {
-      case kVarint: is_whole = stream.ReadVarint64(&skipped); break;
-      case kDelimited: is_whole = length <= INT_MAX && stream.Skip(static_cast<int>(length)); break;
-      case kFixed32: is_whole = stream.Skip(sizeof(uint32_t)); break;
-      case kFixed64: is_whole = stream.Skip(sizeof(uint64_t)); break;
+  while (!message.empty()) {
+    const uint64_t tag = TakeNumber(message), type = tag & 7;
+    uint64_t size = type == kFixed32 ? 4 : 8;
+    if (type == kVarint) {
+      std::string_view rest = message;
+      TakeNumber(rest);
+      size = message.size() - rest.size();
+    } else if (type == kDelimited) {
+      size = TakeNumber(message);
+    } else if (type != kFixed32 && type != kFixed64) {
+      throw Malformed();
     }
-    if (!is_whole || number == 0) throw Malformed();
-    visit(number, type, message.substr(begin, stream.CurrentPosition() - begin));
+    if (size > message.size() || tag >> 3 == 0) throw Malformed();
+    visit(tag >> 3, static_cast<WireType>(type), message.substr(0, size));
+    message.remove_prefix(size);
   }
 }
 
@@ -97,10 +112,7 @@ int64_t Feature::Read(void* out) const {
       if (out) std::memcpy(static_cast<float*>(out) + count, bytes.data(), bytes.size());
       count += static_cast<int64_t>(bytes.size() / sizeof(float));
     } else if (dtype == DType::kInt64 && (type == kDelimited || type == kVarint)) {
-      for (CodedInputStream stream = StreamOf(bytes); stream.CurrentPosition() < std::ssize(bytes); ++count) {
-        const uint64_t value = ReadVarint(stream);
-        if (out) static_cast<int64_t*>(out)[count] = static_cast<int64_t>(value);
-      }
+      count += ReadVarints(bytes, out ? static_cast<int64_t*>(out) + count : nullptr);
     } else {
       throw Malformed();
     }

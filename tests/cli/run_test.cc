@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "sluice/ops/array.h"
 #include "sluice/ops/containers.h"
 #include "sluice/ops/linalg.h"
@@ -68,6 +70,37 @@ TEST_F(RunTest, StreamsATableAndAveragesByExample) {
               AllOf(HasSubstr("3 examples"), HasSubstr("2 examples")));
 }
 
+TEST_F(RunTest, HeadersMatchInAnyCaseAndResultsGoToATsv) {
+  Write("t.jsonl", "{\"X\": [1, 2], \"Y\": 0}\n{\"X\": [3, NaN], \"Y\": 2}\n");
+  Succeeds("run m.pb --data t.jsonl --fetch y -o r.tsv");
+  EXPECT_EQ(internal::ReadFile(folder / "r.tsv"), "row\ty_0\ty_1\ty_2\n0\t1\t0\t0\n1\t0\t0\t1\n");
+  Write("points.csv", "X,Z\n1,2\n");
+  EXPECT_EQ(Succeeds("run m.pb --data points.csv --fetch x").out, "row,x_0,x_1\n0,1,2\n");
+  EXPECT_THAT(Fails("run m.pb --feed x=[1,2] -o r.tsv", 2), HasSubstr("--data"));
+  EXPECT_THAT(Fails("run m.pb --data points.csv -o r.xlsx", 2), HasSubstr(".xlsx"));
+}
+
+TEST_F(RunTest, NoFormatOfResultsReplacesAnInputOrALinkOrWidensAMode) {
+  namespace fs = std::filesystem;
+  const Tensor rows = Tensor::Of<float>({1, 2}, {1, 2});
+  WriteNpz(folder / "in.npz", {{"x", rows}});
+  WriteNpy(folder / "arrays/x.npy", rows);
+  Fails("run m.pb --data in.npz --fetch net/scores -o in.npz");
+  Fails("run m.pb --data x=arrays/x.npy --fetch net/scores,x -o arrays");
+  EXPECT_THAT(ReadTensor(folder / "in.npz:x"), IsTensor(rows));
+  EXPECT_THAT(internal::ListFolder(folder / "arrays"), ElementsAre("x.npy"));
+
+  for (const std::string extension : {".npz", ".npy", ".tsv"}) {
+    Write("real" + extension, "old");
+    fs::permissions(folder / ("real" + extension), fs::perms::owner_read | fs::perms::owner_write);
+    fs::create_symlink("real" + extension, folder / ("link" + extension));
+    Succeeds("run m.pb --data in.npz --fetch net/scores -o link" + extension);
+    EXPECT_TRUE(fs::is_symlink(folder / ("link" + extension)));
+    EXPECT_NE(internal::ReadFile(folder / ("real" + extension)), "old");
+    EXPECT_EQ(fs::status(folder / ("real" + extension)).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  }
+}
+
 TEST_F(CommandTest, AFixedBatchCountsEachExampleOnce) {
   const Output x = ops::Placeholder(s.WithName("x"), DType::kInt32, {3});
   ops::Mean(s.WithName("mean"), ops::Cast(s.WithName("each"), x, DType::kDouble));
@@ -128,6 +161,10 @@ TEST_F(CommandTest, RowsBecomeExamplesAndPipelinesAreFedPast) {
   WriteGraph("m.pb");
   Write("t.csv", "b,note,a\n1,x,2\n,y,3\n");
   EXPECT_EQ(Succeeds("run m.pb --data t.csv --json").out, "{\"row\":0,\"sum\":3}\n{\"row\":1,\"sum\":13}\n");
+  Write("upper.csv", "B,A\n1,2\n");
+  EXPECT_EQ(Succeeds("run m.pb --data upper.csv").out, "row,sum\n0,3\n");
+  Write("uneven.json", R"({"a": [1, 2], "b": [1]})");
+  EXPECT_THAT(Fails("run m.pb --data uneven.json"), HasSubstr("'b' has 1"));
   EXPECT_EQ(Succeeds("inspect m.pb --json").json()["inputs"][0]["example_keys"][0]["name"], "a");
 
   Write("p.pbtxt", R"(node { name: "it" op: "OneShotIterator" }
