@@ -28,8 +28,10 @@ class ProductSum final : public Resource {
     const int64_t depth = a.dim(0), room = std::min(kMostDepth, floats / (shape.dim(0) + shape.dim(1) + 1));
     if (waiting_ + depth > room) Flush(k);
     if (depth == 0 || 2 * depth > room) return Multiply(k, a, b, depth);
-    if (waiting_ == 0) a_ = k.Allocate(DType::kFloat, {room, a.dim(1)});
-    b_ = k.Allocate(DType::kFloat, {room, b.dim(1)});
+    if (waiting_ == 0) {
+      a_ = k.Allocate(DType::kFloat, {room, a.dim(1)});
+      b_ = k.Allocate(DType::kFloat, {room, b.dim(1)});
+    }
     std::ranges::copy(a.values<float>(), a_.mutable_values<float>().begin() + waiting_ * a.dim(1));
     std::ranges::copy(b.values<float>(), b_.mutable_values<float>().begin() + waiting_ * b.dim(1));
     waiting_ += depth;
