@@ -76,7 +76,7 @@ bool WinogradPays(const ConvShape& s, FilterUse use) {
     return false;
   // In the time of a multiply-add: transforming one point of one channel, fetching a weight from memory, and
   // transforming a weight.
-  constexpr double kTransform = 12, kFetch = 20, kPrepare = 30;
+  constexpr double kTransform = 8, kFetch = 20, kPrepare = 30;
   // The estimate is rough, and the direct method needs less memory.
   constexpr double kLeastGain = 1.1;
   const Tiling tiling(s);

@@ -5,6 +5,13 @@
 namespace sluice::internal {
 namespace {
 
+// The graph's own views may turn out to be copies, but those that planning makes never do.
+bool HandsOn(const Node& node) {
+  const bool is_view =
+      node.Computes("Identity") || node.flow == Flow::kSwitch || (node.def->view && node.Is(Trait::kPlanOnly));
+  return is_view && !IsBackEdge(node.inputs[0]);
+}
+
 bool IsThereAnyway(const Node& node, const TensorInfo& output) {
   return output.is_ref || !IsPlain(output.dtype) || node.op == "Const" || node.op == "_Feed" ||
          node.op == "ReadVariableOp" || EntersInvariant(node);
@@ -24,9 +31,8 @@ Buffers::Buffers(const PlanGraph& graph) : first_tensors_(graph.size()) {
   for (const auto& node : graph.nodes()) {
     first_tensors_[node->id] = static_cast<int>(buffers_.size());
     ignores_first_size_ |= node->Is(Trait::kCollective);
-    const bool hands_on = (node->Computes("Identity") || node->flow == Flow::kSwitch) && !IsBackEdge(node->inputs[0]);
     for (int i = 0; i < std::ssize(node->outputs); ++i) {
-      if (hands_on) {
+      if (HandsOn(*node)) {
         buffers_.push_back(Of(node->inputs[0]));
       } else if (IsThereAnyway(*node, node->outputs[i])) {
         buffers_.push_back(kNone);

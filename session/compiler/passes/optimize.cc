@@ -8,11 +8,13 @@ namespace {
 
 // Each round settles the branches whose predicates the last one showed. Real graphs nest them no deeper.
 constexpr int kBranchRounds = 3;
-// The promise is twice the plain plan's peak. This leaves room for what the estimate misses.
-constexpr double kMostGrowth = 1.5;
 
 // A merged subexpression lives until the last use of either copy, and a fused node holds all its inputs at once.
 enum class Effort : uint8_t { kFull, kKeepLifetimes };
+
+// The promise is twice the plain plan's peak. The first try leaves room for what the estimate misses, since the second
+// is nearly as fast.
+double MostGrowth(Effort effort) { return effort == Effort::kFull ? 1.5 : 2; }
 
 void RemoveNeedlessWork(PlanGraph& graph) {
   DropGradientGates(graph);
@@ -49,9 +51,9 @@ void RunPasses(PlanGraph& graph, Effort effort) {
   LowerAccumulateN(graph);
 }
 
-bool IsCloseTo(const PeakMemory::Bytes& bytes, const PeakMemory::Bytes& baseline) {
-  return bytes.if_small <= kMostGrowth * baseline.if_small + kSpareBytes &&
-         bytes.if_large <= kMostGrowth * baseline.if_large + kSpareBytes;
+bool IsCloseTo(const PeakMemory::Bytes& bytes, const PeakMemory::Bytes& baseline, Effort effort) {
+  return bytes.if_small <= MostGrowth(effort) * baseline.if_small + kSpareBytes &&
+         bytes.if_large <= MostGrowth(effort) * baseline.if_large + kSpareBytes;
 }
 
 }  // namespace
@@ -65,7 +67,7 @@ void Optimize(PlanGraph& graph) {
     RunPasses(optimized, effort);
     const PeakMemory memory = EstimatePeakMemory(optimized);
     // Any plan holds its largest tensor, so most small graphs need no second estimate.
-    const bool is_modest = IsCloseTo(memory.peak, memory.largest_tensor);
+    const bool is_modest = IsCloseTo(memory.peak, memory.largest_tensor, effort);
     if (!is_modest && !plain_memory) {
       PlanGraph plain = graph;
       LowerAccumulateN(plain);
@@ -75,7 +77,7 @@ void Optimize(PlanGraph& graph) {
       fprintf(stderr, "PEAK effort %d: %.1f %.0f plain %.1f %.0f\n", int(effort), memory.peak.if_small / 1e6,
               memory.peak.if_large / 1e6, plain_memory ? plain_memory->peak.if_small / 1e6 : -1,
               plain_memory ? plain_memory->peak.if_large / 1e6 : -1);
-    if (is_modest || IsCloseTo(memory.peak, plain_memory->peak)) {
+    if (is_modest || IsCloseTo(memory.peak, plain_memory->peak, effort)) {
       graph = std::move(optimized);
       return;
     }
