@@ -1,3 +1,5 @@
+// The gradient of a loop is a loop with as many trips. It carries the gradient of each forward variable from the last
+// iteration back to the first, and a running total for each invariant.
 #include "gradients/engine/loop_gradient.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Two walks: forwards from the xs, for all that depends on them, and then backwards from the ys, within that.
 #include "gradients/engine/path.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Writes a graph as a GraphDef. A call is written as it was read, unless something reads one of the nodes inside it.
 #include <set>
 
 #include "graph/ir/as_written.h"

@@ -1,3 +1,5 @@
+// Adds a GraphDef's nodes to a graph. A node that is unknown, or doesn't fit its op, is set aside and fails only a run
+// that needs it.
 #include <algorithm>
 #include <mutex>
 #include <unordered_map>

@@ -1,3 +1,5 @@
+// Fits a node to its op's schema: which inputs belong to which argument, the attributes that follow from them, and the
+// types of its outputs.
 #include <algorithm>
 
 #include "core/limits.h"

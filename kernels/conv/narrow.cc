@@ -10,7 +10,12 @@
 namespace sluice::internal {
 namespace {
 
+// More output channels than this fill the direct method's vectors well enough.
 constexpr int kMostChannels = 4;
+// The taps must fill a vector between them, and the product must be deep enough to repay the sum that follows it.
+constexpr int64_t kLeastTaps = 4, kLeastInChannels = 16;
+// Neighbouring bands both compute the rows that their windows share.
+constexpr int64_t kLongestWindow = 16;
 
 int64_t Shares(const ConvShape& s) { return s.y.taps * s.x.taps * s.out_channels; }
 
@@ -41,9 +46,9 @@ void AddShares(const ConvShape& s, const float* shares, int64_t top, Range rows,
 }  // namespace
 
 bool IsNarrow(const ConvShape& s) {
-  const auto compact = [](const Window& w) { return w.stride == 1 && w.Span(1) <= 16; };
-  return s.groups == 1 && s.out_channels <= kMostChannels && s.in_channels >= 16 && s.y.taps * s.x.taps >= 4 &&
-         compact(s.y) && compact(s.x);
+  const auto compact = [](const Window& w) { return w.stride == 1 && w.Span(1) <= kLongestWindow; };
+  return s.groups == 1 && s.out_channels <= kMostChannels && s.in_channels >= kLeastInChannels &&
+         s.y.taps * s.x.taps >= kLeastTaps && compact(s.y) && compact(s.x);
 }
 
 Tensor PrepareNarrowFilter(const ConvShape& s, const FilterView& f, const Workspace& work) {

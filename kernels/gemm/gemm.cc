@@ -1,3 +1,6 @@
+// Chooses how to cut a product into panels for the micro-kernel, by its shape and by how its operands lie in memory.
+//
+// Every choice follows from shapes, strides and the number of threads, so the same product always gives the same bits.
 #include "kernels/gemm/gemm.h"
 
 #include <unistd.h>
@@ -14,7 +17,24 @@ namespace {
 
 // The largest block, which sizes the tables of offsets on the stack.
 constexpr int64_t kMaxRows = 384, kMaxDepth = 512, kMaxPanelWidth = 64;
-constexpr int64_t kTileRows = 6, kThinRows = 32;
+// The height of the micro-kernel's tile of sums.
+constexpr int64_t kTileRows = 6;
+// With no more rows than this, each element of B is used too seldom to repay a copy.
+constexpr int64_t kThinRows = 32;
+// With no more than this, the time goes on fetching B.
+constexpr int64_t kStreamingRows = 80;
+// With more, several blocks of rows pass over B, so it is worth packing whole.
+constexpr int64_t kTallRows = 128;
+// In floats: a B this small stays in the first-level cache wherever it lies.
+constexpr int64_t kSmallB = 8192;
+// A product this shallow and this wide spends its time writing the result.
+constexpr int64_t kShallowDepth = 64, kWideCols = 512;
+// In floats: columns this far apart often fall in the same few sets of the cache.
+constexpr int64_t kCrowdingStride = 128;
+// A shorter dot product spends its time adding up the lanes.
+constexpr int64_t kLeastDotDepth = 32;
+// So few columns would leave most lanes of a tile idle.
+constexpr int64_t kFewCols = 4;
 
 // How many rows the hardware prefetcher can follow at once.
 constexpr int64_t kStreams = 16;
@@ -57,11 +77,10 @@ class BlockedProduct {
   BlockedProduct(const Product& product, Range rows, Range cols) : p_(product), rows_(rows), cols_(cols) {
     plain_b_ = !p_.packed_b && p_.b.cols.contiguous() && p_.b.rows.even();
     const bool narrow_b = plain_b_ && p_.b.rows.stride() <= kernels_.panel_width;
-    const bool small_b = plain_b_ && p_.depth() * p_.b.rows.stride() <= 8192;
-    // With few rows, the time goes on fetching B, which is then read in slabs of whole rows. With fewer still, each
-    // element is used too seldom to repay a copy.
-    streaming_ = plain_b_ && !narrow_b && !small_b && rows.size() <= 80;
-    b_in_place_ = narrow_b || small_b || (streaming_ && rows.size() <= 32);
+    const bool small_b = plain_b_ && p_.depth() * p_.b.rows.stride() <= kSmallB;
+    // Streaming reads B in slabs of whole rows.
+    streaming_ = plain_b_ && !narrow_b && !small_b && rows.size() <= kStreamingRows;
+    b_in_place_ = narrow_b || small_b || (streaming_ && rows.size() <= kThinRows);
     // A narrow tile needs a deeper slab to repay loading and storing its sums.
     const bool shallow = b_in_place_ && kernels_.panel_width > kLineFloats;
     int64_t slab = shallow ? 2 * kStreams : 4 * kStreams;
@@ -71,9 +90,9 @@ class BlockedProduct {
     block_rows_ = BlockLength(rows.size(), std::clamp(fitting_rows, 8 * kTileRows, kMaxRows), 4 * kTileRows);
     // A shallow product is bound by its output, which memory takes fastest along a few rows at a time.
     const bool b_cached = (p_.packed_b || small_b) && p_.depth() * cols.size() <= CacheFloats();
-    if (b_cached && p_.depth() <= 64 && cols.size() >= 512) block_rows_ = 2 * kTileRows;
+    if (b_cached && p_.depth() <= kShallowDepth && cols.size() >= kWideCols) block_rows_ = 2 * kTileRows;
     // The columns of a transposed A lie far apart, and often in the same few sets of the cache.
-    copy_a_ = p_.a.rows.contiguous() && p_.a.cols.stride() >= 128 && cols.size() > kernels_.panel_width &&
+    copy_a_ = p_.a.rows.contiguous() && p_.a.cols.stride() >= kCrowdingStride && cols.size() > kernels_.panel_width &&
               block_depth_ > kStreams && rows.size() > 1;
   }
 
@@ -86,7 +105,7 @@ class BlockedProduct {
 
  private:
   // An odd number of cache lines, which spreads the rows of a copy over every set.
-  static int64_t CopyStride(int64_t width) { return (CeilDiv(width, 16) | 1) * 16; }
+  static int64_t CopyStride(int64_t width) { return (CeilDiv(width, kLineFloats) | 1) * kLineFloats; }
 
   void Run(float* b_copy, float* a_copy) {
     int64_t a_rows[kMaxRows], a_cols[kMaxDepth], c_rows[kMaxRows];
@@ -170,7 +189,7 @@ class BlockedProduct {
 // Whether A's rows and B's columns are all contiguous vectors, as in A B' of two row-major matrices.
 bool BothAlongDepth(const Product& p) {
   return !p.packed_b && p.a.cols.contiguous() && p.b.rows.contiguous() && p.a.rows.even() && p.b.cols.even() &&
-         p.c_rows.even() && p.depth() >= 32;
+         p.c_rows.even() && p.depth() >= kLeastDotDepth;
 }
 
 // For a product with very few rows or columns, which would leave most lanes of a tile idle.
@@ -306,8 +325,11 @@ void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool) {
 
 int64_t CacheFloats() {
   static const int64_t kFloats = [] {
+    // Virtual machines may report no size, or that of a shared cache. Half is left for the other operand and the
+    // result.
+    constexpr int64_t kUsualBytes = 512 << 10, kLeastBytes = 256 << 10, kMostBytes = 2 << 20;
     const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    return std::clamp<int64_t>(bytes > 0 ? bytes : 512 << 10, 256 << 10, 2 << 20) / 2 / int64_t{sizeof(float)};
+    return std::clamp(bytes > 0 ? bytes : kUsualBytes, kLeastBytes, kMostBytes) / 2 / int64_t{sizeof(float)};
   }();
   return kFloats;
 }
@@ -315,11 +337,11 @@ int64_t CacheFloats() {
 void Gemm(const Product& p, Range rows, Range cols) {
   if (rows.size() <= 0 || cols.size() <= 0) return;
   if (BothAlongDepth(p)) {
-    if (rows.size() <= kTileRows || cols.size() <= 4) return MultiplyByDots(p, rows, cols);
-    if (rows.size() <= 128 && cols.size() >= 2 * rows.size()) return MultiplySwapped(p, rows, cols);
+    if (rows.size() <= kTileRows || cols.size() <= kFewCols) return MultiplyByDots(p, rows, cols);
+    if (rows.size() <= kTallRows && cols.size() >= 2 * rows.size()) return MultiplySwapped(p, rows, cols);
   }
   const bool fits = p.depth() * cols.size() <= 2 * CacheFloats();
-  if (!p.packed_b && fits && rows.size() > 128 && cols.size() > PanelWidth() && p.b.cols.even())
+  if (!p.packed_b && fits && rows.size() > kTallRows && cols.size() > PanelWidth() && p.b.cols.even())
     return PackAndMultiply(p, rows, cols);
   BlockedProduct(p, rows, cols).Run();
 }
@@ -337,7 +359,8 @@ void Gemm(const Product& p, ThreadPool& pool) {
       return pool.Run(tasks, [&](int task) { MultiplyThin(p, Range{0, p.cols()}.Part(task, tasks, lanes)); });
     }
   }
-  const int64_t rows = p.rows(), unit = rows >= 48 ? kTileRows : 2;
+  // Threads take whole tiles, unless there are too few of those to share evenly.
+  const int64_t rows = p.rows(), unit = rows >= 8 * kTileRows ? kTileRows : 2;
   Grid(CeilDiv(rows, unit), unit, p.depth(), p.cols(), pool.size()).Run(pool, [&](Range units, Range cols) {
     Gemm(p, {units.begin * unit, std::min(units.end * unit, rows)}, cols);
   });

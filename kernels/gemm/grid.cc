@@ -10,6 +10,9 @@ namespace {
 
 // In multiply-adds, a share that is worth balancing.
 constexpr double kLongShare = 30e6;
+// The last quarter of such a share is cut in two, for whichever thread finishes first. These keep each eighth a whole
+// unit or half a panel, and tall enough to repay fetching its columns.
+constexpr int64_t kLeastUnitsToCut = 8, kLeastPanelsToCut = 4, kLeastRowsToCut = 96;
 
 }  // namespace
 
@@ -36,8 +39,8 @@ Grid::Grid(int64_t units, int64_t unit_rows, int64_t depth, int64_t cols, int th
   }
   if (work < kLongShare * threads || tasks() == 1) return;
   const int64_t share_units = units / row_parts_, share_rows = share_units * unit_rows, share_cols = cols / col_parts_;
-  const bool by_rows = share_units >= 8 && share_rows >= 96,
-             by_cols = share_cols >= 4 * width && units * unit_rows >= 96;
+  const bool by_rows = share_units >= kLeastUnitsToCut && share_rows >= kLeastRowsToCut;
+  const bool by_cols = share_cols >= kLeastPanelsToCut * width && units * unit_rows >= kLeastRowsToCut;
   if (by_rows || by_cols) tail_ = by_rows && (!by_cols || share_rows > share_cols) ? Tail::kRows : Tail::kCols;
 }
 

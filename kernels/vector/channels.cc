@@ -20,7 +20,8 @@ void MapRows(const ChannelMatrix& x, const ChannelMap& map, Range rows, float* o
   const float *input = x.data, *addend = map.epilogue.addend;
   const int64_t channels = x.channels;
   // A few rows share the loads of each channel's constants, and memory is still read nearly in order.
-  const int64_t band = std::max<int64_t>(4, 256 / channels);
+  constexpr int64_t kLeastBandRows = 4, kBandFloats = 256;
+  const int64_t band = std::max(kLeastBandRows, kBandFloats / channels);
   for (int64_t row = rows.begin; row < rows.end; row += band) {
     const int64_t end = std::min(row + band, rows.end) * channels;
     for (int64_t c = 0; c < channels; c += kLanes) {
@@ -77,8 +78,10 @@ namespace {
 // its offset, room for three rows, and the two rows of totals of the thread's part.
 ChannelSums SumBlocks(const ChannelMatrix& x, ThreadPool& pool,
                       FunctionRef<void(const ChannelMatrix&, int64_t, float*, double*, double*)> add) {
-  const int64_t channels = x.channels, block = std::clamp<int64_t>(32768 / channels, 32, 512);
-  const int parts = static_cast<int>(std::clamp<int64_t>(x.rows * channels / 32768, 1, pool.size()));
+  // A block has enough rows to repay the sums across blocks, and few enough that float32 loses little.
+  constexpr int64_t kBlockFloats = 32768, kLeastRows = 32, kMostRows = 512;
+  const int64_t channels = x.channels, block = std::clamp(kBlockFloats / channels, kLeastRows, kMostRows);
+  const int parts = static_cast<int>(std::clamp<int64_t>(x.rows * channels / kBlockFloats, 1, pool.size()));
   const int64_t stride = 2 * channels + 8;  // No two parts share a cache line.
   std::vector<double> totals(parts * stride);
   pool.Run(parts, [&](int part) {

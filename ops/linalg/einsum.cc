@@ -7,6 +7,7 @@
 #include "kernels/gemm/generic_product.h"
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
+#include "ops/linalg/batches.h"
 #include "ops/linalg/equation.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/linalg/parts.h"
@@ -185,8 +186,8 @@ void MultiplyFloats(KernelContext& k, const Contraction& plan, const Tensor& a, 
   };
   const int64_t count = Extent(plan.batch);
   Product first = product_of(0);
-  if (count > 1 && (count % k.pool().size() == 0 || count > 4 * int64_t{k.pool().size()})) {
-    return k.pool().ParallelFor(count, 200 + first.rows() * first.cols() * first.depth() / 16,
+  if (count > 1 && DividesByProduct(count, k.pool())) {
+    return k.pool().ParallelFor(count, ProductCycles(first.rows(), first.depth(), first.cols()),
                                 [&](int64_t begin, int64_t end) {
                                   for (int64_t item = begin; item < end; ++item) Gemm(product_of(item));
                                 });

@@ -4,6 +4,7 @@
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/generic_product.h"
 #include "ops/families.h"
+#include "ops/linalg/batches.h"
 #include "ops/linalg/fused.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/linalg/parts.h"
@@ -110,8 +111,8 @@ void MultiplyBatch(const Tensor& a, const Tensor& b, Transposes t, bool conjugat
                     {static_cast<const char*>(a.data()) + a_index * rows * depth * size, t.a, conjugate},
                     {static_cast<const char*>(b.data()) + b_index * depth * cols * size, t.b, conjugate}, out, pool);
   };
-  if (c.dtype() == DType::kFloat && (count % pool.size() == 0 || count > 4 * int64_t{pool.size()})) {
-    return pool.ParallelFor(count, 200 + rows * cols * depth / 16, [&](int64_t begin, int64_t end) {
+  if (c.dtype() == DType::kFloat && DividesByProduct(count, pool)) {
+    return pool.ParallelFor(count, ProductCycles(rows, depth, cols), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) multiply(i, true);
     });
   }

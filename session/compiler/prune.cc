@@ -1,3 +1,6 @@
+// Copies the nodes that a request needs, from its fetches and targets back to its feeds. All that would stop the run
+// and can be known now is reported now: ops that sluice lacks, placeholders that aren't fed, and queues that can never
+// fill.
 #include "session/compiler/prune.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Compares a symbolic gradient with central differences, one element at a time.
 #include "sluice/gradient_check.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// The steps from a request to a Program, and the checks around each run of it.
 #include "session/runtime/plan.h"
 
 #include <algorithm>

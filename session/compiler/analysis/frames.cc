@@ -1,3 +1,5 @@
+// Finds the frame of each node in one pass: it is that of its inputs, which must agree, and only Enter and Exit change
+// it.
 #include "session/compiler/analysis/frames.h"
 
 #include <map>

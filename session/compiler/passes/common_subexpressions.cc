@@ -1,3 +1,5 @@
+// Replaces each stateless node by an earlier one with the same op, attributes, inputs and device. Inputs are replaced
+// first, so whole repeated expressions merge in one pass.
 #include <algorithm>
 #include <unordered_set>
 

@@ -1,3 +1,4 @@
+// Has the readers of an Identity read its input, where it orders nothing and copies nothing.
 #include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {

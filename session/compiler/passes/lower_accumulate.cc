@@ -1,3 +1,5 @@
+// AccumulateNV2 would need all its terms at once. A chain of two-input steps needs one, and the schedule runs each step
+// as soon as its term exists.
 #include <algorithm>
 
 #include "session/compiler/passes/passes.h"

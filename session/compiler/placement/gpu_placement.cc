@@ -1,3 +1,5 @@
+// Decides which nodes go to a GPU. Nodes that share a handle or a loop variable are tied, and go together. A first pass
+// surveys each group, and a second places the groups in order, so that each can follow its inputs.
 #include "session/compiler/placement/gpu_placement.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Makes every move between devices, or between a GPU and its host, a pair of nodes. No other edge then crosses.
 #include "session/compiler/placement/partition.h"
 
 #include "graph/ir/graph_def.h"

@@ -1,3 +1,5 @@
+// Gives each node a device that fits what it and the nodes colocated with it ask for. A variable keeps the device that
+// an earlier plan gave it, since its value is there.
 #include "session/compiler/placement/placer.h"
 
 #include <algorithm>
