@@ -2,6 +2,7 @@
 #include "io/data/table.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "io/data/csv_layout.h"
 #include "io/data/lines.h"
@@ -130,8 +131,13 @@ std::shared_ptr<Table> OpenTable(InputFile file, const std::vector<std::string>&
 std::shared_ptr<Table> OpenTable(const std::string& path, const std::vector<std::string>& named) {
   if (!IsFile(path) || HasImageExtension(path)) return nullptr;
   InputFile file = OpenDataFile(path);
-  if (IsBinaryData(file)) return nullptr;
-  return OpenTable(std::move(file), named);
+  std::shared_ptr<Table> table = IsBinaryData(file) ? nullptr : OpenTable(std::move(file), named);
+  // The caller would open it again as something else, and find it empty or wait for ever.
+  if (std::error_code absent; !table && std::filesystem::is_fifo(path, absent)) {
+    throw InvalidArgument(
+        "'", path, "' is a pipe, which can be read only once, and was looked at for a table; save its data to a file");
+  }
+  return table;
 }
 
 }  // namespace sluice::internal

@@ -48,8 +48,8 @@ const std::string* MatchField(const std::vector<std::string>& fields, const std:
 // A file's extension in lower case, from before any ".gz".
 std::string DataExtension(const std::string& path);
 
-// Null for a file of any other kind. `named` are fields that the caller expects, which settles whether a doubtful first
-// row is a header.
+// Null for a file of any other kind, but for a pipe, which is an error. `named` are fields that the caller expects,
+// which settles whether a doubtful first row is a header.
 std::shared_ptr<Table> OpenTable(const std::string& path, const std::vector<std::string>& named);
 std::shared_ptr<Table> OpenTable(InputFile file, const std::vector<std::string>& named);
 std::shared_ptr<Table> OpenCsv(std::shared_ptr<const InputFile> file, const std::vector<std::string>& named);

@@ -1,4 +1,6 @@
 // No row or byte is dropped or merged, on the way in or out.
+#include <unistd.h>
+
 #include <cmath>
 #include <filesystem>
 
@@ -161,6 +163,16 @@ TEST_F(WholeData, AnArrayFileWithMoreThanItsHeaderNamesIsRefused) {
   const std::string bytes = ReadFile(folder / "a.npy");
   EXPECT_THAT(Reading(File("two.npy", bytes + bytes), DType::kFloat), Refuses("several arrays"));
   EXPECT_THAT(Reading(File("long.npy", bytes + "abcd"), DType::kFloat), ThrowsError(Code::kDataLoss));
+}
+
+TEST_F(WholeData, APipeThatHoldsNoTableIsNotLeftLookingEmpty) {
+  WriteNpy(folder / "a.npy", Tensor::Of({1.0F}));
+  const std::string bytes = ReadFile(folder / "a.npy");
+  int ends[2] = {};
+  ASSERT_EQ(::pipe(ends), 0);
+  const Descriptor reading(ends[0]);
+  ASSERT_EQ(::write(Descriptor(ends[1]).get(), bytes.data(), bytes.size()), std::ssize(bytes));
+  EXPECT_THAT([&] { OpenTable(StrCat("/dev/fd/", reading.get()), {}); }, Refuses("pipe"));
 }
 
 TEST_F(WholeData, APngKeepsItsSixteenBitsForUInt16) {
