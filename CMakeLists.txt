@@ -30,15 +30,15 @@ sluice_layer(model ABOVE session/runtime USES fmt::fmt nlohmann_json::nlohmann_j
 sluice_layer(train ABOVE model USES fmt::fmt nlohmann_json::nlohmann_json)
 sluice_layer(c_api ABOVE train)
 sluice_library(sluice)
-set_source_files_properties(session/compiler/placement/gpu_loader.cc
+set_source_files_properties(session/compiler/placement/gpu_loader.cc model/tools/machine.cc
                             PROPERTIES COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}")
 include(cmake/Gpu.cmake)
 include(cmake/Mpi.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(sluice_cli ${cli_sources})
-sluice_headers(cli ABOVE train)
-target_link_libraries(sluice_cli PRIVATE sluice sluice_cli_headers CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+sluice_headers(cli)  # It is above no layer, so it sees only include/ and itself.
+target_link_libraries(sluice_cli PRIVATE sluice sluice_cli_headers CLI11::CLI11 fmt::fmt)
 target_compile_definitions(sluice_cli PRIVATE SLUICE_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(sluice_cli REUSE_FROM sluice_precompiled)
 set_target_properties(sluice_cli PROPERTIES OUTPUT_NAME sluice)

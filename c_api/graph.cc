@@ -49,7 +49,7 @@ PartialShape internal::ShapeOf(const int64_t* dims, int rank) {
 namespace {
 
 // Nodes know only their inputs. Each thread keeps the reverse for the graph that it last asked about, so that a walk
-// over a whole graph is linear.
+// over a whole graph is linear. Consumers won't do: clients ask between additions, and must see a call as one node.
 class Readers {
  public:
   // For a control edge, `source` has the index -1.
@@ -62,8 +62,11 @@ class Readers {
 
  private:
   void CatchUp(Graph& graph) {
-    if (graph_.lock().get() != &graph || edits_ != Edits())
-      *this = {}, graph_ = graph.weak_from_this(), edits_ = Edits();
+    if (graph_.lock().get() != &graph || edits_ != Edits()) {
+      *this = {};
+      graph_ = graph.weak_from_this();
+      edits_ = Edits();
+    }
     const GraphImpl& impl = graph.impl();
     const std::shared_lock lock(impl.mutex);
     for (; seen_ < impl.nodes.size(); ++seen_) {

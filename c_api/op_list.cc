@@ -27,7 +27,11 @@ void ToProto(const OpDef& op, const ArgDef& arg, proto::OpDef::ArgDef& message) 
   message.set_is_ref(arg.is_ref);
   const AttrDef* attr = op.FindAttr(arg.type_attr);
   if (!attr) return message.set_type(static_cast<proto::DataType>(arg.type));
-  attr->is_list ? message.set_type_list_attr(attr->name) : message.set_type_attr(attr->name);
+  if (attr->is_list) {
+    message.set_type_list_attr(attr->name);
+  } else {
+    message.set_type_attr(attr->name);
+  }
 }
 
 void ToProto(const OpDef& op, proto::OpDef& message) {

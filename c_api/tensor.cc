@@ -114,7 +114,8 @@ TF_TString_Type TF_StringGetType(const TF_TString* string) {
 
 size_t TF_StringGetCapacity(const TF_TString* string) {
   const TF_TString_Type type = TF_StringGetType(string);
-  return type == TF_TSTR_SMALL ? sizeof *string - 2 : type == TF_TSTR_LARGE ? string->opaque[1] : 0;
+  if (type == TF_TSTR_SMALL) return sizeof *string - 2;
+  return type == TF_TSTR_LARGE ? string->opaque[1] : 0;
 }
 
 void TF_StringCopy(TF_TString* string, const char* bytes, size_t size) {

@@ -5,9 +5,9 @@
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "io/text.h"
 #include "sluice/input_guard.h"
 #include "sluice/plugin.h"
+#include "sluice/text.h"
 
 namespace sluice::cli {
 namespace {
@@ -44,15 +44,14 @@ class Command {
   CLI::Option* List(const char* name, Strings& values, const char* type, const char* help) {
     return Parsed(name, type, help,
                   [&values](const std::string& text) {
-                    for (const std::string& item : internal::SplitAt(text, ','))
-                      values.emplace_back(internal::Trim(item));
+                    for (const std::string& item : SplitAt(text, ',')) values.emplace_back(Trim(item));
                   })
         ->trigger_on_parse();
   }
   template <typename T>
   CLI::Option* Count(const char* name, T& value, const char* help, int64_t least = 1, int64_t most = INT64_MAX) {
     return Parsed(name, "N", help, [=, &value](const std::string& text) {
-      const std::optional<int64_t> count = internal::ParseInteger(text);
+      const std::optional<int64_t> count = ParseInteger(text);
       if (!count || *count < least || *count > most) {
         throw UsageError(StrCat(name, " takes a whole number from ", least,
                                 most < INT64_MAX ? StrCat(" to ", most) : "", ", not '", text, "'"));
@@ -65,7 +64,7 @@ class Command {
     return Parsed(name, "X", help, [=, &value](const std::string& text) { value = WithUnit(name, text, {{"", 1}}); });
   }
   CLI::Option* Choice(const char* name, std::string& value, const Strings& choices, const char* help) {
-    return Parsed(name, "NAME", StrCat(help, ": ", internal::JoinNames(choices)).c_str(),
+    return Parsed(name, "NAME", StrCat(help, ": ", JoinNames(choices)).c_str(),
                   [=, &value](const std::string& text) { value = choices[IndexOf(name, text, choices)]; });
   }
   template <typename T>
@@ -108,7 +107,7 @@ class Command {
       common.timeout_ms = static_cast<int64_t>(std::ceil(std::min(ms, 1e12)));
     });
     Parsed("--memory-limit", "SIZE", "For each run: bytes, or 512M, 2G", [&common = common_](const std::string& text) {
-      std::string size = internal::Lower(text);
+      std::string size = Lower(text);
       while (size.ends_with('b') || size.ends_with('i')) size.pop_back();
       const double bytes = WithUnit("--memory-limit", size, {{"", 1}, {"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}});
       common.memory_limit = static_cast<size_t>(std::min(bytes, 0x1p62));
@@ -130,13 +129,13 @@ class Command {
   static size_t IndexOf(const char* flag, const std::string& text, const Strings& choices) {
     const auto found = std::find(choices.begin(), choices.end(), text);
     if (found != choices.end()) return found - choices.begin();
-    throw UsageError(StrCat(flag, " takes one of ", internal::JoinNames(choices), ", not '", text, "'"));
+    throw UsageError(StrCat(flag, " takes one of ", JoinNames(choices), ", not '", text, "'"));
   }
 
   static double WithUnit(const char* flag, const std::string& text, const std::map<std::string, double>& units) {
     for (const auto& [unit, factor] : units) {
       if (!text.ends_with(unit)) continue;
-      const std::optional<double> number = internal::ParseReal(text.substr(0, text.size() - unit.size()));
+      const std::optional<double> number = ParseReal(text.substr(0, text.size() - unit.size()));
       if (number && *number >= 0 && std::isfinite(*number)) return *number * factor;
     }
     throw UsageError(StrCat(flag, " takes a number that is not negative, not '", text, "'"));

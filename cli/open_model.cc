@@ -1,20 +1,18 @@
 #include "cli/open_model.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <mutex>
 
 #include "cli/terminal.h"
-#include "io/text.h"
 
 namespace sluice::cli {
 namespace {
 
 GpuOptions GpuOptionsFrom(const CommonFlags& flags) {
-  using enum GpuOptions::Use;
-  GpuOptions gpu{.use = flags.device == "auto"  ? kIfAvailable
-                        : flags.device == "cpu" ? kNever
-                                                : kRequired,
-                 .allow_tf32 = flags.tf32};
+  GpuOptions gpu{.use = GpuOptions::Use::kRequired, .allow_tf32 = flags.tf32};
+  if (flags.device == "auto") gpu.use = GpuOptions::Use::kIfAvailable;
+  if (flags.device == "cpu") gpu.use = GpuOptions::Use::kNever;
   if (flags.device.starts_with("gpu:")) gpu.cards = {std::atoi(flags.device.c_str() + 4)};
   // A command may open several sessions.
   gpu.on_fallback = [](const std::string& why) {
@@ -28,8 +26,9 @@ GpuOptions GpuOptionsFrom(const CommonFlags& flags) {
 Strings PathsIn(const Strings& flags) {
   Strings paths;
   for (const std::string& flag : flags) {
-    const bool exists = internal::IsFile(flag) || internal::IsFolder(flag);
-    std::ranges::move(exists ? Strings{flag} : internal::SplitAt(flag, ','), std::back_inserter(paths));
+    std::error_code unreadable;
+    const bool exists = std::filesystem::exists(flag, unreadable);
+    std::ranges::move(exists ? Strings{flag} : SplitAt(flag, ','), std::back_inserter(paths));
   }
   return paths;
 }
@@ -49,14 +48,6 @@ LoadOptions LoadOptionsFrom(const CommonFlags& flags, const std::function<bool(c
 }
 
 }  // namespace
-
-std::pair<std::vector<Output>, std::vector<Operation>> FetchesAndTargets(const std::vector<Named>& named) {
-  std::vector<Output> fetches;
-  std::vector<Operation> targets;
-  for (const auto& [name, tensor] : named)
-    tensor.index() < 0 ? targets.push_back(tensor.op()) : fetches.push_back(tensor);
-  return {fetches, targets};
-}
 
 OpenModel::OpenModel(const CommonFlags& flags, const std::function<bool(const std::string&, int)>& unfreeze)
     : model_(Model::Open(flags.model, LoadOptionsFrom(flags, unfreeze))),

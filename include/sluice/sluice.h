@@ -2,13 +2,17 @@
 #pragma once
 
 #include "sluice/analysis.h"
+#include "sluice/benchmark.h"
 #include "sluice/checkpoint.h"
+#include "sluice/convert.h"
 #include "sluice/data.h"
 #include "sluice/distributed.h"
 #include "sluice/error.h"
 #include "sluice/gradient_check.h"
 #include "sluice/gradients.h"
 #include "sluice/graph.h"
+#include "sluice/input_guard.h"
+#include "sluice/inspect.h"
 #include "sluice/model.h"
 #include "sluice/nn.h"
 #include "sluice/op_registry.h"

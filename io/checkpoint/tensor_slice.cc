@@ -110,7 +110,8 @@ std::string TensorSlice::ToSpec() const {
   std::string text;
   for (const int64_t size : whole.dims()) text += StrCat(size, " ");
   for (int i = 0; i < start.size(); ++i) {
-    text += StrCat(i > 0 ? ":" : "", length[i] == kAll ? "-" : StrCat(start[i], ",", length[i]));
+    if (i > 0) text += ':';
+    text += length[i] == kAll ? "-" : StrCat(start[i], ",", length[i]);
   }
   return text;
 }

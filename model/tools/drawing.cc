@@ -1,5 +1,5 @@
-#include "cli/drawing.h"
-
+// Draws a graph in about sixty boxes. It starts with a box for each outermost name scope, and opens the largest for as
+// long as its parts still fit. An edge stands for all the tensors that go from one box to another.
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
@@ -7,17 +7,28 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
-#include "cli/terminal.h"
 #include "core/device_spec.h"
 #include "graph/ir/node.h"
 #include "io/file.h"
+#include "sluice/inspect.h"
+#include "sluice/op_traits.h"
+#include "sluice/text.h"
 
-namespace sluice::cli {
+namespace sluice {
 namespace {
 
-constexpr size_t kMostBoxes = 60, kMostUnscoped = 150, kMostEdgesOfMirror = 3;
+using internal::NodeOf;
+
+constexpr size_t kMostBoxes = 60;         // More don't fit a screen.
+constexpr size_t kMostUnscoped = 150;     // With more side by side, Graphviz's layout is slow and unreadable.
+constexpr size_t kFewestBoxes = 8;        // With fewer, one of them is the whole model, and must open.
+constexpr size_t kMostEdgesOfMirror = 3;  // With more, a folded box touches every layer.
+constexpr size_t kLongestLine = 100;      // Of a label. A longer name loses its start, which says the least.
+constexpr size_t kMostOpsInLabel = 3;
+constexpr int kVotesOfPlacedNode =
+    100;  // The optimiser leaves many nodes out of a plan, so those in it count for more.
+constexpr int kFirstColour = 2, kColours = 8;  // Of Graphviz's scheme pastel19, whose first is an alarming red.
 
 // One node, or several that are folded together.
 struct Box {
@@ -60,8 +71,8 @@ bool StaysFolded(const Box& box) {
 
 // A variable with its slots and its initial value.
 bool IsDetail(const Box& box) {
-  return std::ranges::any_of(
-      box.nodes, [&](Operation op) { return op.name() == box.name && internal::IsVariable(internal::NodeOf(op)); });
+  return std::ranges::any_of(box.nodes,
+                             [&](Operation op) { return op.name() == box.name && internal::IsVariable(NodeOf(op)); });
 }
 
 // Opens the largest scope that still fits, for as long as one does.
@@ -73,14 +84,15 @@ std::vector<Box> Fold(std::vector<Operation> nodes) {
     Box box = std::move(open.back());
     open.pop_back();
     std::vector<Box> parts = Unfold(box);
-    const bool is_alone = open.size() + done.size() < 8;  // It is the whole model, so it must open.
+    const size_t others = open.size() + done.size();
+    const bool fits = others < kFewestBoxes || others + parts.size() <= kMostBoxes;
     const bool is_leaf = parts.size() == 1 && parts[0].name == box.name;
-    if (is_leaf || StaysFolded(box) || IsDetail(box) ||
-        (!is_alone && open.size() + done.size() + parts.size() > kMostBoxes)) {
+    if (is_leaf || !fits || StaysFolded(box) || IsDetail(box)) {
       done.push_back(std::move(box));
+    } else if (parts.size() > kMostUnscoped) {
+      std::ranges::move(InRuns(parts), std::back_inserter(done));
     } else {
-      for (Box& part : parts.size() > kMostUnscoped ? InRuns(parts) : parts)
-        (parts.size() > kMostUnscoped ? done : open).push_back(part);
+      std::ranges::move(parts, std::back_inserter(open));
     }
   }
   return done;
@@ -91,8 +103,11 @@ std::string Quoted(std::initializer_list<std::string> lines) {
   std::string text;
   for (const std::string& line : lines) {
     if (!text.empty()) text += "\\n";
-    for (const char c : Printable(line.size() > 100 ? "..." + line.substr(line.size() - 97) : line)) {
-      text += c == '&' ? "&amp;" : c == '"' || c == '\\' ? std::string{'\\', c} : std::string(1, c);
+    const std::string shown = line.size() > kLongestLine ? "..." + line.substr(line.size() - kLongestLine + 3) : line;
+    for (const char c : Printable(shown, "\n")) {
+      if (c == '"' || c == '\\') text += '\\';
+      text += c;
+      if (c == '&') text += "amp;";
     }
   }
   return '"' + text + '"';
@@ -107,17 +122,25 @@ std::string ShortDevice(const std::string& device) {
   }
 }
 
-// What a box is most of, leaving aside the ops that only hand values on.
+// Whether it only routes, stores or measures values, and so says little of what a box computes.
+bool IsPlumbing(Operation op) {
+  const internal::Node& node = NodeOf(op);
+  if (!node.def) return false;
+  const bool hands_on = node.Computes("Identity") || node.flow != internal::Flow::kNone;
+  const bool only_orders = node.outputs.empty() && !node.def->stateful;
+  return hands_on || only_orders || node.Is(Trait::kAssigns) || node.def->reads_only_shapes;
+}
+
+// What a box is most of.
 std::string MainOps(const Box& box) {
   if (IsDetail(box)) return "variable";
-  const std::set<std::string_view> plumbing = {"Identity", "NoOp", "ReadVariableOp", "Switch", "Merge",
-                                               "Enter",    "Exit", "NextIteration",  "Shape",  "Assign"};
   std::map<std::string, int> counts;
-  for (const Operation op : box.nodes) counts[op.type()] += box.nodes.size() == 1 || !plumbing.contains(op.type());
+  for (const Operation op : box.nodes) counts[op.type()] += int{box.nodes.size() == 1 || !IsPlumbing(op)};
   std::vector<std::pair<std::string, int>> ranked(counts.begin(), counts.end());
   std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.second; });
   std::string text = box.nodes.size() > 1 ? Plural(std::ssize(box.nodes), "node") + ":" : "";
-  for (size_t i = 0; i < std::min<size_t>(3, ranked.size()); ++i) text += (text.empty() ? "" : " ") + ranked[i].first;
+  for (size_t i = 0; i < std::min(kMostOpsInLabel, ranked.size()); ++i)
+    text += (text.empty() ? "" : " ") + ranked[i].first;
   return text;
 }
 
@@ -128,9 +151,13 @@ class DotWriter {
     // Constants, and the nodes that only name them, say little and are many.
     std::vector<Operation> shown, reads;
     for (const Operation op : graph.operations()) {
-      const bool names_constant = op.type() == "Identity" && op.num_inputs() == 1 && op.input(0).op().type() == "Const";
-      const bool is_read = op.type() == "ReadVariableOp" && op.num_inputs() == 1;
-      if (op.type() != "Const" && !names_constant) (is_read ? reads : shown).push_back(op);
+      const bool is_copy = NodeOf(op).Computes("Identity");
+      if (NodeOf(is_copy ? op.input(0).op() : op).Computes("Const")) continue;
+      if (NodeOf(op).Computes("ReadVariableOp")) {
+        reads.push_back(op);
+      } else {
+        shown.push_back(op);
+      }
     }
     const std::vector<Box> boxes = Fold(std::move(shown));
     for (int i = 0; i < std::ssize(boxes); ++i) AddBox(boxes[i], i);
@@ -154,11 +181,14 @@ class DotWriter {
     for (const Operation op : box.nodes) {
       box_of_[op.id()] = index;
       const auto placed = devices_.find(op.name());
-      // The optimiser leaves many nodes out of a plan, so those that it placed count for more.
-      votes[ShortDevice(placed == devices_.end() ? op.device() : placed->second)] += placed == devices_.end() ? 1 : 100;
+      if (placed == devices_.end()) {
+        votes[ShortDevice(op.device())] += 1;
+      } else {
+        votes[ShortDevice(placed->second)] += kVotesOfPlacedNode;
+      }
     }
     const std::string device = std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
-    const int colour = colours_.emplace(device, colours_.size() % 8 + 2).first->second;
+    const int colour = colours_.emplace(device, colours_.size() % kColours + kFirstColour).first->second;
     const std::string& name = box.nodes.size() == 1 ? box.nodes[0].name() : box.name;
     const std::string ops = MainOps(box), label = name.ends_with(ops) ? Quoted({name}) : Quoted({name, ops});
     text_ += StrCat("  n", index, " [label=", label, ", fillcolor=", colour, box.nodes.size() > 1 ? ", penwidth=2" : "",
@@ -176,7 +206,10 @@ class DotWriter {
       }
     }
     std::vector<size_t> degrees(boxes.size());
-    for (const auto& [ends, tensors] : edges) ++degrees[ends.first], ++degrees[ends.second];
+    for (const auto& [ends, tensors] : edges) {
+      ++degrees[ends.first];
+      ++degrees[ends.second];
+    }
     // A saver or an optimizer touches every layer, and its edges would pull the layers side by side.
     std::vector<bool> is_aside(boxes.size());
     for (size_t i = 0; i < boxes.size(); ++i) is_aside[i] = degrees[i] > kMostEdgesOfMirror && StaysFolded(boxes[i]);
@@ -195,7 +228,7 @@ class DotWriter {
 };
 
 std::string ToSvg(const std::string& dot) {
-  const internal::Descriptor in(memfd_create("dot", 0)), out(memfd_create("svg", 0));
+  const internal::Descriptor in(memfd_create("dot", MFD_CLOEXEC)), out(memfd_create("svg", MFD_CLOEXEC));
   const auto path = [](const internal::Descriptor& file) { return StrCat("/proc/self/fd/", file.get()); };
   if (pwrite(in.get(), dot.data(), dot.size(), 0) != std::ssize(dot))
     throw ResourceExhausted("no room for the drawing");
@@ -218,9 +251,13 @@ std::string ToSvg(const std::string& dot) {
 
 }  // namespace
 
-void Draw(const Graph& graph, const std::map<std::string, std::string>& devices, const std::string& path) {
-  const std::string dot = DotWriter(graph, devices).Text();
+std::string ToDot(const Graph& graph, const RunPlacement& placement) {
+  return DotWriter(graph, placement.device_of).Text();
+}
+
+void Draw(const Graph& graph, const std::string& path, const RunPlacement& placement) {
+  const std::string dot = ToDot(graph, placement);
   internal::WriteFile(path, path.ends_with(".dot") ? dot : ToSvg(dot));
 }
 
-}  // namespace sluice::cli
+}  // namespace sluice
