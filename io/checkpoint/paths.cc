@@ -148,6 +148,8 @@ std::string CheckpointStem(const std::string& path) {
   return has_ending ? stem.substr(0, stem.rfind('.')) : stem;
 }
 
+std::string GraphStem(const std::string& graph_file) { return std::filesystem::path(graph_file).replace_extension(); }
+
 std::optional<std::string> FindCheckpoint(const std::string& path) {
   if (IsFile(path + ".index")) return path;
   if (IsFolder(path)) return LatestInFolder(path);

@@ -17,6 +17,9 @@ std::vector<std::string> V1CheckpointFiles(const std::string& prefix);
 // `path` without the ending of a checkpoint's file: ".index", ".meta", ".data-00000-of-00001" or "-00000-of-00001".
 std::string CheckpointStem(const std::string& path);
 
+// The prefix of the checkpoint that goes with a graph's file by name: "x" for "x.pb" or "x.meta".
+std::string GraphStem(const std::string& graph_file);
+
 // The prefix of the checkpoint that `path` stands for: a prefix, any of its files, a `checkpoint` file, a SavedModel,
 // or a folder's latest. Throws kNotFound if a folder's latest is lost: an older one never stands in for it.
 std::optional<std::string> FindCheckpoint(const std::string& path);

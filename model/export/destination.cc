@@ -18,8 +18,6 @@ namespace {
 
 constexpr const char* kSavedModelWeights = "variables/variables";
 
-std::string StemOf(const std::string& path) { return std::filesystem::path(path).replace_extension(); }
-
 // Nothing if there is no such file, or it can't be read as a model.
 std::optional<proto::MetaGraphDef> ModelAt(const std::string& path) {
   std::error_code absent;
@@ -140,9 +138,9 @@ GraphDestination::GraphDestination(const std::string& path, std::vector<std::str
   CheckIsNoInput(path, inputs_);
   CheckReplaceable(path);
   // A download cache links each file of a model to a blob of its own. Its loader looks for weights beside the link.
-  const std::string index = StemOf(path) + ".index";
-  if (IsFile(index) && !IsSameFile(index, StemOf(graph_) + ".index")) graph_ = path;
-  prefix_ = StemOf(graph_);
+  const std::string index = GraphStem(path) + ".index";
+  if (IsFile(index) && !IsSameFile(index, GraphStem(graph_) + ".index")) graph_ = path;
+  prefix_ = GraphStem(graph_);
 }
 
 std::optional<std::string> GraphDestination::OtherOwner() const {

@@ -173,8 +173,9 @@ class Freezer {
   // Batch normalisation updates its averages in a branch that only training takes, and a frozen graph doesn't train.
   // Any other write is state that later runs depend on.
   void ForgetWrite(Operation op, Operation node, DType dtype, Reach reach) {
-    const Node* variable = session_ ? VariableBehind(op.input(0)) : nullptr;
-    const bool is_average = variable && Mentions(variable->name, {"moving", "running_", "pop_", "mean", "variance"});
+    const Node* variable = op.is_supported() ? VariableBehind(op.input(0)) : nullptr;
+    const std::string& name = variable ? variable->name : op.name();
+    const bool is_average = Mentions(name, {"moving", "running_", "pop_", "mean", "variance"});
     if (reach == Reach::kAnyRun || (reach == Reach::kWhenFlagIsFed && !is_average)) {
       throw FailedPrecondition("the outputs depend on ", NodeOf(op).Describe(), ", which changes a variable, so the ",
                                "graph cannot be frozen; export it with its variables");

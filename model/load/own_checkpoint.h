@@ -1,20 +1,28 @@
-// Which checkpoint holds a graph's own weights.
+// Which checkpoint holds a model's own weights.
 #pragma once
 
 #include <string>
 
+#include "io/file_policy.h"
+#include "model/model_impl.h"
+
 namespace sluice::internal {
 
+// What the model's checkpoint has to hold. `checkpoint` chooses among several savers, and may be null.
+SaverLayout LayoutOf(const ModelImpl& model, const CheckpointReader* checkpoint);
+
 struct OwnCheckpoint {
-  std::string prefix;         // Empty if there is no trace of one.
+  std::string prefix;         // Empty if the graph needs none, or there is no trace of one.
   bool is_neighbour = false;  // It is the folder's latest, and doesn't have the graph's name.
 };
 
-// These throw kNotFound if the weights are lost, and never return another checkpoint in their place.
+// A SavedModel's variables/, or the checkpoint with the stem of the graph's file, or else the latest of its folder.
+// Throws kNotFound if the weights are lost, and never returns another checkpoint in their place.
+OwnCheckpoint FindOwnCheckpoint(const ModelImpl& model);
 
-// `folder` has a graph that needs weights.
-OwnCheckpoint CheckpointOfSavedModel(const std::string& folder);
-// The one with the stem of a GraphDef's or a MetaGraphDef's file. Failing that, the folder's latest.
-OwnCheckpoint CheckpointBeside(const std::string& graph_file);
+// Whether `path` is spelled as something in `folder`.
+bool LiesIn(const std::string& path, const std::string& folder);
+// Throws kPermissionDenied unless the checkpoint `found` lies with what the caller `named`, or `files` allows it.
+void CheckFoundBeside(const std::string& found, const std::string& named, const FilePolicy* files);
 
 }  // namespace sluice::internal

@@ -171,6 +171,7 @@ TEST_F(ModelTest, ASessionBundleHasItsSignatureAssetAndSlicedV1Checkpoint) {
     collection_def { key: "serving_signatures" value { any_list { value { [type.googleapis.com/tensorflow.serving.Signatures] {
       default_signature { classification_signature { classes { tensor_name: "note:0" } scores { tensor_name: "w/part_1:0" } } } } } } } })");
   WriteFile(folder / "b/assets/note.txt", "hello");
+  EXPECT_THAT(Loading(folder / "b"), ThrowsError(Code::kNotFound, HasSubstr("b/export")));
   const Output shard = s.Apply("ShardedFilename", {folder / "b/export", 0, 1});
   session.Run({}, {}, {s.Add("Save", {shard, Tensor::Of<String>({"w"}), {1.0, 2.0, 3.0, 4.0}})});
 
