@@ -79,6 +79,12 @@ TEST_F(TrainTest, ASavedModelGoesOnWithItsOwnOptimizerOrANewOne) {
   EXPECT_THAT(Saved("anew", "b"), IsTensor(Tensor::Scalar(0.0F)));
 }
 
+TEST_F(TrainTest, ItSaysAtTheStartWhatItFound) {
+  EXPECT_THAT(Succeeds(train + "--train-vars w").err,
+              AllOf(HasSubstr("learns: 1 variable of 2 values: w\n"), HasSubstr("frozen: 1 variable of 1 value: b\n"),
+                    HasSubstr("noise stays at its default")));
+}
+
 TEST_F(TrainTest, CtrlCSavesAndExits) {
   const pid_t child = Start(train + "--steps 1000000000 --save out --json");
   while (!internal::IsFile(folder / ".stderr") ||

@@ -254,6 +254,17 @@ TEST_F(RanksTest, ARankThatLeavesEarlyIsNotWaitedFor) {
   });
 }
 
+TEST_F(RanksTest, TheProgramMayFinaliseMpiItself) {
+  OnRanks(2, [&](const Ranks& ranks) {
+    const int rank = ranks.rank();
+    if (rank == 0) return;  // This one's Ranks ends first, and waits for the other.
+    reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPI_Finalize"))();
+    EXPECT_EQ(ranks.rank(), rank);
+    EXPECT_THAT([&] { Evaluate(ops::AllReduce(s, 1.0)); },
+                ThrowsError(Code::kFailedPrecondition, HasSubstr("MPI_Finalize")));
+  });
+}
+
 TEST_F(RanksTest, AWaitEndsAtTheTimeout) {
   const auto body = [&](const Ranks& ranks) {
     const Output sum = ops::AllReduce(s, 1.0);

@@ -133,6 +133,19 @@ TEST_F(DistributedTest, AModelsOwnOptimizerIsShared) {
   ExpectMatchesOneProcess(3, model + "--steps 20 --train-op step --loss whole ");
 }
 
+TEST_F(DistributedTest, LossesThatAreNotLinearInTheirTotalsMatchOneProcess) {
+  const Output errors = ops::Square(s, loss.op().input(0));
+  const Output weights = ops::Cast(s, s.graph()->output("word") > 9, DType::kFloat);
+  const Output count = ops::Sum(s, weights);
+  ops::Div(s.WithName("masked"), ops::Sum(s, errors * weights), ops::Select(s, count > 0, count, 1.0));
+  ops::Sqrt(s.WithName("root"), ops::Mean(s, errors));
+  ops::Max(s.WithName("worst"), errors);
+  WriteGraph("m.pb");
+  for (const char* name : {"masked", "root"})
+    ExpectMatchesOneProcess(3, StrCat(model, "--steps 8 --optimizer sgd --lr 0.1 --loss ", name, " "));
+  EXPECT_THAT(RanksFail(Words(2, model + "--loss worst")), AllOf(HasSubstr("'worst"), HasSubstr("--loss-reduction")));
+}
+
 TEST_F(DistributedTest, SimulatedGpusMatchOneProcess) {
   UseSimulatedGpus(3);
   ExpectMatchesOneProcess(3, adam + "--steps 20 --clip-norm 0.3 ");
