@@ -54,9 +54,14 @@ TEST_F(OpenBatchTest, AMeanIsKnownHoweverItIsWritten) {
 }
 
 TEST_F(OpenBatchTest, ASumIsKnownHoweverItIsWritten) {
-  const Output sums[] = {sum * -0.5 + 1,       ops::Sum(s, ops::Mean(s, each, 1)), ops::L2Loss(s, each),
-                         ops::Sum(s, each, 1), ops::Mean(s, each) * n,             sum / SizeAlong(each, 1),
-                         sum / 32,             sum + penalty * n};
+  const Output sums[] = {sum * -0.5 + 1,
+                         ops::Sum(s, ops::Mean(s, each, 1)),
+                         ops::L2Loss(s, each),
+                         ops::Sum(s, each, 1),
+                         ops::Mean(s, each) * n,
+                         sum / SizeAlong(each, 1),
+                         sum / 32,
+                         sum + penalty * n};
   for (const Output loss : sums) EXPECT_EQ(Judged(loss), kSum) << loss.name();
 }
 
@@ -102,8 +107,9 @@ TEST_F(OpenBatchTest, BatchNormalisationKeepsItsOwnStatistics) {
 
 TEST_F(BatchReductionTest, AFixedBatchIsCountedByAConstant) {
   const Output each = ops::Placeholder(s, DType::kFloat, {8, 2}) / 256 * w, sum = ops::Sum(s, each);
-  const Output means[] = {ops::Mean(s, each), sum / 8, sum * (1.0 / 16), ops::Sum(s, each / 8), sum / SizeAlong(each, 0),
-                          sum / ops::Sum(s, ops::Fill(s, Dims{8}, 1.0))};
+  const Output means[] = {ops::Mean(s, each),       sum / 8,
+                          sum * (1.0 / 16),         ops::Sum(s, each / 8),
+                          sum / SizeAlong(each, 0), sum / ops::Sum(s, ops::Fill(s, Dims{8}, 1.0))};
   for (const Output loss : means) EXPECT_EQ(Judged(loss), kMean) << loss.name();
   for (const Output loss : {sum, sum / 2, ops::Sum(s, ops::Mean(s, each, 1))}) EXPECT_EQ(Judged(loss), kSum);
 }

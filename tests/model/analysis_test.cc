@@ -16,7 +16,7 @@ class AnalysisTest : public ::testing::Test {
   Output x = ops::Placeholder(s.WithName("x"), DType::kFloat, {2, 2});
   Output y = ops::Placeholder(s.WithName("y"), DType::kFloat, {2, 2});
   Output scores = ops::Mul(s.WithName("scores"), x, ops::Variable(s, {2.0, 2.0}));
-  Output loss = ops::Mean(s.WithName("loss"), scores * y);
+  Output loss = ops::Mean(s.WithName("loss"), scores* y);
   Operation step = train::GradientDescent(0.1).Minimize(s, loss);
   Model model{s.graph()};
   Tensor examples = Tensor::Of<int32_t>({1, 2, 3, 4, 5, 6}, {3, 2});

@@ -149,8 +149,8 @@ TEST_F(TrainerTest, UpdatesRunOnceAStepWithEitherOptimizer) {
   const Output other = ops::Placeholder(s.WithName("other"), DType::kFloat, {});
   s.graph()->AddToCollection("update_ops", {ops::AssignAdd(s, Untrained("total", 0.0), other), -1});
   const Operation step = OwnStep(loss);
-  for (const TrainOptions& options : {TrainOptions{.train_op = step, .steps = 2},
-                                      TrainOptions{.loss = loss, .optimizer = "sgd", .steps = 2}}) {
+  for (const TrainOptions& options :
+       {TrainOptions{.train_op = step, .steps = 2}, TrainOptions{.loss = loss, .optimizer = "sgd", .steps = 2}}) {
     Train(options);
     EXPECT_THAT(ValueOf("batch_normalization/moving_mean"), IsTensor(Tensor::Of<float>({1.5, 15})));
     EXPECT_THAT(ValueOf("count"), IsTensor(Tensor::Scalar(2)));
@@ -246,7 +246,9 @@ TEST_F(TrainFolderTest, ARunNeverDeletesTheCheckpointThatItStartedFrom) {
 TEST_F(TrainFolderTest, ResumingReusesNoName) {
   Save({.loss = "loss", .steps = 3, .save_every = 1});
   const Tensor third = WeightsIn("model.ckpt-3");
-  const auto roll_back = [&] { internal::WriteFile(folder / "out/checkpoint", "model_checkpoint_path: 'model.ckpt-2'"); };
+  const auto roll_back = [&] {
+    internal::WriteFile(folder / "out/checkpoint", "model_checkpoint_path: 'model.ckpt-2'");
+  };
   roll_back();
   Save({.loss = "loss", .steps = 3, .resume = true});
   EXPECT_EQ(Latest(), "model.ckpt-3") << "it has come to the same values";
@@ -289,7 +291,8 @@ TEST_F(TrainFolderTest, AMutableTableIsSavedAndResumed) {
                              {{"key_dtype", DType::kInt64}, {"value_dtype", DType::kInt64}, {"shared_name", "counts"}})
                            .output();
   const Output key = ops::Const(s, Tensor::Of<int64_t>({7}));
-  const Output count = s.WithName("count").Add("LookupTableFindV2", {table, key, ops::Const(s, Tensor::Scalar(int64_t{0}))}).output();
+  const Output count =
+      s.WithName("count").Add("LookupTableFindV2", {table, key, ops::Const(s, Tensor::Scalar(int64_t{0}))}).output();
   s.WithName("step").Add("LookupTableInsertV2", {table, key, count + 1});
   Save({.train_op = "step", .steps = 2});
   Save({.train_op = "step", .steps = 5, .resume = true});
