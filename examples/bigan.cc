@@ -46,8 +46,8 @@ Output Mosaic(const Scope& s, Output images) {
 int main(int argc, char** argv) try {
   const std::string picture = argc > 1 ? argv[1] : "bigan.png";
   const int steps = argc > 2 ? std::atoi(argv[2]) : 4000;
-  const Dataset training = ReadFashion("train");
-  const Tensor unseen = ReadFashion("t10k").Batch(0, kBatch)[0];
+  const Dataset training({DataSource::Open(Fashion("train").images, {.dtype = DType::kFloat})});
+  const Tensor unseen = ReadTensor(Fashion("t10k").images, {.dtype = DType::kFloat}).Rows(0, kBatch);
 
   Scope s;
   s.graph()->set_seed(1);

@@ -7,10 +7,14 @@
 #include <cstdlib>
 #include <string>
 
-// `part` is "train" or "t10k". A batch is float32 images of [n, 28, 28], from 0 to 255, and their int64 classes.
-inline sluice::Dataset ReadFashion(const std::string& part) {
-  const char* folder = std::getenv("FASHION_MNIST");
-  const std::string stem = sluice::StrCat(folder ? folder : "/usr/share/datasets/fashion-mnist", '/', part);
-  return sluice::Dataset({sluice::DataSource::Open(stem + "-images-idx3-ubyte.gz", {.dtype = sluice::DType::kFloat}),
-                          sluice::DataSource::Open(stem + "-labels-idx1-ubyte.gz", {.dtype = sluice::DType::kInt64})});
-}
+// `part` is "train" or "t10k". Images are [28, 28], from 0 to 255, and each has a class from 0 to 9.
+struct Fashion {
+  explicit Fashion(const std::string& part) {
+    const char* folder = std::getenv("FASHION_MNIST");
+    const std::string stem = sluice::StrCat(folder ? folder : "/usr/share/datasets/fashion-mnist", '/', part);
+    images = stem + "-images-idx3-ubyte.gz";
+    labels = stem + "-labels-idx1-ubyte.gz";
+  }
+
+  std::string images, labels;
+};

@@ -68,30 +68,28 @@ int main(int argc, char** argv) try {
   const Output logits = nn::Dense(s, kAlphabet.size())(decoded);
 
   const Output loss = ops::Mean(s, nn::SparseCrossEntropy(s, logits, iso));
-  const Variable count = train::GlobalStep(s);
-  const Operation step =
-      train::Adam(train::CosineDecay(s, count, large ? 1e-4 : 5e-3, size.steps))
-          .Minimize(s, loss, {.aggregation = Aggregation::kAccumulateN, .clip_norm = 1, .global_step = count});
   const Output guess = ops::ArgMax(s, logits, -1, DType::kInt32);
   const Output all_right = ops::Mean(s, ops::Cast(s, ops::All(s, ops::Equal(s, guess, iso), 1), DType::kFloat));
 
-  Session session(s.graph());
-  session.InitializeVariables();
   std::mt19937 random(1);
-  for (int i = 1; i <= size.steps; ++i) {
-    const auto [from, to] = MakeDates(random, size.batch, size.letters);
-    RunMetadata metadata;
-    const float value =
-        session.Run({{written, from}, {iso, to}}, {loss}, {step}, {.metadata = &metadata})[0].scalar<float>();
-    if (!large && i != 1 && i % 200 != 0) continue;
-    std::printf("step %4d: loss %.4f, peak %.1f MiB\n", i, value,
-                static_cast<double>(metadata.peak_bytes.begin()->second) / (1 << 20));
+  const auto [dates, answers] = MakeDates(random, size.batch * size.steps, size.letters);
+  const auto report = [&](const train::StepReport& step) {
+    if (large || step.step % 200 == 0) std::printf("step %4ld: loss %.4f\n", step.step, step.metrics[0].value);
     std::fflush(stdout);
-  }
+  };
+  Model model(s.graph());
+  train::Trainer trainer(model, {.data = {{written, dates}, {iso, answers}}, .batch = size.batch},
+                         {.loss = loss,
+                          .lr = large ? 1e-4 : 5e-3,
+                          .lr_schedule = {{train::Schedule::Kind::kCosine}},
+                          .clip_norm = 1,
+                          .aggregation = Aggregation::kAccumulateN,
+                          .on_step = report});
+  std::printf("a step's peak: %.1f MiB\n", static_cast<double>(trainer.Run().peak_bytes.begin()->second) / (1 << 20));
   if (large) return 0;
 
   const auto [from, to] = MakeDates(random, 1000, size.letters);
-  const std::vector<Tensor> results = session.Run({{written, from}, {iso, to}}, {guess, all_right});
+  const std::vector<Tensor> results = model.session().Run({{written, from}, {iso, to}}, {guess, all_right});
   for (int i = 0; i < 5; ++i) std::printf("%20s -> %s\n", Spell(from.Row(i)).c_str(), Spell(results[0].Row(i)).c_str());
   std::printf("%.1f%% of 1000 fresh dates are right in every letter\n", 100 * results[1].scalar<float>());
 } catch (const Error& error) {

@@ -59,10 +59,11 @@ Operation Optimizer::ApplyGradients(const Scope& scope, const std::vector<Variab
     }
     updates.push_back(Update(update, variable, gradient.is_sparse() ? SumRepeatedRows(update, gradient) : gradient));
   }
-  const Scope after = s.After({ops::Group(s.WithName("updates"), updates)});
+  const Operation updated = ops::Group(s.WithName("updates"), updates);
+  const Scope after = s.After({updated});
   std::vector<Operation> last = Finish(after);
   if (global_step) last.push_back(ops::AssignAdd(after, global_step, 1));
-  return ops::Group(scope, last.empty() ? updates : last);
+  return ops::Group(scope, last.empty() ? std::vector{updated} : last);
 }
 
 std::vector<Operation> Optimizer::Finish(const Scope&) { return {}; }

@@ -60,28 +60,53 @@ std::optional<Part> PartTakenBy(const Node& node, int output) {
   return Part{first, taken.known() ? first + taken.value() : INT64_MAX};
 }
 
-// Where the batch's axis goes, if the node's one input has it at `axis`.
-int AxisAfter(const Node& node, Output input, int axis, Output result) {
-  const int rank = input.shape().rank(), new_rank = result.shape().rank();
-  if (axis < 0) return axis;
-  if (node.Computes("Transpose")) {
+bool IsArray(const Node& node, int i) {
+  return node.inputs[i].dtype() == DType::kVariant || node.input_arg(i).name == "flow_in";
+}
+
+// The axis along which `node` stacks its input `i`, if it does.
+std::optional<int64_t> AxisAdded(const Node& node, int i) {
+  if (node.Computes("Pack")) return node.attrs.Get<int64_t>("axis");
+  if (node.Computes("ExpandDims")) return IntsOf(node.inputs[1]).value_or(Dims{-1})[0];
+  const bool writes_element = i > 1 && node.input_arg(1).name == "index" && !IsArray(node, i);
+  return writes_element ? std::optional<int64_t>(0) : std::nullopt;
+}
+
+// The axis along which `node` takes its input `i` apart, if it does.
+std::optional<int64_t> AxisRemoved(const Node& node, int i) {
+  if (node.Computes("Unpack")) return node.attrs.Get<int64_t>("axis");
+  const bool reads_element = node.inputs.size() > 1 && node.input_arg(1).name == "index" && IsArray(node, i) &&
+                             node.outputs[0].dtype != DType::kVariant && OutputArgument(node, 0).name != "flow_out";
+  return reads_element ? std::optional<int64_t>(0) : std::nullopt;
+}
+
+// Where the batch's axis of input `i` goes in `result`.
+BatchForm Moved(const Node& node, int i, BatchForm form, Output result) {
+  const int rank = node.inputs[i].shape().rank(), new_rank = result.shape().rank();
+  if (const std::optional<int64_t> added = AxisAdded(node, i); added && *added >= 0) {
+    if (form.one_example && !node.Computes("ExpandDims")) return {.axis = static_cast<int>(*added)};
+    if (*added <= form.axis) ++form.axis;
+  } else if (const std::optional<int64_t> removed = AxisRemoved(node, i); removed && *removed >= 0) {
+    if (*removed == form.axis) return {.one_example = true};
+    if (*removed < form.axis) --form.axis;
+  } else if (form.axis < 0) {
+    return form;
+  } else if (node.Computes("Transpose")) {
     const std::optional<Dims> order = IntsOf(node.inputs[1]);
-    return order ? static_cast<int>(std::ranges::find(*order, axis) - order->begin()) : -1;
+    form.axis = order ? static_cast<int>(std::ranges::find(*order, form.axis) - order->begin()) : -1;
+  } else if (node.Is(Trait::kElementwise) && rank >= 0 && new_rank >= 0) {
+    form.axis += new_rank - rank;
+  } else if (node.Computes("Reshape") && form.axis > 0 && rank != new_rank) {
+    form.axis = -1;
   }
-  std::optional<Dims> added;
-  if (node.Computes("Pack")) added = Dims{node.attrs.Get<int64_t>("axis")};
-  if (node.Computes("ExpandDims")) added = IntsOf(node.inputs[1]);
-  if (added && added->size() == 1) return (*added)[0] >= 0 && (*added)[0] <= axis ? axis + 1 : axis;
-  if (node.Is(Trait::kElementwise) && rank >= 0 && new_rank >= 0) return axis + new_rank - rank;
-  if (node.Has(Effect::kWritesRunState) || result.dtype() == DType::kVariant) return -1;
-  return axis == 0 || rank == new_rank ? axis : -1;
+  return form;
 }
 
 // Whether a product of matrices sums over the batch's axis of its operand `i`.
 bool ContractsBatch(const Node& product, int i, const BatchForm& operand) {
   const bool transposed = i == 0 ? product.attrs.Get<bool>("transpose_a") : product.attrs.Get<bool>("transpose_b");
   const int inner = (i == 0) != transposed ? 1 : 0;
-  return operand.Is(kByExample) && AxisOf(operand) == inner;
+  return operand.Is(kByExample) && !operand.one_example && AxisOf(operand) == inner;
 }
 
 bool IsMultiple(double value, int64_t of) {
@@ -103,6 +128,7 @@ BatchForms::BatchForms(const Graph& graph, std::vector<Output> data)
   }
   for (const Output input : data_) {
     if (input.shape().rank() > 0 && input.shape().dim(0).known()) fixed_batch_ = input.shape().dim(0).value();
+    takes_one_example_ = takes_one_example_ && (input.shape().rank() == 0 || fixed_batch_ == 1);
   }
   for (const Variable& variable : graph.variables()) {
     // A frozen layer may be made to learn, but a rate or a count may not.
@@ -124,6 +150,7 @@ BatchForm BatchForms::Derive(const Node& node, int output) {
   if (fixed_batch_ == 0 && tensor.constant()) return {};
   if (node.Computes("IdentityN")) return Of(node.inputs[output]);
   if (node.flow == Flow::kSwitch) return Of(node.inputs[0]);
+  if (node.flow == Flow::kExit && Of(node.inputs[0]).one_example) return kLost;  // The loop has folded the examples.
   if (node.def->reads_only_shapes) return OfShapeReader(node, output);
   if (Of(node.inputs[0]).Is(kSizes)) return OfPartOfSizes(node, output);
 
@@ -138,7 +165,7 @@ BatchForm BatchForms::Derive(const Node& node, int output) {
 
 BatchForm BatchForms::OfShapeReader(const Node& node, int output) const {
   const BatchForm& of = Of(node.inputs[std::min<size_t>(output, node.inputs.size() - 1)]);
-  if (!of.Is(kByExample) || node.Computes("Rank")) return {};
+  if (!of.Is(kByExample) || of.one_example || node.Computes("Rank")) return {};
   if (node.Computes("Size")) return {.kind = kCount, .degree = 1, .filtered = of.filtered};
   const bool is_like_input = OutputArgument(node, output).type_attr == node.input_arg(0).type_attr;
   return {.kind = is_like_input ? kByExample : kSizes, .axis = of.axis, .uniform = true, .filtered = of.filtered};
@@ -171,7 +198,7 @@ BatchForm BatchForms::OfPartOfSizes(const Node& node, int output) const {
 }
 
 BatchForm BatchForms::Summed(BatchForm terms) const {
-  if (!terms.Is(kByExample)) return terms;
+  if (!terms.Is(kByExample) || terms.one_example) return terms;
   return {.kind = terms.uniform && !terms.filtered ? kCount : kTotal,
           .degree = terms.degree + (terms.divided_by_count ? 0 : 1),
           .trained = terms.trained,
@@ -187,6 +214,7 @@ BatchForm BatchForms::OfReduction(const Node& node) {
     needs_whole_[node.id] = form.whole;
     return form;
   }
+  if (form.one_example) return is_linear || form.degree == 0 ? form : kLost;
   // Axes that aren't constant are all those of a tensor whose rank is unknown.
   std::optional<Dims> axes = IntsOf(node.inputs[1]);
   int before = 0;
@@ -243,19 +271,31 @@ BatchForm BatchForms::OfArithmetic(const Node& node, int output) {
   return form.Is(kByExample) ? WithLayout(node, output, form) : form;
 }
 
+// The only axis that is long enough to hold the batch, if there is just one such.
+int BatchForms::EvidentAxis(Output tensor, int guess) const {
+  const Dims& dims = tensor.shape().dims();
+  const auto could_hold = [&](int64_t size) { return size < 0 || (fixed_batch_ > 1 && size % fixed_batch_ == 0); };
+  if (fixed_batch_ == 1 || std::ranges::count_if(dims, could_hold) != 1) return guess;
+  return static_cast<int>(std::ranges::find_if(dims, could_hold) - dims.begin());
+}
+
 // Finds the batch's axis in a result that is computed from examples, unless the node has summed over it.
 BatchForm BatchForms::WithLayout(const Node& node, int output, BatchForm form) const {
   const Output result = node.output(output);
-  int inputs = 0, filtered = 0, most_open = 0;
+  int inputs = 0, single = 0, filtered = 0, most_open = 0;
   bool all_ranked = true;
-  for (const Output input : node.inputs) {
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
+    const Output input = node.inputs[i];
     const BatchForm& of = Of(input);
     if (!of.Is(kByExample)) continue;
     ++inputs;
     filtered += int{of.filtered};
     most_open = std::max(most_open, OpenAxes(input));
     all_ranked = all_ranked && input.shape().has_rank();
-    if (form.axis < 0) form.axis = AxisAfter(node, input, of.axis, result);
+    // The first axis is what is assumed for want of better, so any other has more to say.
+    const BatchForm moved = Moved(node, i, of, result);
+    form.axis = std::max(form.axis, moved.axis);
+    single += int{moved.one_example};
     form.divided_by_count = form.divided_by_count || (of.divided_by_count && KeepsScale(node));
   }
   // What meets a tensor of the batch's own length has that length, unless it only picks elements of it.
@@ -263,15 +303,17 @@ BatchForm BatchForms::WithLayout(const Node& node, int output, BatchForm form) c
   if (inputs > 0) form.filtered = filtered == inputs || picks;
   form.filtered = form.filtered || node.Computes("Where") || node.Computes("DynamicPartition");
 
+  if (single > 0 && single < inputs) return kLost;  // It pairs one example with all.
+  form.one_example = single > 0;
+  if (form.one_example) return form;
   if (node.Computes("L2Loss")) return Summed(form);
   if (node.Computes("MatMul")) {
     if (ContractsBatch(node, 0, Of(node.inputs[0])) || ContractsBatch(node, 1, Of(node.inputs[1]))) return Summed(form);
     if (inputs == 2) return kLost;  // It pairs each example with each.
     form.axis = Of(node.inputs[0]).Is(kByExample) ? 0 : 1;
   }
+  form.axis = EvidentAxis(result, form.axis);
   if (fixed_batch_ > 0 || !IsFloating(result.dtype())) return form;
-  const Dims& dims = result.shape().dims();
-  if (OpenAxes(result) == 1) form.axis = static_cast<int>(std::ranges::find(dims, -1) - dims.begin());
   if (node.Is(Trait::kElementwise) && inputs > 1 && all_ranked && most_open == 1 && OpenAxes(result) > 1) return kLost;
   if ((node.Computes("Softmax") || node.Computes("LogSoftmax")) && result.shape().rank() == 1) return kLost;
   const bool loses_axis = output == 0 && most_open > 0 && result.shape().IsFullyKnown() && !node.def->view &&

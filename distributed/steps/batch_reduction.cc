@@ -84,9 +84,10 @@ BatchReduction BatchAnalysis::Of(Output tensor) const {
 BatchReduction BatchAnalysis::OfLoss(Output loss) const {
   const BatchReduction reduction = Of(loss);
   if (reduction != BatchReduction::kByExample) return reduction;
-  // A scalar is the loss of a graph that takes one example at a time.
   const BatchForm& form = forms_.Of(loss);
-  return OfDegree(form.degree + (loss.shape().rank() == 0 || form.divided_by_count ? 0 : 1));
+  if (loss.shape().rank() == 0 && forms_.takes_one_example()) return OfDegree(form.degree);
+  if (loss.shape().rank() == 0 || form.one_example) return BatchReduction::kUnknown;
+  return OfDegree(form.degree + (form.divided_by_count ? 0 : 1));
 }
 
 BatchReduction BatchAnalysis::MeanOrSum(Output loss, std::string_view remedy) const {

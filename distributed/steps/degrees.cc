@@ -35,6 +35,8 @@ std::optional<double> ScalarOf(Output tensor) {
   return value->Cast(DType::kDouble).values<double>()[0];
 }
 
+bool IsList(Output tensor) { return tensor.dtype() == DType::kVariant; }
+
 Algebra AlgebraOf(const Node& node) {
   using enum Rule;
   static const std::map<std::string_view, Algebra> kRules = {
@@ -53,7 +55,8 @@ Algebra AlgebraOf(const Node& node) {
   }
   if (node.Is(Trait::kSum)) return {kAdds};
   const bool only_moves = node.def->view || node.def->moves_values || node.flow != Flow::kNone ||
-                          node.Has(Effect::kWritesRunState) || node.Computes("CheckNumerics");
+                          node.Has(Effect::kWritesRunState) || node.Computes("CheckNumerics") ||
+                          std::ranges::any_of(node.inputs, IsList) || IsList(node.output());
   return {only_moves ? kLinear : kOther};
 }
 

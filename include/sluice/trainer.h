@@ -65,7 +65,8 @@ struct TrainOptions {
   std::vector<Schedule> lr_schedule;
   double clip_norm = 0;
   std::optional<Aggregation> aggregation;
-  // Shell patterns. Only the trainable variables that match `train_vars` learn, and any that it names in full.
+  // Shell patterns. Only the trainable variables that match `train_vars` learn, and any that it names in full. A
+  // pattern that matches nothing but frozen layers unfreezes them.
   std::vector<std::string> train_vars;
   // Frozen weights that match these learn too. For constants, load the model with WeightsMatching these patterns.
   std::vector<std::string> unfreeze;

@@ -134,8 +134,12 @@ void Roles::FindSideWork(Output saver_path) {
 
   std::vector<const Node*> roots = side_effects_.InOrder();
   if (saver_path) roots.push_back(&NodeOf(saver_path));
-  for (const Node* node : NodesWhere(nodes, &IsHousekeeping)) {
-    roots.push_back(node);
+  const std::vector<const Node*> housekeeping = NodesWhere(nodes, &IsHousekeeping);
+  for (const Node* node : housekeeping) {
+    // TensorFlow 2 has a loop fill the lists and note the sizes that its gradient needs. Its results stay results.
+    const DType dtype = node->outputs.empty() ? DType::kInvalid : node->outputs[0].dtype;
+    const bool serves_gradient = IsInBackwardPass(*node) && (IsInteger(dtype) || dtype == DType::kVariant);
+    if (!serves_gradient) roots.push_back(node);
     // The rest of a saver follows from its path.
     if (node->Is(Trait::kRestores) && !node->inputs.empty()) roots.push_back(&NodeOf(node->inputs[0]));
   }
@@ -144,6 +148,7 @@ void Roles::FindSideWork(Output saver_path) {
       if (use.node->flow != Flow::kMerge || !side_effects_.Contains(node)) follow(*use.node);
     }
   });
+  for (const Node* node : housekeeping) aside_.Insert(*node);
 }
 
 void Roles::FindSources() {

@@ -105,6 +105,16 @@ TEST_F(OpenBatchTest, BatchNormalisationKeepsItsOwnStatistics) {
   EXPECT_EQ(Pooled(loss), 0);
 }
 
+TEST_F(BatchReductionTest, ASumWithinOneExampleIsNoSumOverTheBatch) {
+  const Output each = ops::Placeholder(s, DType::kFloat, {3, 2}) * w;
+  std::vector<Output> losses;
+  for (const Output example : s.Add("Unpack", {each}, {{"num", 3}}).outputs()) losses.push_back(ops::Sum(s, example));
+  const Output stacked = s.Add("Pack", {losses[0], losses[1], losses[2]}).output();
+  EXPECT_EQ(Judged(ops::Mean(s, stacked)), kMean);
+  EXPECT_EQ(Judged(ops::Sum(s, stacked)), kSum);
+  EXPECT_EQ(Judged(losses[0]), kUnknown);
+}
+
 TEST_F(BatchReductionTest, AFixedBatchIsCountedByAConstant) {
   const Output each = ops::Placeholder(s, DType::kFloat, {8, 2}) / 256 * w, sum = ops::Sum(s, each);
   const Output means[] = {ops::Mean(s, each),       sum / 8,

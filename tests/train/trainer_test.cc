@@ -171,7 +171,8 @@ TEST_F(TrainerTest, AnUpdateThatIsTiedToAnotherStepStaysWithIt) {
   for (const char* name : {"critic", "generator"}) {
     const Operation update = ops::AssignAdd(s, Untrained(name, 0), 1);
     s.graph()->AddToCollection("update_ops", {update, -1});
-    steps.push_back(OwnStep(ops::Identity(s.After({update}), loss)));
+    steps.push_back(GradientDescent(1e-4).ApplyGradients(s.After({update}), ComputeGradients(s, loss)));
+    s.graph()->AddToCollection("train_op", {steps.back(), -1});
   }
   Train({.train_op = steps[0], .steps = 3});
   EXPECT_THAT(ValueOf("critic"), IsTensor(Tensor::Scalar(3)));
@@ -268,6 +269,22 @@ TEST_F(TrainFolderTest, ARunIsFoundBehindAnExportAndWithoutItsList) {
   EXPECT_THAT(Saved(), ElementsAre("model.ckpt-3", "model.ckpt-4", "serve"));
 }
 
+TEST_F(TrainFolderTest, ARunThatWasNumberedByItsStepsResumesAndIsPruned) {
+  OwnStep(loss, Untrained("global_step", Tensor::Scalar(int64_t{100})));
+  const auto write = [&](int64_t step) {
+    const std::string prefix = folder / StrCat("out/model.ckpt-", step);
+    WriteCheckpoint(prefix, {{"w", Tensor::Of<float>({1, 1})},
+                             {"global_step", Tensor::Scalar(100 + step)},
+                             {"sluice/position", Tensor::Of<int64_t>({step, step, 0, 0})},
+                             {"sluice/data_order", Tensor::Of<int64_t>({2, 32, 0})}});
+    return prefix;
+  };
+  write(1);  // An earlier run's, which release 0.1.0 would have dropped from the list.
+  for (const int64_t step : {2, 3}) internal::RecordCheckpoint(write(step));
+  Save({.steps = 4, .keep = 2, .resume = true});
+  EXPECT_THAT(Saved(), ElementsAre("model.ckpt-1", "model.ckpt-104", "model.ckpt-3"));
+}
+
 TEST_F(TrainFolderTest, TwoTrainersCannotShareAFolder) {
   Model first(s.graph());
   std::optional<Trainer> trainer(std::in_place, first, inputs, TrainOptions{.loss = loss, .save = folder / "out"});
@@ -279,7 +296,7 @@ TEST_F(TrainFolderTest, TwoTrainersCannotShareAFolder) {
 
 TEST_F(TrainFolderTest, AFolderThatWouldHideOrLoseSomethingIsRefused) {
   internal::WriteFile(folder / "out/checkpoint", "Things to check at this point.");
-  EXPECT_THROW(Save({.loss = "loss"}), Error);
+  EXPECT_THAT([&] { Save({.loss = "loss"}); }, ThrowsError(Code::kAlreadyExists, HasSubstr("no list")));
   EXPECT_EQ(internal::ReadFile(folder / "out/checkpoint"), "Things to check at this point.");
   std::filesystem::remove(folder / "out/checkpoint");
   Model(s.graph()).Export(folder / "out");

@@ -87,7 +87,8 @@ void TrainFolder::Lock() {
 // The latest that the folder lists, passing over exports, which have no number. Without a list, it is the last of the
 // folder's only run. Empty if there is none.
 std::string TrainFolder::NameToResume() const {
-  const std::vector<std::string> listed = ListedCheckpoints(path_);
+  std::vector<std::string> listed = ListedCheckpoints(path_);
+  std::erase(listed, "");
   const auto refusal = [&](const std::string& name) {
     return InvalidArgument("`sluice train` did not write '", JoinPath(path_, name), "', so there is no run to resume; ",
                            "to go on from its weights, give it as the model or as ",
@@ -175,7 +176,10 @@ void TrainFolder::BeginRun() {
     throw AlreadyExists("'", path_, "' holds a SavedModel, which would be loaded in place of checkpoints beside it; ",
                         "save to another folder");
   }
-  ListedCheckpoints(path_);  // It throws for a `checkpoint` file that is someone's own, and no list.
+  if (IsFile(StateFileIn(path_)) && ListedCheckpoints(path_).empty()) {
+    throw AlreadyExists("'", StateFileIn(path_), "' is no list of checkpoints, and saving would replace it; move it, ",
+                        "or save to another folder");
+  }
   const std::string& source = model_.checkpoint();
   const bool follows_source = !source.empty() && IsSameFile(JoinPath(FolderOf(source), "."), path_);
   if (follows_source) first_number_ = StepOf(source);

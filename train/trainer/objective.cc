@@ -142,12 +142,17 @@ std::vector<Variable> Objective::VariablesToTrain() const {
   std::vector<Variable> variables = model_.graph()->variables();
   std::erase_if(variables, [&](const Variable& variable) { return !needed.Contains(variable.handle); });
   const std::vector<std::string>& chosen = options_.train_vars;
+  std::vector<std::string> unfrozen = options_.unfreeze;
   for (const std::string& pattern : chosen) {
-    if (std::ranges::none_of(variables, [&](const Variable& v) { return GlobMatch(pattern, v.name()); })) {
+    const auto matches = [&](const Variable& variable) { return GlobMatch(pattern, variable.name()); };
+    if (std::ranges::none_of(variables, matches)) {
       throw NotFound(name("train_vars"), " '", pattern, "' matches no variable that the loss depends on");
     }
+    // A pattern for nothing but frozen layers can only mean that they are to learn.
+    const bool has_trainable = std::ranges::any_of(variables, [&](const auto& v) { return v.trainable && matches(v); });
+    if (!has_trainable && std::ranges::any_of(model_.frozen_variables(), matches)) unfrozen.push_back(pattern);
   }
-  const auto is_unfrozen = train::WeightsMatching(options_.unfreeze);
+  const auto is_unfrozen = train::WeightsMatching(unfrozen);
   const auto learns = [&](const Variable& variable) {
     if (std::ranges::count(head_, variable.handle, &Variable::handle) || std::ranges::count(chosen, variable.name()))
       return true;

@@ -78,7 +78,8 @@ BatchReduction Stepper::ReductionOfLoss(const BatchAnalysis& analysis) const {
   }
   // The loss that the caller named may be only a figure to watch.
   const Output minimised = objective_.is_authors() ? model_.anatomy().LossOf(objective_.step()[0]) : Output();
-  if (const BatchReduction shown = minimised ? analysis.OfLoss(minimised) : kUnknown; shown == kMean || shown == kSum)
+  const bool is_scalar = minimised && minimised.shape().rank() == 0;
+  if (const BatchReduction shown = is_scalar ? analysis.OfLoss(minimised) : kUnknown; shown == kMean || shown == kSum)
     return shown;
   return analysis.MeanOrSum(objective_.loss(),
                             StrCat("make it a mean, or say which to take with ", option, " mean or sum"));
