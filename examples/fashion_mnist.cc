@@ -35,7 +35,8 @@ int main(int argc, char** argv) try {
                           .on_validation = report});
   trainer.Run();
 
-  model.Export(folder + "/model", {.signatures = {{"serving_default", {{{"images", images}}, {{"garment", garment}}}}}});
+  model.Export(folder + "/model",
+               {.signatures = {{"serving_default", {{{"images", images}}, {{"garment", garment}}}}}});
   WriteNpy(folder + "/samples.npy", ReadTensor(test.images).Rows(0, 8));
   const Output truth = ops::Gather(s, names, ReadTensor(test.labels, {.dtype = DType::kInt64}).Rows(0, 8));
   std::printf("saved %s/model, and in samples.npy %s\n", folder.c_str(),
