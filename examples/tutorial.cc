@@ -1,4 +1,4 @@
-// The program of docs/tutorial.md: it learns XOR, saves the model, runs what it saved, and trains that on.
+// The program of docs/tutorial.md: it learns XOR, saves the model, and runs what it saved.
 #include <sluice/sluice.h>
 
 #include <iostream>
@@ -31,15 +31,7 @@ int main(int argc, char** argv) try {
   const float point[] = {1, 0};
   const Tensor answer = predict({{"x", Tensor::Borrow(point, {1, 2})}}).at("scores");
   std::cout << "loss " << last << ", and 1 xor 0 scores " << FormatValues(answer) << '\n';
-
-  Model model = Model::Load(folder);
-  const Tensor either = Tensor::Of<int64_t>({0, 1, 1, 1});
-  train::Trainer trainer(
-      model, {.data = {{"x", inputs}}},
-      {.output = "scores", .labels = either, .loss_fn = train::LossFunction::kSoftmax, .lr = 0.05, .epochs = 100});
-  const train::TrainResult result = trainer.Run();
-  std::cout << "loss " << *result.loss << " on OR\n";
-  return answer.values<float>()[1] > answer.values<float>()[0] && last < 0.01 && *result.loss < 0.01 ? 0 : 1;
+  return answer.values<float>()[1] > answer.values<float>()[0] && last < 0.01 ? 0 : 1;
 } catch (const Error& error) {
   std::cerr << error.what() << '\n';
   return 1;
