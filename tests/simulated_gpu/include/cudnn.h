@@ -21,9 +21,12 @@ enum cudnnDeterminism_t { CUDNN_NON_DETERMINISTIC, CUDNN_DETERMINISTIC };
 enum cudnnPoolingMode_t { CUDNN_POOLING_MAX = 0, CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING = 2 };
 enum cudnnNanPropagation_t { CUDNN_PROPAGATE_NAN = 1 };
 enum cudnnBatchNormMode_t { CUDNN_BATCHNORM_SPATIAL = 1 };
-enum cudnnConvolutionFwdAlgo_t : int {};
-enum cudnnConvolutionBwdDataAlgo_t : int {};
-enum cudnnConvolutionBwdFilterAlgo_t : int {};
+enum cudnnConvolutionFwdAlgo_t : int { CUDNN_CONVOLUTION_FWD_ALGO_DIRECT = 3 };
+enum cudnnConvolutionBwdDataAlgo_t : int { CUDNN_CONVOLUTION_BWD_DATA_ALGO_1 = 1 };
+enum cudnnConvolutionBwdFilterAlgo_t : int {
+  CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 = 1,
+  CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3 = 3
+};
 
 template <typename Algorithm>
 struct cudnnAlgorithmResult {
