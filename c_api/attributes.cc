@@ -117,9 +117,8 @@ TF_AttrMetadata TF_OperationGetAttrMetadata(TF_Operation* oper, const char* name
     }
     proto::AttrValue message;
     AttrToProto(value, &message);
-    const TF_AttrType type = message.has_tensor()            ? TF_ATTR_TENSOR
-                             : message.placeholder().empty() ? TF_ATTR_FUNC
-                                                             : TF_ATTR_PLACEHOLDER;
+    TF_AttrType type = message.placeholder().empty() ? TF_ATTR_FUNC : TF_ATTR_PLACEHOLDER;
+    if (message.has_tensor()) type = TF_ATTR_TENSOR;
     return {message.has_list(), message.has_list() ? message.list().func_size() : -1, type, -1};
   });
 }

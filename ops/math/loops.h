@@ -65,7 +65,9 @@ class ElementFunction {
   // Throws kInvalidArgument for operands that have no result, as in an integer division by zero.
   void operator()(LoopArgs& args) const {
     args.parameter = parameter_;
-    in_tiles_ ? RunInTiles(args) : args.rows < kManyRows ? loop_(args) : RunManyRows(args);
+    if (in_tiles_) return RunInTiles(args);
+    if (args.rows >= kManyRows) return RunManyRows(args);
+    loop_(args);
   }
   // For two operands that are plain runs.
   void operator()(const void* x, const void* y, void* out, int64_t count) const {

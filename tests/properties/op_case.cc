@@ -149,7 +149,11 @@ OpCase OpCase::Refilled(Dice& dice) const {
                         : dice.OneIn(2) ? dice.Among(arguments_).value.shape()
                                         : PlainDims(dice, size_);
     argument.value = PlainTensor(dice, old.dtype(), shape, size_);
-    c.Fits() ? void(--left) : void(argument.value = old);
+    if (c.Fits()) {
+      --left;
+    } else {
+      argument.value = old;
+    }
   }
   return c;
 }

@@ -106,7 +106,11 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
   Enqueue(stream, [=] {
     const std::string call = "sum " + std::to_string(count) + " of type " + std::to_string(type);
     const std::vector<std::string> terms = comm->Swap(call, {static_cast<const char*>(from), bytes});
-    type == ncclFloat32 ? Sum<float>(terms, to, count) : Sum<double>(terms, to, count);
+    if (type == ncclFloat32) {
+      Sum<float>(terms, to, count);
+    } else {
+      Sum<double>(terms, to, count);
+    }
   });
   return ncclSuccess;
 }

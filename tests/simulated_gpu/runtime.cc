@@ -198,8 +198,16 @@ cudaError_t cudaFreeHost(void* memory) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   const auto lock = Lock();
-  kind == cudaMemcpyHostToDevice ? RequirePinned(from, bytes) : RequireOnCard(CardOf(stream), from, bytes);
-  kind == cudaMemcpyDeviceToHost ? RequirePinned(to, bytes) : RequireOnCard(CardOf(stream), to, bytes);
+  if (kind == cudaMemcpyHostToDevice) {
+    RequirePinned(from, bytes);
+  } else {
+    RequireOnCard(CardOf(stream), from, bytes);
+  }
+  if (kind == cudaMemcpyDeviceToHost) {
+    RequirePinned(to, bytes);
+  } else {
+    RequireOnCard(CardOf(stream), to, bytes);
+  }
   const auto distance =
       static_cast<size_t>(std::abs(reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from)));
   Require(distance >= bytes, "the two ends of a copy don't overlap");
