@@ -340,8 +340,8 @@ void BatchForms::NoteFoldedCount(const Node& node, BatchForm& form) const {
     const bool is_count = IsMultiple(divisor, fixed_batch_) || (IsQuotient(node) && Of(factor).counts_batch);
     if (is_count && form.Is(kTotal) && form.degree == 1) form.degree = 0;
     // Examples are scaled for many reasons, so here only the batch's own size will do.
-    if (is_count && form.Is(kByExample) && form.trained && divisor < 1.5 * static_cast<double>(fixed_batch_))
-      form.divided_by_count = true;
+    const bool is_batch_size = is_count && std::llround(divisor) <= fixed_batch_;
+    if (is_batch_size && form.Is(kByExample) && form.trained) form.divided_by_count = true;
   }
 }
 

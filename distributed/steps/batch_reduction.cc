@@ -120,7 +120,10 @@ Operation SharedStep(const Scope& s, const std::vector<Operation>& updates, cons
   Attrs attrs = {{kSharedStep, options.reduction == BatchReduction::kSum ? "sum" : "mean"}};
   if (!options.data.empty()) attrs.Set(kSharedData, FeedNames(options.data));
   std::vector<std::string> sums, means;
-  for (const auto& [tensor, is_sum] : options.pooled) (is_sum ? sums : means).push_back(tensor.name());
+  for (const auto& [tensor, is_sum] : options.pooled) {
+    std::vector<std::string>& names = is_sum ? sums : means;
+    names.push_back(tensor.name());
+  }
   if (!sums.empty()) attrs.Set(kPooledSums, sums);
   if (!means.empty()) attrs.Set(kPooledMeans, means);
   return s.After(updates).Add("NoOp", {}, attrs);

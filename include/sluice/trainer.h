@@ -117,9 +117,9 @@ void CheckTrainOptions(const ModelInputs& inputs, const TrainOptions& options, c
 // statistics have to be named in full.
 std::function<bool(const std::string& name, int rank)> WeightsMatching(std::vector<std::string> patterns);
 
-// An input that switches the graph between training and inference.
+// What switches the graph between training and inference.
 struct TrainingFlag {
-  Output input;
+  Output input;          // A placeholder, or the handle of a variable, which keeps its own value between runs.
   bool in_steps = true;  // Validation feeds the opposite.
 };
 

@@ -129,6 +129,16 @@ TEST_F(TrainerTest, AFlagIsKnownByWhatItDoes) {
   EXPECT_THAT(ValueOf("batch_normalization/moving_mean"), IsTensor(Tensor::Of<float>({1, 10})));
 }
 
+TEST_F(TrainerTest, AFlagMayBeAVariable) {
+  const Output flag = ops::Identity(s, Untrained("mode", false));
+  const Output on = ops::Cast(s.WithName("on"), flag, DType::kFloat);
+  const TrainResult result = Train({.loss = Loss(nn::Dropout(s, x, 0.5, flag)), .metric = {on}, .val_split = 0.5});
+  EXPECT_EQ(result.metrics[1].value, 1);
+  EXPECT_EQ(result.validation[1].value, 0);
+  EXPECT_EQ(plan.dropout, Form::kTraining);
+  EXPECT_THAT(ValueOf("mode"), IsTensor(Tensor::Scalar(false)));
+}
+
 TEST_F(TrainerTest, SaysWhatLearnsAndWhatIsOnlyForInference) {
   const Variable base = Untrained("base/kernel", {1.0, 1.0});
   const Output loss = Loss(ops::Identity(s.WithName("dropout/Identity"), nn::BatchNorm(s)(x * base, false)));

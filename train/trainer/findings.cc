@@ -57,6 +57,7 @@ void FindForms(const Model& model, const Objective& objective, const Stepper& st
   std::vector<Feed> feeds;
   for (size_t i = 0; i < stepper.feeds().inputs.size(); ++i)
     feeds.push_back({stepper.feeds().inputs[i], stepper.feeds().values[i]});
+  for (const auto& [input, in_steps] : stepper.fed_flags()) feeds.push_back({input, Tensor::Scalar(in_steps)});
   const std::vector<Operation> roots = objective.loss() ? std::vector{objective.loss().op()} : objective.step();
   bool draws = false, has_dropout = false, uses_batch = false, uses_stored = false;
   for (const Node* node : LiveNodes(*model.graph(), roots, feeds).InOrder()) {

@@ -158,9 +158,10 @@ std::vector<train::TrainingFlag> FindTrainingFlags(const Model& model, const std
                                                    const std::vector<Operation>& results) {
   std::vector<train::TrainingFlag> flags;
   for (const Output input : inputs) {
-    if (!IsPlaceholder(input.op()) || !HoldsOneValue(input) || !IsPlain(input.dtype())) continue;
+    const bool is_variable = IsVariable(NodeOf(input));
+    if (!is_variable && (!IsPlaceholder(input.op()) || !HoldsOneValue(input) || !IsPlain(input.dtype()))) continue;
     // A number of unknown shape that is called "train" or "test" may well be examples.
-    const bool is_bool = input.dtype() == DType::kBool;
+    const bool is_bool = is_variable || input.dtype() == DType::kBool;
     if (!is_bool && input.shape().rank() != 0 && !input.op().name().ends_with("learning_phase")) continue;
     std::optional<bool> in_steps = TrainingValueByName(model.NameOfInput(input));
     if (!in_steps) in_steps = TrainingValueByName(input.op().name());
@@ -168,6 +169,20 @@ std::vector<train::TrainingFlag> FindTrainingFlags(const Model& model, const std
     if (in_steps) flags.push_back({input, *in_steps});
   }
   return flags;
+}
+
+ScopedMode::ScopedMode(Session& session, const std::vector<train::TrainingFlag>& flags, bool training)
+    : session_(session) {
+  for (const auto& [input, in_steps] : flags) {
+    const Variable variable{.handle = input};
+    if (!IsVariable(NodeOf(input)) || !session.IsInitialized(variable)) continue;
+    before_.emplace_back(variable, session.GetVariable(variable));
+    session.SetVariable(variable, Tensor::Scalar(in_steps == training));
+  }
+}
+
+ScopedMode::~ScopedMode() {
+  for (const auto& [variable, value] : before_) session_.SetVariable(variable, value);
 }
 
 Tensor FlagValue(Output input, bool value) {

@@ -3,6 +3,7 @@
 #include "model/analysis/roles.h"
 #include "model/analysis/wording.h"
 #include "model/model_impl.h"
+#include "sluice/op_traits.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/linalg.h"
 #include "sluice/ops/math.h"
@@ -15,8 +16,7 @@ namespace {
 using enum train::LossFunction;
 
 bool KeepsElements(const Node& node) {
-  return node.Computes("Identity") || node.Computes("IdentityN") || node.Computes("Reshape") ||
-         node.Computes("Squeeze");
+  return node.def && node.def->view && node.flow == Flow::kNone && !node.Is(Trait::kRunsAsIdentity);
 }
 
 // The input of the `activation` that made `output`, or else `output` itself. A loss on logits is stable where one on

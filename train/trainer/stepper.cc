@@ -12,6 +12,23 @@
 #include "train/trainer/modes.h"
 
 namespace sluice::internal {
+namespace {
+
+// The handles of the scalar bools that `roots` read and never write.
+std::vector<Output> SwitchesAmongVariables(const Graph& graph, const std::vector<Operation>& roots) {
+  const std::vector<Operation> needed = Ancestors(graph, roots);
+  const std::vector<Variable> written = VariablesWrittenBy(graph, roots, {});
+  std::vector<Output> handles;
+  for (const Variable& variable : graph.variables()) {
+    if (variable.dtype() != DType::kBool || variable.shape().rank() != 0) continue;
+    if (std::ranges::count(needed, variable.handle.op()) &&
+        !std::ranges::count(written, variable.handle, &Variable::handle))
+      handles.push_back(variable.handle);
+  }
+  return handles;
+}
+
+}  // namespace
 
 ModelInputs WithLabels(ModelInputs inputs, const Objective& objective, const std::optional<InputValues>& labels) {
   if (labels) inputs.data.push_back({objective.labels(), *labels});
@@ -49,10 +66,11 @@ void Stepper::FeedFlags(const ModelInputs& given) {
   for (const Output update : model_.graph()->collection("update_ops")) needed.push_back(update.op());
   // A gradient runs both sides of some choices, so the loss shows better than the step what a flag does.
   const std::vector<Operation> results = objective_.loss() ? std::vector{objective_.loss().op()} : objective_.step();
-  flags_ = FindTrainingFlags(model_, model_.anatomy().InputsOf(needed, NamedInputs(model_, given.data)), results);
+  const std::vector<Output> inputs = model_.anatomy().InputsOf(needed, NamedInputs(model_, given.data));
+  flags_ = FindTrainingFlags(model_, Joined(inputs, SwitchesAmongVariables(*model_.graph(), needed)), results);
   for (const train::TrainingFlag& flag : flags_) {
     if (feeds_.Has(flag.input)) continue;
-    feeds_.Set(flag.input, FlagValue(flag.input, flag.in_steps));
+    if (IsPlaceholder(flag.input)) feeds_.Set(flag.input, FlagValue(flag.input, flag.in_steps));
     fed_flags_.push_back(flag);
   }
 }
@@ -164,6 +182,7 @@ DataBatch Stepper::NextBatch(Position& position) {
 
 Stepper::Result Stepper::Step(Position& position, const RunOptions& options) {
   const DataBatch batch = NextBatch(position);
+  const ScopedMode mode(model_.session(), flags_, /*training=*/true);
   Result result{.examples = batch.size};
   for (const Tensor& value : (*step_)(Joined(feeds_.values, batch.values), options))
     result.metrics.push_back(MeanOf(value));
@@ -191,6 +210,7 @@ std::string Stepper::CheckedStep(Position position) {
   }
   RunOptions options = options_.run;
   options.check_numerics = true;
+  const ScopedMode mode(model_.session(), flags_, /*training=*/true);
   try {
     model_.Prepare(inputs_, TensorsOf(objective_.metrics()), targets_)(values, options);
   } catch (const Error& error) {

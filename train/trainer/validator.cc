@@ -8,14 +8,16 @@ namespace sluice::internal {
 
 Validator::Validator(const Model& model, const Objective& objective, const Stepper& stepper, const ModelInputs& given,
                      const train::TrainOptions& options, const Team& team)
-    : model_(model), team_(team) {
+    : model_(model), team_(team), flags_(stepper.flags()) {
   if (objective.metrics().empty()) {
     throw InvalidArgument("there is nothing to validate; give ", OptionName(model.messages(), "loss"), " or ",
                           OptionName(model.messages(), "metric"));
   }
   const ModelInputs own{.data = options.val_data, .feed = options.val_feed, .image = given.image, .batch = given.batch};
   FixedFeeds feeds = stepper.feeds();
-  for (const train::TrainingFlag& flag : stepper.flags()) feeds.Set(flag.input, FlagValue(flag.input, !flag.in_steps));
+  for (const auto& [input, in_steps] : flags_) {
+    if (IsPlaceholder(input)) feeds.Set(input, FlagValue(input, !in_steps));
+  }
   const FixedFeeds overrides(model, own);
   for (size_t i = 0; i < overrides.inputs.size(); ++i) feeds.Set(overrides.inputs[i], overrides.values[i]);
 
@@ -33,6 +35,7 @@ Validator::Validator(const Model& model, const Objective& objective, const Stepp
 
 std::vector<double> Validator::Run() const {
   const Snapshot before(model_.session(), written_);
+  const ScopedMode mode(model_.session(), flags_, /*training=*/false);
   std::vector<double> means = team_.Evaluate(*evaluator_, *examples_, data_->batch_size());
   before.Restore(model_.session());
   return means;

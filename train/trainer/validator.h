@@ -20,6 +20,7 @@ class Validator {
  private:
   const Model& model_;
   const Team& team_;
+  const std::vector<train::TrainingFlag> flags_;
   std::optional<BoundData> own_data_;
   const BoundData* data_;
   std::optional<Dataset> examples_;
