@@ -90,8 +90,11 @@ class Sharer {
   NodeSet FindBackwardPass() const {
     NodeSet backward(graph_.nodes());
     const auto is_backward = [&](Output input) { return backward.Contains(input); };
+    const bool has_usual_scope = !NodesWhere(graph_.nodes(), &IsInBackwardPass).empty();
+    const std::string scope = has_usual_scope ? "" : FindRenamedBackwardScope(graph_.nodes());
     for (const auto& node : graph_.nodes()) {
-      if (in_step_.Contains(*node) && IsInBackwardPass(*node)) backward.Insert(*node);
+      const bool in_scope = scope.empty() ? IsInBackwardPass(*node) : node->name.starts_with(scope);
+      if (in_scope && in_step_.Contains(*node)) backward.Insert(*node);
     }
     // TensorFlow 2 sums a gradient's terms outside its scope.
     for (const auto& node : graph_.nodes()) {

@@ -146,6 +146,15 @@ TEST_F(DistributedTest, LossesThatAreNotLinearInTheirTotalsMatchOneProcess) {
   EXPECT_THAT(RanksFail(Words(2, model + "--loss worst")), AllOf(HasSubstr("'worst"), HasSubstr("--loss-reduction")));
 }
 
+TEST_F(DistributedTest, GradientsInAScopeOfAnotherNameAreCombinedBeforeClipping) {
+  train::GradientDescent(0.5).Minimize(s.WithName("step"), loss, {.clip_norm = 0.1});
+  std::string graph = s.graph()->ToGraphDef();
+  for (size_t at = graph.find("gradients/"); at != graph.npos; at = graph.find("gradients/", at))
+    graph.replace(at, 9, "backwards");
+  Write("m.pb", graph);
+  ExpectMatchesOneProcess(2, model + "--steps 8 --train-op step --loss loss ");
+}
+
 TEST_F(DistributedTest, SimulatedGpusMatchOneProcess) {
   UseSimulatedGpus(3);
   ExpectMatchesOneProcess(3, adam + "--steps 20 --clip-norm 0.3 ");

@@ -25,9 +25,10 @@ void SortVariables(const Model& model, const Objective& objective, const Stepper
   if (objective.loss()) read = Upstream(NodesOf(graph), {&NodeOf(objective.loss())});
   for (const Variable& variable : graph.variables()) {
     const Operation op = variable.handle.op();
+    const bool is_weight = objective.loss() ? read.Contains(op) : variable.trainable;
     if (optimized.Contains(op) || (written.Contains(op) && variable.trainable)) {
       plan.learning.push_back(variable);
-    } else if (!written.Contains(op) && IsFloating(variable.dtype()) && (read.Contains(op) || variable.trainable)) {
+    } else if (!written.Contains(op) && IsFloating(variable.dtype()) && is_weight) {
       plan.frozen.push_back(variable);
     }
   }
