@@ -295,6 +295,13 @@ TEST_F(TrainFolderTest, ARunThatWasNumberedByItsStepsResumesAndIsPruned) {
   EXPECT_THAT(Saved(), ElementsAre("model.ckpt-1", "model.ckpt-104", "model.ckpt-3"));
 }
 
+TEST_F(TrainFolderTest, ADeletionThatWasCutShortIsFinished) {
+  Save({.loss = "loss", .steps = 2, .save_every = 1});
+  std::filesystem::remove(folder / "out/model.ckpt-1.index");
+  Save({.loss = "loss", .steps = 3, .keep = 1, .resume = true});
+  EXPECT_THAT(internal::MatchingFiles(folder / "out/model.ckpt-[12].*"), IsEmpty());
+}
+
 TEST_F(TrainFolderTest, TwoTrainersCannotShareAFolder) {
   Model first(s.graph());
   std::optional<Trainer> trainer(std::in_place, first, inputs, TrainOptions{.loss = loss, .save = folder / "out"});

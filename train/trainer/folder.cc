@@ -121,9 +121,13 @@ void TrainFolder::FindRun() {
   stem_ = StemOf(latest);
   first_number_ = mark.first_number;
   for (const std::string& name : ListedCheckpoints(path_)) {
-    const std::optional<RunMark> other = HasName(name, stem_) ? MarkIfReadable(JoinPath(path_, name)) : std::nullopt;
-    if (other && other->first_number == first_number_ && other->position.step < mark.position.step)
-      own_.push_back(name);
+    if (!HasName(name, stem_)) continue;
+    const std::optional<RunMark> other = MarkIfReadable(JoinPath(path_, name));
+    const bool is_earlier = other && other->first_number == first_number_ && other->position.step < mark.position.step;
+    // The run was killed as it deleted this one, which loses its index first.
+    const bool is_remnant =
+        !IsFile(JoinPath(path_, name + ".index")) && StepOf(name) > first_number_ && StepOf(name) < StepOf(latest);
+    if (is_earlier || is_remnant) own_.push_back(name);
   }
   own_.push_back(latest);
 }
