@@ -38,7 +38,9 @@ std::string Attributes(const internal::OpDef& op) {
 }
 
 std::string Gradient(const std::string& name) {
-  const bool refuses = GradientRegistry::Global().Find(name) == internal::RefuseGradient;
+  const GradientFn rule = GradientRegistry::Global().Find(name);
+  const auto* function = rule.target<void (*)(GradientContext&)>();
+  const bool refuses = function && *function == internal::RefuseGradient;
   if (refuses || name == "PreventGradient" || name.starts_with("StackPop")) return "refused";
   const internal::Flow flow = internal::FlowOf(name);
   const bool carries =
