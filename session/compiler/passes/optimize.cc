@@ -16,6 +16,7 @@ enum class Effort : uint8_t { kFull, kKeepLifetimes };
 // is nearly as fast.
 double MostGrowth(Effort effort) { return effort == Effort::kFull ? 1.5 : 2; }
 
+// None of these makes a value live longer. They also learn shapes, so only after them can two plans be compared.
 void RemoveNeedlessWork(PlanGraph& graph) {
   DropGradientGates(graph);
   ForwardIdentities(graph);
@@ -28,13 +29,12 @@ void RemoveNeedlessWork(PlanGraph& graph) {
     FoldConstants(graph);
     FreeConstants(graph);
   }
+}
+
+void MergeAndFuse(PlanGraph& graph, Effort effort) {
   MoveChannelsLast(graph);
   Simplify(graph);
   ForwardIdentities(graph);
-}
-
-void RunPasses(PlanGraph& graph, Effort effort) {
-  RemoveNeedlessWork(graph);
   if (effort == Effort::kFull) MergeCommonSubexpressions(graph);
   FuseAttention(graph);
   FoldTransposes(graph);
@@ -61,10 +61,11 @@ bool IsCloseTo(const PeakMemory::Bytes& bytes, const PeakMemory::Bytes& baseline
 void Optimize(PlanGraph& graph) {
   // What was inferred when the graph was built may rest on tensors that are now fed.
   graph.Infer();
+  RemoveNeedlessWork(graph);
   std::optional<PeakMemory> plain_memory;
   for (const Effort effort : {Effort::kFull, Effort::kKeepLifetimes}) {
     PlanGraph optimized = graph;
-    RunPasses(optimized, effort);
+    MergeAndFuse(optimized, effort);
     const PeakMemory memory = EstimatePeakMemory(optimized);
     // Any plan holds its largest tensor, so most small graphs need no second estimate.
     const bool is_modest = IsCloseTo(memory.peak, memory.largest_tensor, effort);
@@ -73,10 +74,6 @@ void Optimize(PlanGraph& graph) {
       LowerAccumulateN(plain);
       plain_memory = EstimatePeakMemory(plain);
     }
-    if (getenv("SLUICE_DEBUG_PEAK"))
-      fprintf(stderr, "PEAK effort %d: %.1f %.0f plain %.1f %.0f\n", int(effort), memory.peak.if_small / 1e6,
-              memory.peak.if_large / 1e6, plain_memory ? plain_memory->peak.if_small / 1e6 : -1,
-              plain_memory ? plain_memory->peak.if_large / 1e6 : -1);
     if (is_modest || IsCloseTo(memory.peak, plain_memory->peak, effort)) {
       graph = std::move(optimized);
       return;

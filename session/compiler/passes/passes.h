@@ -5,7 +5,7 @@
 
 namespace sluice::internal {
 
-// Runs the passes below, on a placed graph. It leaves some or all of them out where they would multiply its memory.
+// Runs the passes below, on a placed graph. It leaves some of them out where they would multiply its memory.
 void Optimize(PlanGraph& graph);
 
 // Drops the control edges with which Python's optimizers make each gradient of an op wait for the others.
