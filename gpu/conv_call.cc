@@ -14,7 +14,9 @@ constexpr size_t kMostRemembered = 4096;
 // Winograd's and Fourier's methods mix the pixels of a whole tile, so a NaN or an outlier would spread beyond its
 // windows, and exact zeros would turn into noise.
 bool KeepsToItsWindow(cudnnConvolutionFwdAlgo_t algorithm) { return algorithm <= CUDNN_CONVOLUTION_FWD_ALGO_DIRECT; }
-bool KeepsToItsWindow(cudnnConvolutionBwdDataAlgo_t algorithm) { return algorithm <= CUDNN_CONVOLUTION_BWD_DATA_ALGO_1; }
+bool KeepsToItsWindow(cudnnConvolutionBwdDataAlgo_t algorithm) {
+  return algorithm <= CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+}
 bool KeepsToItsWindow(cudnnConvolutionBwdFilterAlgo_t algorithm) {
   return algorithm <= CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 || algorithm == CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3;
 }

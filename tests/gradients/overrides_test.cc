@@ -16,7 +16,9 @@ class OverrideTest : public ::testing::Test {
   Output As(std::string_view rule, std::string_view op, const InputList& inputs) const {
     return s.WithName("special").Apply(op, inputs, {{"_gradient_op_type", std::string(rule)}});
   }
-  float Slope(Output y, float at) const { return Evaluate(Gradients(s, {y}, {x})[0], {{x, Tensor::Scalar(at)}}).scalar<float>(); }
+  float Slope(Output y, float at) const {
+    return Evaluate(Gradients(s, {y}, {x})[0], {{x, Tensor::Scalar(at)}}).scalar<float>();
+  }
 
   Scope s;
   Output x = ops::Placeholder(s, DType::kFloat, {});
@@ -32,14 +34,17 @@ TEST_F(OverrideTest, ANodeBorrowsAnotherOpsGradient) {
 }
 
 TEST_F(OverrideTest, ARuleThatDoesNotFitIsRefused) {
-  EXPECT_THAT([&] { Slope(As("Mul", "Round", {x}), 1); }, ThrowsError(Code::kInvalidArgument, AllOf(HasSubstr("'special'"), HasSubstr("Mul"))));
+  EXPECT_THAT([&] { Slope(As("Mul", "Round", {x}), 1); },
+              ThrowsError(Code::kInvalidArgument, AllOf(HasSubstr("'special'"), HasSubstr("Mul"))));
 }
 
 TEST_F(OverrideTest, ARuleFromPythonIsRefusedUntilItIsRegistered) {
   const Output y = As("FlipGradient7", "Identity", {x});
-  EXPECT_THAT([&] { Slope(y, 1); }, ThrowsError(Code::kNotFound, AllOf(HasSubstr("'special'"), HasSubstr("FlipGradient7"))));
+  EXPECT_THAT([&] { Slope(y, 1); },
+              ThrowsError(Code::kNotFound, AllOf(HasSubstr("'special'"), HasSubstr("FlipGradient7"))));
   const float factor = -2;
-  GradientRegistry::Global().Add("FlipGradient7", [factor](GradientContext& g) { g.set(0, ops::Mul(g.scope(), g.upstream(0), factor)); });
+  GradientRegistry::Global().Add(
+      "FlipGradient7", [factor](GradientContext& g) { g.set(0, ops::Mul(g.scope(), g.upstream(0), factor)); });
   EXPECT_EQ(Slope(y, 1), -2);
 }
 
@@ -54,10 +59,12 @@ TEST_F(OverrideTest, ALoopThatChangesAReferenceWhichItsGradientNeedsIsRefused) {
     return {ops::Add(in.After({ops::AssignAdd(in.After({product}), v, 1.0F)}), values[0], 1), product};
   };
   const Output y = ops::While(s, {0, x}, [](const Scope&, const Outputs& values) { return values[0] < 3; }, body)[1];
-  EXPECT_THAT([&] { Slope(y, 1); }, ThrowsError(Code::kUnimplemented, AllOf(HasSubstr("'scale'"), HasSubstr("resource variable"))));
+  EXPECT_THAT([&] { Slope(y, 1); },
+              ThrowsError(Code::kUnimplemented, AllOf(HasSubstr("'scale'"), HasSubstr("resource variable"))));
 }
 
-// f(x) = round(x), with the gradient dy * sin(x) * k. The graph calls f twice, and only the gradient reads sin(x) and k.
+// f(x) = round(x), with the gradient dy * sin(x) * k. The graph calls f twice, and only the gradient reads sin(x) and
+// k.
 constexpr std::string_view kSavedGradient = R"(
 graph_def {
   node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }
@@ -98,11 +105,13 @@ object_graph_def {
 
 TEST(SavedGradientTest, EachCallUsesItsOwnCaptures) {
   const ScratchFolder folder;
-  std::ofstream(folder / "saved_model.pbtxt") << "meta_graphs { meta_info_def { tags: 'serve' }" << kSavedGradient << "}";
+  std::ofstream(folder / "saved_model.pbtxt")
+      << "meta_graphs { meta_info_def { tags: 'serve' }" << kSavedGradient << "}";
   const Model model = Model::Load(folder.path());
   const auto slope = [](const std::shared_ptr<Graph>& graph) {
     const Output x = graph->output("x");
-    return Evaluate(Gradients(Scope(graph), {graph->output("twice")}, {x})[0], {{x, Tensor::Scalar(1.25F)}}).scalar<float>();
+    return Evaluate(Gradients(Scope(graph), {graph->output("twice")}, {x})[0], {{x, Tensor::Scalar(1.25F)}})
+        .scalar<float>();
   };
   // A bare GraphDef doesn't say what the rule captures.
   const std::shared_ptr<Graph> bare = Graph::FromGraphDef(model.graph()->ToGraphDef());

@@ -34,18 +34,27 @@ std::vector<std::string> Contradictions(const OpDef& op) {
   require(!op.effects.empty(), op.stateful, "an op with effects is stateful");
   require(op.writes_variables, has(Effect::kWritesState), "writing a variable is writing state");
   require(op.writes_variables, std::ranges::any_of(op.inputs, IsHandle), "a writer of variables takes one");
-  require(is(Trait::kElementwise) || is(Trait::kSum) || is(Trait::kRunsAsIdentity), !op.stateful, "arithmetic has no state");
-  require(is(Trait::kElementwise), op.outputs.size() == 1 && !op.reads_only_shapes, "an element-wise op makes one tensor of elements");
-  require(is(Trait::kRandom), has(Effect::kReadsState) && !internal::IsObservable(op.effects), "a random op only reads its stream");
-  require(is(Trait::kOptimizer) || is(Trait::kAssigns), op.writes_variables, "an optimizer or an assignment writes variables");
-  require(is(Trait::kVariable), op.stateful && op.effects.empty() && op.FindAttr("shape") && op.FindAttr("dtype"), "a variable only names itself");
-  require(is(Trait::kPushes) || is(Trait::kPops), is(Trait::kUsesRunState) && has(Effect::kWritesRunState), "a stack is the run's state");
-  require(is(Trait::kEnqueues), has(Effect::kMayBlock) && !is(Trait::kSourceOfData), "an enqueue may wait, and gives no data");
+  require(is(Trait::kElementwise) || is(Trait::kSum) || is(Trait::kRunsAsIdentity), !op.stateful,
+          "arithmetic has no state");
+  require(is(Trait::kElementwise), op.outputs.size() == 1 && !op.reads_only_shapes,
+          "an element-wise op makes one tensor of elements");
+  require(is(Trait::kRandom), has(Effect::kReadsState) && !internal::IsObservable(op.effects),
+          "a random op only reads its stream");
+  require(is(Trait::kOptimizer) || is(Trait::kAssigns), op.writes_variables,
+          "an optimizer or an assignment writes variables");
+  require(is(Trait::kVariable), op.stateful && op.effects.empty() && op.FindAttr("shape") && op.FindAttr("dtype"),
+          "a variable only names itself");
+  require(is(Trait::kPushes) || is(Trait::kPops), is(Trait::kUsesRunState) && has(Effect::kWritesRunState),
+          "a stack is the run's state");
+  require(is(Trait::kEnqueues), has(Effect::kMayBlock) && !is(Trait::kSourceOfData),
+          "an enqueue may wait, and gives no data");
   require(is(Trait::kSourceOfData), op.stateful, "a source of data is stateful");
-  require(is(Trait::kSaves) || is(Trait::kCollective), has(Effect::kVisibleOutside), "files and other ranks are outside");
+  require(is(Trait::kSaves) || is(Trait::kCollective), has(Effect::kVisibleOutside),
+          "files and other ranks are outside");
   require(is(Trait::kRestores), has(Effect::kReadsState) && !is(Trait::kSaves), "a restore reads");
   require(is(Trait::kPlanOnly) != op.name.starts_with('_'), false, "plan-only ops, and no others, begin with '_'");
-  require(true, AreAllAmong(op.weights, op, false) && AreAllAmong(op.image_sizes, op, false), "weights and sizes are inputs");
+  require(true, AreAllAmong(op.weights, op, false) && AreAllAmong(op.image_sizes, op, false),
+          "weights and sizes are inputs");
   require(true, AreAllAmong(op.images, op, true), "images are inputs or outputs");
   require(!op.images.empty(), op.FindAttr("data_format"), "an op on images has a data_format");
   require(!op.with_epilogue.empty(), OpRegistry::Global().Has(op.with_epilogue), "its fused form exists");
@@ -61,7 +70,12 @@ TEST(Registry, NoOpContradictsItself) {
 
 TEST(Registry, AContradictionIsFound) {
   OpRegistry registry;
-  registry.Define("Muddle").Input("x: float").Output("y: float").Is(Trait::kElementwise).Is(Trait::kOptimizer).Stateful();
+  registry.Define("Muddle")
+      .Input("x: float")
+      .Output("y: float")
+      .Is(Trait::kElementwise)
+      .Is(Trait::kOptimizer)
+      .Stateful();
   EXPECT_EQ(Contradictions(*registry.Find("Muddle")).size(), 2);
 }
 
@@ -86,7 +100,9 @@ TEST(Kernel, IsPreparedAgainOnlyWhenAShapeOrAWeightChanges) {
   const Operation doubles = ops::AssignAdd(s, w, {2.0F});
   Session session(s.graph());
   session.InitializeVariables();
-  const auto run = [&](int64_t size) { return session.Run({{x, Tensor::Zeros(DType::kFloat, {size})}}, {y})[0].scalar<float>(); };
+  const auto run = [&](int64_t size) {
+    return session.Run({{x, Tensor::Zeros(DType::kFloat, {size})}}, {y})[0].scalar<float>();
+  };
   EXPECT_EQ(run(3) + run(3), 12);
   EXPECT_EQ(*prepared, 1);
   EXPECT_EQ(run(5), 10);
@@ -97,7 +113,13 @@ TEST(Kernel, IsPreparedAgainOnlyWhenAShapeOrAWeightChanges) {
 
 TEST(Kernel, IsChosenByType) {
   const auto gives = [](int number) { return [number](KernelContext& k) { k.set_output(0, Tensor::Scalar(number)); }; };
-  OpRegistry::Global().Define("WhichKernel").Input("x: T").Output("y: int32").Attr("T: type").Cpu(gives(1)).Cpu(DType::kDouble, gives(2));
+  OpRegistry::Global()
+      .Define("WhichKernel")
+      .Input("x: T")
+      .Output("y: int32")
+      .Attr("T: type")
+      .Cpu(gives(1))
+      .Cpu(DType::kDouble, gives(2));
   const Scope s;
   EXPECT_EQ(Evaluate(s.Apply("WhichKernel", {Tensor::Scalar(1.0F)})).scalar<int>(), 1);
   EXPECT_EQ(Evaluate(s.Apply("WhichKernel", {Tensor::Scalar(1.0)})).scalar<int>(), 2);

@@ -1,9 +1,9 @@
-// Stand-ins for cuDNN's convolutions. Of five algorithms, the first offered is one that would mix whole tiles, and fails.
-// Then one is refused at once, one only when it is run, one needs a workspace, and one needs none.
+// Stand-ins for cuDNN's convolutions. Of five algorithms, the first offered is one that would mix whole tiles, and
+// fails. Then one is refused at once, one only when it is run, one needs a workspace, and one needs none.
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
-#include <array>
 
 #include "tests/simulated_gpu/blas.h"
 #include "tests/simulated_gpu/dnn.h"
@@ -93,8 +93,8 @@ cudnnStatus_t Suggest(const Problem& problem, int room, int* count, Result* resu
   if (status == CUDNN_STATUS_BAD_PARAM) return status;
   *count = std::min<int>(room, kAlgorithms.size());
   for (int i = 0; i < *count; ++i) {
-    results[i] = {static_cast<decltype(Result::algo)>(kAlgorithms[i]), kAlgorithms[i] == kRefused ? CUDNN_STATUS_NOT_SUPPORTED : status,
-                  CUDNN_DETERMINISTIC};
+    results[i] = {static_cast<decltype(Result::algo)>(kAlgorithms[i]),
+                  kAlgorithms[i] == kRefused ? CUDNN_STATUS_NOT_SUPPORTED : status, CUDNN_DETERMINISTIC};
   }
   return CUDNN_STATUS_SUCCESS;
 }

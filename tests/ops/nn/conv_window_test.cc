@@ -29,18 +29,21 @@ std::vector<Tensor> Convolve(const Tensor& images, const Tensor& filter, DType t
   const ops::ConvOptions same{.padding = ops::Padding::kSame};
   const Output x = ops::Placeholder(s, type, kImages), w = ops::Const(s, filter.Cast(type));
   const Output other = ops::Const(s, SmallIntegers(kImages, 9).Cast(type));
-  std::vector<Tensor> results = Session(s.graph(), {.threads = 2})
-                                    .Run({{x, images.Cast(type)}}, {ops::Conv2D(s, x, w, same), ops::Conv2DBackpropInput(s, kImages, w, x, same),
-                                                                    ops::Conv2DBackpropFilter(s, x, filter.shape(), other, same)});
+  std::vector<Tensor> results =
+      Session(s.graph(), {.threads = 2})
+          .Run({{x, images.Cast(type)}}, {ops::Conv2D(s, x, w, same), ops::Conv2DBackpropInput(s, kImages, w, x, same),
+                                          ops::Conv2DBackpropFilter(s, x, filter.shape(), other, same)});
   for (Tensor& result : results) result = result.Cast(DType::kFloat);
   return results;
 }
 
 // Float64 takes plain loops.
 void ExpectExact(const Tensor& images, const Tensor& filter) {
-  const std::vector<Tensor> got = Convolve(images, filter, DType::kFloat), wanted = Convolve(images, filter, DType::kDouble);
+  const std::vector<Tensor> got = Convolve(images, filter, DType::kFloat),
+                            wanted = Convolve(images, filter, DType::kDouble);
   const auto same = [](float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); };
-  for (size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(std::ranges::equal(got[i].values<float>(), wanted[i].values<float>(), same)) << i;
+  for (size_t i = 0; i < got.size(); ++i)
+    EXPECT_TRUE(std::ranges::equal(got[i].values<float>(), wanted[i].values<float>(), same)) << i;
 }
 
 using ConvWindowTest = EachTarget;
@@ -55,7 +58,8 @@ TEST(ConvWindowCases, TakeWinogradsMethod) {
 }
 
 TEST_P(ConvWindowTest, SumsOfSmallIntegersAreExactAndNonFiniteValuesLandWhereTheyShould) {
-  const Tensor images = With(With(With(SmallIntegers(kImages, 1), 4, 5, kInfinity), 5, 7, -kInfinity), 20, 13, std::nanf(""));
+  const Tensor images =
+      With(With(With(SmallIntegers(kImages, 1), 4, 5, kInfinity), 5, 7, -kInfinity), 20, 13, std::nanf(""));
   for (const int64_t taps : {3, 5}) ExpectExact(images, SmallIntegers({taps, taps, kChannels, kChannels}, 2));
 }
 

@@ -14,7 +14,8 @@ using ops::Outputs;
 class EffectsTest : public ::testing::Test {
  protected:
   // Defines an op that hands on its input and counts its runs.
-  static std::shared_ptr<std::atomic<int>> DefineCounter(std::string_view name, const std::function<void(OpBuilder)>& declare) {
+  static std::shared_ptr<std::atomic<int>> DefineCounter(std::string_view name,
+                                                         const std::function<void(OpBuilder)>& declare) {
     auto runs = std::make_shared<std::atomic<int>>(0);
     declare(OpRegistry::Global().Define(name).Input("x: float").Output("y: float").Cpu([runs](KernelContext& k) {
       ++*runs;
@@ -24,7 +25,9 @@ class EffectsTest : public ::testing::Test {
   }
 
   // What Python's tf.tuple makes of `value`, for it to wait for `other`.
-  Output Gated(Output value, Operation other) const { return ops::Identity(s.After({ops::Group(s, {value, other})}), value); }
+  Output Gated(Output value, Operation other) const {
+    return ops::Identity(s.After({ops::Group(s, {value, other})}), value);
+  }
   Tensor Run(Output fetch) const { return Evaluate(fetch, {{x, Tensor::Scalar(7.0F)}}); }
 
   internal::PlanGraph Optimized(const Outputs& fetches) const {
@@ -58,8 +61,9 @@ TEST_F(EffectsTest, AStatefulOpRunsWhateverItIsCalled) {
 TEST_F(EffectsTest, AnEffectBeforeAnUntakenBranchStillHappens) {
   const auto runs = DefineCounter("BeforeTheBranch", [](OpBuilder op) { op.Effects({Effect::kVisibleOutside}); });
   const Output counted = s.Apply("BeforeTheBranch", {x});
-  const Outputs chosen = ops::Cond(s, false, [&](const Scope& in) { return Outputs{ops::Neg(in, counted)}; },
-                                   [&](const Scope& in) { return Outputs{ops::Square(in, x)}; });
+  const Outputs chosen = ops::Cond(
+      s, false, [&](const Scope& in) { return Outputs{ops::Neg(in, counted)}; },
+      [&](const Scope& in) { return Outputs{ops::Square(in, x)}; });
   EXPECT_THAT(Run(chosen[0]), IsTensor(Tensor::Scalar(49.0F)));
   EXPECT_EQ(*runs, 1);
 }
