@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <span>
 
 #include "io/data/table.h"
@@ -187,6 +188,26 @@ bool CountsColumns(Rows rows, size_t width) {
   return true;
 }
 
+bool IsLikeAName(std::string_view cell) {
+  const bool begins_with_digit = !cell.empty() && cell[0] >= '0' && cell[0] <= '9';
+  return !begins_with_digit && cell.find_first_of(" /@!?") == std::string_view::npos;
+}
+
+// Whether each column has words that are all capitalised alike, and none twice, as a vocabulary has. Any such row would
+// pass for a header.
+bool IsWordList(Rows rows, size_t width) {
+  const auto has_capital = [](std::string_view cell) { return !cell.empty() && cell[0] >= 'A' && cell[0] <= 'Z'; };
+  for (size_t i = 0; i < width; ++i) {
+    std::set<std::string_view> seen;
+    for (const CsvRecord& row : rows) {
+      const std::string_view cell = Trim(row.cell(i));
+      if (!IsLikeAName(cell) || has_capital(cell) != has_capital(Trim(rows[0].cell(i)))) return false;
+      if (!seen.insert(cell).second) return false;
+    }
+  }
+  return true;
+}
+
 // Whether a first row of text, with no numbers below to set it off, has a cell that is more like a value than a name.
 bool MayBeExample(Rows rows, size_t width) {
   const Rows below = rows.subspan(1);
@@ -195,8 +216,7 @@ bool MayBeExample(Rows rows, size_t width) {
     if (IsMissing(cell) && IsNumberColumn(below, i)) return true;
     if (cell.empty()) continue;
     const bool recurs = std::ranges::any_of(below, [&](const CsvRecord& row) { return row.cell(i) == cell; });
-    const bool begins_with_digit = cell[0] >= '0' && cell[0] <= '9';
-    if (recurs || begins_with_digit || cell.find_first_of(" /@!?") != std::string_view::npos) return true;
+    if (recurs || !IsLikeAName(cell)) return true;
   }
   return false;
 }
@@ -206,6 +226,12 @@ enum class Header : uint8_t {
   kLikely,   // Its cells are words that could be names.
   kCertain,  // It has a name that is expected, or a word above a column of numbers.
 };
+
+Error HeaderOrExample(const InputFile& file, const CsvRecord& row) {
+  return InvalidArgument("line ", row.start.line, " of '", file.path(), "' may be a header or an example. If it is a ",
+                         "header, choose columns by name, as in FILE:NAME. If not, add one or, for one text a line, ",
+                         "name the file .txt");
+}
 
 Header JudgeHeader(const InputFile& file, Rows rows, size_t width, const Names& named) {
   const CsvRecord& first = rows[0];
@@ -222,8 +248,7 @@ Header JudgeHeader(const InputFile& file, Rows rows, size_t width, const Names& 
     if (!word_over_numbers.empty()) return Header::kCertain;
     if (width == 1 && DataExtension(file.path()) == ".txt") return Header::kNone;
     if (!MayBeExample(rows, width)) return Header::kLikely;
-    throw InvalidArgument(line, " may be a header or an example. If it is a header, choose columns by name, as in ",
-                          "FILE:NAME. If not, add one or, for one text a line, name the file .txt");
+    throw HeaderOrExample(file, first);
   }
   if (!word_over_numbers.empty()) {
     throw InvalidArgument(line, " has numbers, but '", word_over_numbers, "' above a column of numbers; correct the ",
@@ -272,6 +297,9 @@ CsvLayout CsvLayout::Detect(const InputFile& file, const Names& named) {
   const Rows titles = body.first(CountTitles(body, named)), table = body.subspan(titles.size());
   const Header header = JudgeHeader(file, table, layout.width, named);
   CheckSkipped(file, sample.comments(), titles, table, header);
+  if (header == Header::kLikely && table.size() > 1 && IsWordList(table, layout.width)) {
+    throw HeaderOrExample(file, table[0]);
+  }
   layout.decimal_comma = DetectDecimalComma(table, layout.delimiter);
   layout.data = table[0].start;
   if (header == Header::kNone) return layout;

@@ -89,9 +89,10 @@ TEST_F(WholeData, AStrayQuoteSwallowsNoRow) {
 }
 
 TEST_F(WholeData, AFirstRowThatMayBeAnExampleIsNeverSkipped) {
-  for (const char* text : {"we left early\nit ran long\n", "Well, good\nSadly, thin\ngreat\nbad\ndull\n",
-                           "good,pos\nbad,neg\nfine,pos\n", "Ann,NA\nBo,3\n", "Ann\nBo,3\nCy,4\n", "Ann,\nBo,3\nCy,4\n",
-                           "# 1 fan,1\ngood,0\nbad,1\n", "2020-01-01,rain\n2020-01-02,sun\n", "0,1\n0.1,0.995\n"}) {
+  for (const char* text :
+       {"we left early\nit ran long\n", "Well, good\nSadly, thin\ngreat\nbad\ndull\n", "good,pos\nbad,neg\nfine,pos\n",
+        "Ann,NA\nBo,3\n", "Ann\nBo,3\nCy,4\n", "Ann,\nBo,3\nCy,4\n", "# 1 fan,1\ngood,0\nbad,1\n",
+        "2020-01-01,rain\n2020-01-02,sun\n", "0,1\n0.1,0.995\n", "great\nbad\nokay\n", "Ann,cat\nBo,dog\n"}) {
     EXPECT_THAT(Reading(File("t.csv", text)), Refuses("line 1")) << text;
   }
   EXPECT_EQ(TextsOf(File("t.csv", "name\nAnn\nBo\n")), (Texts{"Ann", "Bo"}));
