@@ -27,6 +27,15 @@ void IdentityNGrad(GradientContext& g) {
   for (int i = 0; i < g.num_inputs(); ++i) g.set(i, g.sparse_upstream(i));
 }
 
+// A call whose author gave it Identity's gradient. `g` is of an IdentityN of its results and then its arguments.
+void StraightThroughCallGrad(GradientContext& g) {
+  const int64_t results = g.attr<int64_t>(kResultCountAttr);
+  if (g.num_inputs() % 2 != 0 || results != g.num_inputs() / 2) {
+    throw InvalidArgument("it can't be that of Identity, as the call doesn't have a result for each argument");
+  }
+  for (int i = 0; i < results; ++i) g.set(static_cast<int>(results) + i, g.sparse_upstream(i));
+}
+
 }  // namespace
 
 Function GradientFunction(const FunctionLibrary& library, const Callee& callee, const std::vector<DType>& input_types,
@@ -57,7 +66,9 @@ void RegisterFunctionGradients(GradientRegistry& registry) {
                          "StatelessCase", "While", "StatelessWhile", "For", "SymbolicGradient"}) {
     registry.Add(op, IdentityNGrad);
   }
-  registry.NoGradient({"ToBool", "FakeParam", "DeviceIndex"});
+  registry.Add("Identity of a call", StraightThroughCallGrad);
+  registry.Add("IdentityN of a call", StraightThroughCallGrad);
+  registry.NoGradient({"ToBool", "FakeParam", "DeviceIndex", "StopGradient of a call"});
 }
 
 }  // namespace sluice::internal

@@ -30,7 +30,8 @@ void Lowerer::AttachSavedGradient(Node& node) {
   }
   node.attrs.Set(kGradientFunctionAttr, CalleeAttr({saved->function}));
   node.attrs.Set(kGradientTargetsAttr, saved->targets);
-  node.attrs.Set(kGradientCapturesAttr, std::move(names));
+  // In a file an empty list has no kind, and would come back as one of numbers.
+  if (!names.empty()) node.attrs.Set(kGradientCapturesAttr, std::move(names));
 }
 
 // `function` has just been inlined, as the nodes from `first_node` on.
@@ -55,7 +56,7 @@ void Lowerer::CloseCaptures(const Function& function, const std::vector<Lowered>
   open_captures_.erase(std::remove_if(first, open_captures_.end(), close), open_captures_.end());
 }
 
-// Leaves a node on which differentiation will stop, if the call has a rule of its own.
+// If the call has a rule of its own, adds an IdentityN of its results and then its inputs, whose rule stands for that.
 void Lowerer::MarkGradientRule(const Node& call, const Site& site, const Outputs& inputs, Lowered& lowered) {
   const std::string rule = RuleOf(call);
   // Python gives every call of a tf.function a rule of such a name, which only differentiates the function.
@@ -63,7 +64,9 @@ void Lowerer::MarkGradientRule(const Node& call, const Site& site, const Outputs
   if (is_default || lowered.results.empty()) return;
   Outputs both = lowered.results;
   both.insert(both.end(), inputs.begin(), inputs.end());
-  const Operation marker = Add(site, "IdentityN", both, {{kGradientRuleAttr, StrCat(rule, " of a call")}});
+  const Operation marker =
+      Add(site, "IdentityN", both,
+          {{kGradientRuleAttr, StrCat(rule, " of a call")}, {kResultCountAttr, lowered.results.size()}});
   for (int i = 0; i < std::ssize(lowered.results); ++i) lowered.results[i] = {marker, i};
 }
 

@@ -54,8 +54,17 @@ void FindUnnamedInitializers(const GraphImpl& graph, std::map<int, Variable>& va
   }
 }
 
+// A graph for inference never updates batch normalisation's statistics, so only TensorFlow's names for them tell.
+bool IsNamedAsStatistic(std::string_view name) {
+  name.remove_prefix(name.rfind('/') + 1);
+  return name.starts_with("moving_mean") || name.starts_with("moving_variance");
+}
+
 // Clears `trainable` for optimizer slots, counters and moving averages.
 void MarkUntrainable(const GraphImpl& graph, std::map<int, Variable>& variables) {
+  for (auto& [id, variable] : variables) {
+    if (IsNamedAsStatistic(variable.name())) variable.trainable = false;
+  }
   for (const auto& node : graph.nodes) {
     if (!node->def || !node->def->writes_variables || LoadsAValue(*node)) continue;
     for (size_t i = node->Is(Trait::kOptimizer) ? 1 : 0; i < node->inputs.size(); ++i) {

@@ -17,6 +17,7 @@ namespace sluice::internal {
 namespace {
 
 constexpr const char* kSavedModelWeights = "variables/variables";
+constexpr const char* kPositionKey = "sluice/position";  // A trainer's checkpoints have it.
 
 // Nothing if there is no such file, or it can't be read as a model.
 std::optional<proto::MetaGraphDef> ModelAt(const std::string& path) {
@@ -57,6 +58,15 @@ bool HoldsWeights(const std::string& prefix, const std::vector<SavedTensor>& wei
       if (saved.name == kObjectGraphKey) return checkpoint->Find(saved.name) != nullptr;
       return HaveSameElements(checkpoint->Read(saved.name, saved.slice), saved.value);
     });
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+bool WasSavedByTrainer(const std::string& prefix) {
+  const NotAnInput only_looking;
+  try {
+    return OpenBundle(prefix)->Find(kPositionKey) != nullptr;
   } catch (const Error&) {
     return false;
   }
@@ -150,9 +160,13 @@ std::optional<std::string> GraphDestination::OtherOwner() const {
       return StrCat("belongs to '", other, "'");
   }
   if (!MayHaveWeights(graph_)) return "is no part of an earlier export to that path";
-  // Only a .meta is ever listed by its export.
-  const bool is_listed = LowerExtension(graph_) != ".meta" && IsListedCheckpoint(prefix_);
-  if (is_listed) return StrCat("'", StateFileIn(FolderOf(prefix_)), "' lists as a run's");
+  if (WasSavedByTrainer(prefix_)) return "a training run saved";
+  // Only a .meta is ever listed by its export, and never as one step among several.
+  const bool is_step = StepOf(prefix_) >= 0 && ListedCheckpoints(FolderOf(prefix_)).size() > 1;
+  const bool may_list_itself = LowerExtension(graph_) == ".meta" && !is_step;
+  if (!may_list_itself && IsListedCheckpoint(prefix_)) {
+    return StrCat("'", StateFileIn(FolderOf(prefix_)), "' lists as a run's");
+  }
   return std::nullopt;
 }
 

@@ -7,6 +7,7 @@
 #include "io/file.h"
 #include "io/message.h"
 #include "model/export/destination.h"
+#include "model/node_marks.h"
 #include "sluice/data.h"
 
 namespace sluice {
@@ -61,6 +62,7 @@ ExportKind ContainerAt(const std::string& path) {
 void WriteGraph(const Graph& graph, const ModelInfo& info, const std::string& path) {
   proto::GraphDef message;
   ExportGraphDef(graph, &message);
+  WriteMarks(graph, message);
   GraphDestination(path, info.inputs)
       .Write({.graph = Serialized(message, path), .has_variables = SaverLayout(graph).NeedsCheckpoint()});
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/algorithms/walk.h"
+#include "graph/functions/function.h"
 #include "graph/ir/graph_def.h"
 #include "io/file.h"
 #include "io/file_policy.h"
@@ -13,6 +14,7 @@
 #include "model/export/freeze.h"
 #include "model/export/meta_writer.h"
 #include "model/load/meta_graph.h"
+#include "model/node_marks.h"
 #include "session/runtime/session_impl.h"
 
 namespace sluice::internal {
@@ -51,6 +53,10 @@ bool AreSame(const std::map<std::string, SignatureDef>& a, const std::map<std::s
   return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
     return x.first == y.first && x.second.inputs == y.second.inputs && x.second.outputs == y.second.outputs;
   });
+}
+
+bool HasSavedGradients(const Graph& graph) {
+  return std::ranges::any_of(NodesOf(graph), [](const auto& node) { return node->attrs.Find(kGradientTargetsAttr); });
 }
 
 // Rewrites a draft of a session's graph as ExportOptions describe, and fills in all of an ExportedModel but its graph.
@@ -345,9 +351,15 @@ ExportedModel::ExportedModel(const Session& session, const ModelInfo& info, cons
     : meta(info.stored ? *info.stored : proto::MetaGraphDef()), weights(*session.graph(), info.restore_op) {
   // Pruning, cutting and freezing all have to see inside functions.
   const bool edits = options.freeze || !options.outputs.empty() || !options.inputs.empty();
-  const std::shared_ptr<Graph> draft = DraftOf(*session.graph(), /*inline_every_call=*/edits);
+  // Only the objects tie a function's nodes to their custom gradients, whereas inlined nodes name their own.
+  const bool loses_objects =
+      kind == ExportKind::kGraphDef ||
+      !AreSame(options.signatures.empty() ? info.signatures : options.signatures, info.stored_signatures);
+  const bool inlines = edits || (loses_objects && HasSavedGradients(*session.graph()));
+  const std::shared_ptr<Graph> draft = DraftOf(*session.graph(), inlines);
   Exporter(session, info, options, *draft, *this).Rewrite(kind, assets_folder);
   ExportGraphDef(*draft, meta.mutable_graph_def());
+  if (kind == ExportKind::kGraphDef) WriteMarks(*session.graph(), *meta.mutable_graph_def());
 }
 
 }  // namespace sluice::internal

@@ -13,6 +13,7 @@
 #include "model/load/meta_graph.h"
 #include "model/load/own_checkpoint.h"
 #include "model/load/saved_gradients.h"
+#include "model/node_marks.h"
 #include "session/runtime/session_impl.h"
 #include "sluice/checkpoint.h"
 
@@ -123,6 +124,7 @@ std::unique_ptr<ModelImpl> ModelImpl::Open(const std::string& path, const LoadOp
     if (options.unfreeze) model->unfrozen = UnfreezeIn(graph_def, options);
     DeclareSavedGradients(container.meta, *graph);
     ImportGraphDef(std::move(graph_def), Scope(graph), {});
+    if (container.kind == Container::Kind::kGraphDef) ReadMarks(*graph);
     model->info = ReadMetaGraph(std::move(container.meta), AssetsFolderOf(*model), *graph, model->notes);
   } catch (const Error& error) {
     throw error.WithContext(StrCat("'", files.graph, "'"));

@@ -5,6 +5,7 @@
 
 #include "io/checkpoint/paths.h"
 #include "io/file.h"
+#include "model/load/container.h"
 
 namespace sluice::internal {
 namespace {
@@ -18,6 +19,14 @@ std::optional<std::string> CheckpointNamed(const std::string& stem) {
   return IsFolder(stem) ? std::nullopt : FindCheckpoint(stem);
 }
 
+// Whether savers wrote both files from one graph, which may have grown in between, as it does by a second saver.
+bool AreSavesOfOneGraph(const std::string& a, const std::string& b) {
+  const proto::MetaGraphDef first = Container::Read(a, {}).meta, second = Container::Read(b, {}).meta;
+  const auto &x = first.graph_def().node(), &y = second.graph_def().node();
+  const auto [x_end, y_end] = std::ranges::mismatch(x, y, {}, &proto::NodeDef::name, &proto::NodeDef::name);
+  return first.has_saver_def() && second.has_saver_def() && (x_end == x.end() || y_end == y.end());
+}
+
 // Many programs write the graph once, and only the weights at each later step. But a checkpoint that comes with a graph
 // of this very kind is that one's, and so the weights that came with this graph are gone.
 bool IsAnothersCheckpoint(const std::string& prefix, const std::string& graph_file) {
@@ -25,10 +34,11 @@ bool IsAnothersCheckpoint(const std::string& prefix, const std::string& graph_fi
   if (step >= 0 && StepOf(prefix) < step) return true;
   const std::string extension = fs::path(graph_file).extension(), its_graph = prefix + extension;
   if (!IsFile(its_graph)) return false;
-  // A .meta of another size, and of no step, is another graph for the same weights, such as one for inference.
+  if (extension != ".meta" || step >= 0) return true;
+  // Any other .meta of no step is another graph for the same weights, such as one for inference.
   std::error_code unreadable;
-  return extension != ".meta" || step >= 0 ||
-         fs::file_size(its_graph, unreadable) == fs::file_size(graph_file, unreadable);
+  return fs::file_size(its_graph, unreadable) == fs::file_size(graph_file, unreadable) ||
+         AreSavesOfOneGraph(graph_file, its_graph);
 }
 
 OwnCheckpoint CheckpointOfSavedModel(const std::string& folder) {

@@ -117,6 +117,55 @@ TEST(SavedGradientTest, EachCallUsesItsOwnCaptures) {
   const std::shared_ptr<Graph> bare = Graph::FromGraphDef(model.graph()->ToGraphDef());
   EXPECT_THAT([&] { slope(bare); }, ThrowsError(Code::kNotFound, HasSubstr("twice/mark")));
   EXPECT_FLOAT_EQ(slope(model.graph()), 100 * std::sin(1.25F) * std::sin(1.0F));
+  model.Export(folder / "copy/m.pb");
+  EXPECT_FLOAT_EQ(slope(Model::Load(folder / "copy/m.pb").graph()), 100 * std::sin(1.25F) * std::sin(1.0F));
+}
+
+// f(x) = round(x), with the gradient -dy. The node "straight" calls it with a rule of its own.
+constexpr std::string_view kReversal = R"(
+meta_graphs {
+  meta_info_def { tags: 'serve' }
+  graph_def {
+    node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }
+    node { name: 'reversed' op: 'f' input: 'x' }
+    node { name: 'straight' op: 'f' input: 'x' attr { key: '_gradient_op_type' value { s: 'Identity' } } }
+    node { name: 'stopped' op: 'f' input: 'x' attr { key: '_gradient_op_type' value { s: 'StopGradient' } } }
+    library {
+      function {
+        signature { name: 'f' input_arg { name: 'x' type: DT_FLOAT } output_arg { name: 'y' type: DT_FLOAT } }
+        node_def { name: 'round' op: 'Round' input: 'x' }
+        node_def { name: 'mark' op: 'IdentityN' input: 'round:y:0' input: 'x'
+                   attr { key: '_gradient_op_type' value { s: 'CustomGradient-2' } } }
+        ret { key: 'y' value: 'mark:output:0' }
+      }
+      function {
+        signature { name: 'g' input_arg { name: 'dy' type: DT_FLOAT } input_arg { name: 'unused' type: DT_FLOAT }
+                    output_arg { name: 'dx' type: DT_FLOAT } }
+        node_def { name: 'minus' op: 'Neg' input: 'dy' }
+        ret { key: 'dx' value: 'minus:y:0' }
+      }
+      registered_gradients { gradient_func: 'g' registered_op_type: 'CustomGradient-2' }
+    }
+  }
+  object_graph_def {
+    concrete_functions {
+      key: 'g'
+      value { output_signature { list_value { values { none_value { } } values { tensor_spec_value { } } } } }
+    }
+  }
+})";
+
+TEST(SavedGradientTest, ACallsOwnRuleComesFirstAndEachSurvivesPruning) {
+  const ScratchFolder folder;
+  std::ofstream(folder / "saved_model.pbtxt") << kReversal;
+  const Model model = Model::Load(folder.path());
+  for (const auto& [name, wanted] : {std::pair{"reversed", -1.0F}, {"straight", 1.0F}, {"stopped", 0.0F}}) {
+    model.Export(folder / "pruned/m.pb", {.outputs = {model.graph()->output(name)}});
+    for (const auto& graph : {model.graph(), Model::Load(folder / "pruned/m.pb").graph()}) {
+      const Output x = graph->output("x"), slope = Gradients(Scope(graph), {graph->output(name)}, {x})[0];
+      EXPECT_EQ(Evaluate(slope, {{x, Tensor::Scalar(1.25F)}}).scalar<float>(), wanted) << name;
+    }
+  }
 }
 
 }  // namespace

@@ -211,6 +211,48 @@ TEST_F(OwnWeightsTest, AMutableTableIsSavedWithTheVariables) {
   EXPECT_THAT(Loading("c", {.checkpoint = folder / "foreign"}), ThrowsError(Code::kNotFound, HasSubstr("table")));
 }
 
+TEST_F(OwnWeightsTest, AnotherSaveOfAGraphThatHasGrownDoesNotStandIn) {
+  Export("best.meta", 2);
+  const Model grown = Model::Load(folder / "best.meta");
+  ops::Identity(Scope(grown.graph()).WithName("later"), grown.graph()->output("y"));
+  grown.Export(folder / "run/last.meta");
+  fs::copy_file(folder / "best.meta", folder / "run/best.meta");
+  ExpectLost("run/best.meta", "another checkpoint");
+}
+
+TEST_F(OwnWeightsTest, AnExportDoesNotReplaceTheWeightsOfARun) {
+  Export("own/m.meta", 2);
+  WriteCheckpoint(folder / "own/m", {{"w", Tensor::Scalar(3.0F)}, {"sluice/position", Tensor::Scalar(0)}});
+  Export("listed/m-1.meta", 3);
+  SaveVariables(session, folder / "listed/m-2");
+  for (const char* name : {"own/m.meta", "listed/m-1.meta"}) {
+    EXPECT_THAT([&] { Export(name, 4); }, ThrowsError(Code::kAlreadyExists, HasSubstr("run"))) << name;
+    EXPECT_EQ(Answer(name), 3) << name;
+  }
+}
+
+TEST_F(OwnWeightsTest, AGraphDefKeepsWhatTrainingNeedsOfTheCollections) {
+  const Variable base = ops::Variable(s.WithName("base"), 2.0, {.trainable = false});
+  s.graph()->AddToCollection("stop_gradients", y);
+  s.graph()->AddToCollection("update_ops", {ops::Identity(s.WithName("update"), base).op(), -1});
+  Export("m.pb", 2);
+  Model::Load(folder / "m.pb").Export(folder / "again.pbtxt");
+  for (const char* name : {"m.pb", "again.pbtxt"}) {
+    const std::shared_ptr<Graph> graph = Model::Load(folder / name).graph();
+    EXPECT_TRUE(graph->variable("w").trainable);
+    EXPECT_FALSE(graph->variable("base").trainable);
+    EXPECT_THAT(graph->collection("stop_gradients"), ElementsAre(graph->output("y")));
+    EXPECT_THAT(graph->collection("update_ops"), ElementsAre(Output(graph->operation("update"), -1)));
+  }
+}
+
+TEST_F(OwnWeightsTest, StatisticsThatABareGraphNeverUpdatesAreNotTrainable) {
+  ops::Variable(s.WithName("norm/moving_variance"), 1.0);
+  const std::shared_ptr<Graph> bare = Graph::FromGraphDef(s.graph()->ToGraphDef());
+  EXPECT_TRUE(bare->variable("w").trainable);
+  EXPECT_FALSE(bare->variable("norm/moving_variance").trainable);
+}
+
 TEST_F(OwnWeightsTest, FreezingRefusesEveryWriteThatARunForInferenceMayMake) {
   const auto counting_if = [&](const Input& predicate, bool value) {
     const auto count = [&](const Scope& in) {
