@@ -49,7 +49,7 @@ class Compiler {
     const std::vector<std::vector<Step>> orders = Schedule(graph, frames_);
     for (int frame = 0; frame < frames_.size(); ++frame) {
       CheckDepth(frame);
-      program_.frames[frame].hand_over = stages_.HandOverOf(frame);
+      program_.frames[frame].hand_over_bytes = stages_.HandOverBytes(frame);
       for (const Step& step : orders[frame]) {
         if (step.node) {
           Emit(*step.node);
@@ -82,6 +82,7 @@ class Compiler {
     int frame = 0;  // Where it is read.
     Lifetime lifetime = Lifetime::kUntilLastUse;
     int stage = 0;
+    bool is_invariant = false;
     std::optional<TapeId> tape;
     Instruction* writer = nullptr;
     Instruction* last_reader = nullptr;
@@ -113,7 +114,8 @@ class Compiler {
   SlotFacts OutputFacts(const Node& node) const {
     return {.frame = frames_.ReadIn(node),
             .lifetime = EntersInvariant(node) ? Lifetime::kWholeLoop : Lifetime::kUntilLastUse,
-            .stage = node.flow == Flow::kExit ? 0 : stages_.Of(node)};
+            .stage = node.flow == Flow::kExit ? 0 : stages_.Of(node),
+            .is_invariant = node.flow != Flow::kExit && invariance_.IsLoopInvariant(node)};
   }
 
   std::vector<Instruction>& CodeOf(int frame, int stage) { return program_.frames[frame].stages[stage].code; }
@@ -181,11 +183,17 @@ class Compiler {
     if (!slots_[slot].tape) {
       slots_[slot].tape = NewTape(frame);
       CodeOf(frame, slots_[slot].stage)
-          .push_back({.opcode = Opcode::kSave, .call = {.inputs = {{slot}}}, .tape = *slots_[slot].tape});
+          .push_back({.opcode = Opcode::kSave,
+                      .call = {.inputs = {{slot}}},
+                      .tape = *slots_[slot].tape,
+                      .is_invariant = slots_[slot].is_invariant});
     }
     loaded->second = NewSlot({.frame = frame, .stage = stage});
     CodeOf(frame, stage)
-        .push_back({.opcode = Opcode::kLoad, .call = {.first_output = loaded->second}, .tape = *slots_[slot].tape});
+        .push_back({.opcode = Opcode::kLoad,
+                    .call = {.first_output = loaded->second},
+                    .tape = *slots_[slot].tape,
+                    .is_invariant = slots_[slot].is_invariant});
     return loaded->second;
   }
 

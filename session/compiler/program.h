@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "graph/schema/call.h"
-#include "session/compiler/analysis/loop_stages.h"
 #include "session/compiler/placement/call_site.h"
 #include "session/compiler/scalar_ops.h"
 
@@ -62,6 +61,7 @@ struct Instruction {
   FrameId frame{};              // Of kLoop.
   BatchId batch{};              // Of kBatchedCall.
   TapeId tape{};                // Of kSave and kLoad.
+  bool is_invariant = false;    // Of kSave and kLoad: every iteration has the same tensor.
   bool leaves_on_tape = false;  // Of kLoad: a later stage reads the tape too.
 };
 
@@ -74,7 +74,7 @@ struct Stage {
 struct Frame {
   std::vector<Stage> stages = std::vector<Stage>(1);
   std::vector<TapeId> tapes;
-  HandOver hand_over;
+  double hand_over_bytes = 0;         // As in LoopStages.
   std::vector<CallId> caching_calls;  // Those that hold outputs or packed weights until the loop ends.
 };
 

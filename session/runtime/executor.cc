@@ -16,8 +16,21 @@ namespace {
 
 // A block of iterations ends when its products are tall enough to run at full speed.
 constexpr int kBlockRows = 256;
+// It ends sooner if its stages would hold more than this for each other.
+constexpr int64_t kBlockBytes = 12 << 20;
+// Kernels poll for themselves, so this is for loops of scalars, whose trip costs less than reading the clock.
+constexpr uint32_t kBackEdgesPerPoll = 256;
 // A timeline of more calls than this is too large for a viewer to open.
 constexpr size_t kMostSpans = 100'000;
+
+int IterationsThatFit(double bytes_each) {
+  if (bytes_each * kBlockRows <= kBlockBytes) return kBlockRows;
+  return bytes_each < kBlockBytes ? static_cast<int>(kBlockBytes / bytes_each) : 1;
+}
+
+int64_t BytesOf(const Tensor& tensor) {
+  return TensorAccess::buffer(tensor) ? static_cast<int64_t>(tensor.byte_size()) : 0;
+}
 
 uint64_t Mix(uint64_t a, uint64_t b) {
   for (const uint64_t odd : {0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93}) a = (a ^ a >> 32) * odd + b;
@@ -72,7 +85,8 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
     for (size_t i = 0; i < feeds.size(); ++i) {
       if (program_.feeds[i].slot != kNoSlot) slots_[program_.feeds[i].slot] = *feeds[i];
     }
-    const bool instrumented = gpus || timed || profiled || options.check_numerics || options.stop.stop_possible();
+    may_be_stopped_ = timed || options.stop.stop_possible();
+    const bool instrumented = gpus || profiled || options.check_numerics;
     const std::vector<Instruction>& code = program_.frames[0].stages[0].code;
     if (instrumented) {
       RunCode<true>(code);
@@ -109,7 +123,7 @@ bool Executor::RunCode(const std::vector<Instruction>& code) {
       switch (instruction.opcode) {
         case Opcode::kCall:
           if (!kInstrumented && instruction.on_scalars && TryScalars(instruction)) break;
-          if (!kInstrumented && setting_->closed.load(std::memory_order_relaxed)) Poll();
+          if (!kInstrumented && (may_be_stopped_ || setting_->closed.load(std::memory_order_relaxed))) Poll();
           context_.allocator = setting_->arenas[instruction.cpu].get();
           if constexpr (kInstrumented) {
             InstrumentedCall(instruction, slots);
@@ -124,7 +138,7 @@ bool Executor::RunCode(const std::vector<Instruction>& code) {
         case Opcode::kMerge: live = Merge(call); break;
         case Opcode::kLoop: RunLoop<kInstrumented>(program_.frames[instruction.frame]); break;
         case Opcode::kCachedCall: CachedCall(instruction); break;
-        case Opcode::kBatchedCall: batches_[instruction.batch].Add(call, slots, iteration_); break;
+        case Opcode::kBatchedCall: Hold(batches_[instruction.batch].Add(call, slots, iteration_)); break;
         case Opcode::kSave: Save(instruction); break;
         case Opcode::kLoad: Load(instruction); break;
         case Opcode::kNothing: break;
@@ -138,22 +152,35 @@ bool Executor::RunCode(const std::vector<Instruction>& code) {
 
 template <bool kInstrumented>
 void Executor::RunLoop(const Frame& frame) {
-  const bool staged = !frame.tapes.empty();
-  while (staged ? RunBlock<kInstrumented>(frame) : RunCode<kInstrumented>(frame.stages[0].code)) {
-    if (kInstrumented || setting_->closed.load(std::memory_order_relaxed)) Poll();
+  if (frame.tapes.empty()) {
+    while (RunCode<kInstrumented>(frame.stages[0].code)) {
+      if (++back_edges_ % kBackEdgesPerPoll == 0) Poll();
+    }
+  } else {
+    RunInBlocks<kInstrumented>(frame);
   }
   EndLoop(frame);
 }
 
+// Each block shows how many iterations fit in the next. So where sizes are open, the first is a single iteration.
+template <bool kInstrumented>
+void Executor::RunInBlocks(const Frame& frame) {
+  double bytes_each = frame.hand_over_bytes;
+  while (RunBlock<kInstrumented>(frame, IterationsThatFit(bytes_each))) {
+    bytes_each = static_cast<double>(block_peak_) / iteration_;
+    Poll();
+  }
+}
+
 // The first stage decides how many iterations make a block. Returns whether the last of them asked for another.
 template <bool kInstrumented>
-bool Executor::RunBlock(const Frame& frame) {
+bool Executor::RunBlock(const Frame& frame, int most_iterations) {
   bool again = false;
-  iteration_ = 0;
+  block_bytes_ = block_peak_ = iteration_ = 0;
   do {
     again = RunCode<kInstrumented>(frame.stages[0].code);
     ++iteration_;
-  } while (again && !BlockIsFull(frame));
+  } while (again && iteration_ < most_iterations && !BlockIsFull(frame.stages[0]));
   for (const BatchId batch : frame.stages[0].batches) FinishBatch(batch);
 
   const int count = iteration_;
@@ -167,12 +194,14 @@ bool Executor::RunBlock(const Frame& frame) {
   return again;
 }
 
-bool Executor::BlockIsFull(const Frame& frame) const {
-  int64_t rows = iteration_;
-  for (const BatchId batch : frame.stages[0].batches) rows = std::max(rows, batches_[batch].rows());
-  const double bytes =
-      iteration_ * frame.hand_over.bytes_per_iteration + static_cast<double>(rows) * frame.hand_over.bytes_per_row;
-  return rows >= kBlockRows || bytes >= kSpareBytes;
+bool Executor::BlockIsFull(const Stage& first) const {
+  const auto is_tall = [&](BatchId batch) { return batches_[batch].rows() >= kBlockRows; };
+  return block_bytes_ >= kBlockBytes || std::ranges::any_of(first.batches, is_tall);
+}
+
+void Executor::Hold(int64_t bytes) {
+  block_bytes_ += bytes;
+  block_peak_ = std::max(block_peak_, block_bytes_);
 }
 
 void Executor::FinishBatch(BatchId id) {
@@ -180,8 +209,11 @@ void Executor::FinishBatch(BatchId id) {
   running_ = batch.product.call.node;
   context_.allocator = setting_->arenas[batch.product.cpu].get();
   tapes_[batch.tape].resize(iteration_);
+  const int64_t operand_bytes = batches_[id].bytes();
   batches_[id].Finish(*context_.allocator, tapes_[batch.tape],
                       [&](Tensor* slots) { InstrumentedCall(batch.product, slots); });
+  for (const Tensor& product : tapes_[batch.tape]) Hold(BytesOf(product));
+  Hold(-operand_bytes);
 }
 
 void Executor::EndLoop(const Frame& frame) {
@@ -244,11 +276,13 @@ void Executor::Save(const Instruction& instruction) {
   const Operand& from = instruction.call.inputs[0];
   std::vector<Tensor>& tape = tapes_[instruction.tape];
   Tensor& value = slots_[from.slot];
+  if (!instruction.is_invariant) Hold(BytesOf(value));
   tape.push_back(from.last_use ? std::move(value) : Tensor(value));
 }
 
 void Executor::Load(const Instruction& instruction) {
   Tensor &value = tapes_[instruction.tape][iteration_], &slot = slots_[instruction.call.first_output];
+  if (!instruction.is_invariant && !instruction.leaves_on_tape) Hold(-BytesOf(value));
   if (!value || CopyScalar(value, slot)) return;
   slot = instruction.leaves_on_tape ? value : std::move(value);
 }

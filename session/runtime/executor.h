@@ -42,14 +42,17 @@ class Executor {
     size_t loop_bytes = 0;  // What they count for in `loop_cache_bytes_`.
   };
 
-  // An instrumented run looks at each call: to time it, check its numbers, send it to a GPU, or stop before it.
+  // An instrumented run looks at each call: to time it, check its numbers, or send it to a GPU.
   template <bool kInstrumented>
   bool RunCode(const std::vector<Instruction>& code);
   template <bool kInstrumented>
   void RunLoop(const Frame& frame);
   template <bool kInstrumented>
-  bool RunBlock(const Frame& frame);
-  bool BlockIsFull(const Frame& frame) const;
+  void RunInBlocks(const Frame& frame);
+  template <bool kInstrumented>
+  bool RunBlock(const Frame& frame, int most_iterations);
+  bool BlockIsFull(const Stage& first) const;
+  void Hold(int64_t bytes);
   void FinishBatch(BatchId id);
   void EndLoop(const Frame& frame);
   bool TryScalars(const Instruction& instruction);
@@ -74,12 +77,15 @@ class Executor {
   std::vector<ProductBatch> batches_;
   std::vector<std::vector<Tensor>> tapes_;
   size_t loop_cache_bytes_ = 0, largest_in_loop_cache_ = 0;
-  int iteration_ = 0;  // Within a block.
+  int64_t block_bytes_ = 0, block_peak_ = 0;  // That a block's tapes and batches hold.
+  int iteration_ = 0;                         // Within a block.
   RunContext context_;
 
   const Setting* setting_ = nullptr;
   GpuRuns* gpus_ = nullptr;
   const Node* running_ = nullptr;
+  bool may_be_stopped_ = false;
+  uint32_t back_edges_ = 0;
   Clock::time_point deadline_;
   // If profiling: the count and total for each call, and the first calls, with a call's index for their node.
   std::vector<std::pair<int64_t, Clock::duration>> times_;

@@ -6,7 +6,7 @@
 
 namespace sluice::internal {
 
-void ProductBatch::Add(const Call& call, const Tensor* slots, int iteration) {
+int64_t ProductBatch::Add(const Call& call, const Tensor* slots, int iteration) {
   if (terms_.empty()) {
     slots_.resize(call.inputs.size() + 1);
     for (size_t i = 1; i < call.inputs.size(); ++i) slots_[i] = slots[call.inputs[i].slot];
@@ -14,6 +14,9 @@ void ProductBatch::Add(const Call& call, const Tensor* slots, int iteration) {
   Term& term = terms_.emplace_back(Term{iteration, slots[call.inputs[0].slot]});
   if (call.node->attrs.GetOr<int64_t>("addends", 0)) term.addend = slots[call.inputs.back().slot];
   if (term.left.rank() > 0) rows_ += term.left.dim(0);
+  const auto bytes = static_cast<int64_t>(term.left.byte_size() + (term.addend ? term.addend.byte_size() : 0));
+  bytes_ += bytes;
+  return bytes;
 }
 
 // Otherwise something broadcasts or doesn't fit, and the kernel had better see the operands as they came.
@@ -62,7 +65,7 @@ void ProductBatch::Finish(Allocator& allocator, std::vector<Tensor>& results,
 void ProductBatch::Clear() {
   terms_.clear();
   for (Tensor& slot : slots_) slot.Reset();
-  rows_ = 0;
+  rows_ = bytes_ = 0;
 }
 
 }  // namespace sluice::internal

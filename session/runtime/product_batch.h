@@ -7,9 +7,10 @@ namespace sluice::internal {
 
 class ProductBatch {
  public:
-  // Sets aside the operands of `call`, a MatMul that may have an epilogue.
-  void Add(const Call& call, const Tensor* slots, int iteration);
+  // Sets aside the operands of `call`, a MatMul that may have an epilogue. Returns their bytes.
+  int64_t Add(const Call& call, const Tensor* slots, int iteration);
   int64_t rows() const { return rows_; }
+  int64_t bytes() const { return bytes_; }
 
   // Puts each iteration's product at its index in `results`. `multiply` takes the node's inputs in its first slots, and
   // gives the output in the next.
@@ -27,7 +28,7 @@ class ProductBatch {
 
   std::vector<Term> terms_;
   std::vector<Tensor> slots_;  // Between runs, all empty.
-  int64_t rows_ = 0;
+  int64_t rows_ = 0, bytes_ = 0;
 };
 
 }  // namespace sluice::internal

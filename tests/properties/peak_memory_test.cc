@@ -91,6 +91,17 @@ TEST_F(PeakMemory, StagedLoopsHoldLittleBetweenStages) {
   Check(ops::While(s_, {0, 0.0F}, [](const Scope&, const Outputs& v) { return v[0] < 200; }, body)[1]);
 }
 
+TEST_F(PeakMemory, StagedLoopsFindOutHowLargeOpenSizesAre) {
+  const Output frame = Fed({-1, 256}), gate = ops::Const(s_, RandomTensor(DType::kFloat, {256, 256}));
+  const auto body = [&](const Scope& s, const Outputs& v) -> Outputs {
+    const auto squeeze = [&](Output map) { return ops::MatMul(s, ops::Mean(s, map, {0}, {.keep_dims = true}), gate); };
+    const Output first = ops::Sin(s, ops::Mul(s, frame, ops::Cast(s, v[0], DType::kFloat)));
+    const Output second = ops::Tanh(s, first * squeeze(first));
+    return {v[0] + 1, v[1] + ops::Mean(s, second * squeeze(second))};
+  };
+  Check(ops::While(s_, {0, 0.0F}, [](const Scope&, const Outputs& v) { return v[0] < 40; }, body)[1]);
+}
+
 TEST_F(PeakMemory, HoldsForRandomSumsOfLargeTerms) {
   const int64_t first = Setting("SLUICE_SEED", 1), count = 6 * Setting("SLUICE_TRIALS", 1);
   for (int64_t seed = first; seed < first + count; ++seed) {

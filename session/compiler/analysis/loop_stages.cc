@@ -92,26 +92,22 @@ LoopStages::LoopStages(const PlanGraph& graph, const Frames& frames, const Invar
     });
   }
   for (const Node* node : nodes) stages_[node->id] = group_stages[cycles.GroupOf(*node)];
-  LimitHandOvers(nodes, frames, invariance);
+  WeighHandOvers(nodes, frames, invariance);
 }
 
 // Adds up what passes between stages, and undoes the stages of a loop where any of that is large.
-void LoopStages::LimitHandOvers(const std::vector<const Node*>& nodes, const Frames& frames,
+void LoopStages::WeighHandOvers(const std::vector<const Node*>& nodes, const Frames& frames,
                                 const Invariance& invariance) {
   std::vector<bool> too_costly(frames.size());
-  std::unordered_set<Output, HandleHash> counted;
   for (const Node* node : nodes) {
     const int frame = frames.RunsIn(*node);
     for (const Output input : node->inputs) {
       const Node& source = NodeOf(input);
       if (source.flow == Flow::kEnter || invariance.IsLoopInvariant(source)) continue;
       const bool crosses = Of(source) < Of(*node);
-      const double bytes = NominalBytes(input.dtype(), input.shape(), 1);
-      if (crosses && bytes > kLargestHandOverBytes) too_costly[frame] = true;
-      if ((!crosses && !IsBatched(*node)) || !counted.insert(input).second) continue;
-      HandOver& total = hand_overs_[frame];
-      double& share = input.shape().IsFullyKnown() ? total.bytes_per_iteration : total.bytes_per_row;
-      share += bytes;
+      if (crosses && NominalBytes(input.dtype(), input.shape(), 1) > kLargestHandOverBytes) too_costly[frame] = true;
+      if ((!crosses && !IsBatched(*node)) || !IsPlain(input.dtype())) continue;
+      hand_over_bytes_[frame] += NominalBytes(input.dtype(), input.shape(), std::numeric_limits<double>::infinity());
     }
   }
   for (const Node* node : nodes) {

@@ -30,31 +30,26 @@ bool IsMatMul(const Node& node);
 // Whether weights of this shape take long enough to read that products with them are worth gathering.
 bool IsWorthBatching(const PartialShape& weights);
 
-// The memory that a loop's stages hold for each other until a block of iterations ends.
-struct HandOver {
-  double bytes_per_iteration = 0;
-  double bytes_per_row = 0;  // For the tensors of open size, whose rows are taken to be those of the products.
-};
-
 class LoopStages {
  public:
   // One stage for each frame.
   LoopStages(const PlanGraph& graph, const Frames& frames)
-      : stages_(graph.size()), batched_(graph.size()), hand_overs_(frames.size()) {}
+      : stages_(graph.size()), batched_(graph.size()), hand_over_bytes_(frames.size()) {}
   LoopStages(const PlanGraph& graph, const Frames& frames, const Invariance& invariance);
 
   // Within the frame that it runs in.
   int Of(const Node& node) const { return stages_[node.id]; }
   // Whether `node` is a product that waits for the end of its stage.
   bool IsBatched(const Node& node) const { return batched_[node.id]; }
-  const HandOver& HandOverOf(int frame) const { return hand_overs_[frame]; }
+  // The most that one iteration's stages hold for each other. Infinite if sizes are open.
+  double HandOverBytes(int frame) const { return hand_over_bytes_[frame]; }
 
  private:
-  void LimitHandOvers(const std::vector<const Node*>& nodes, const Frames& frames, const Invariance& invariance);
+  void WeighHandOvers(const std::vector<const Node*>& nodes, const Frames& frames, const Invariance& invariance);
 
   std::vector<int> stages_;
   std::vector<bool> batched_;
-  std::vector<HandOver> hand_overs_;
+  std::vector<double> hand_over_bytes_;
 };
 
 }  // namespace sluice::internal
