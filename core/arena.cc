@@ -1,6 +1,7 @@
 #include "core/arena.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,6 +13,11 @@ namespace {
 
 // Untouched pages cost nothing, and one large mapping fragments less than many small ones.
 constexpr size_t kSmallMapping = 256 << 10, kLargeMapping = 64 << 20, kLargestGrowth = 512 << 20;
+
+// Less spare memory than this isn't worth the faults of getting it back.
+constexpr size_t kLeastReleased = 16 << 20;
+// Long enough that a training loop keeps its memory through a short validation.
+constexpr std::chrono::seconds kPatience{3};
 
 // AddressSanitizer guards only what it allocates, so under it a block's data is kept apart.
 #if defined(__SANITIZE_ADDRESS__)
@@ -35,6 +41,14 @@ void* Map(size_t bytes) {
   return memory == MAP_FAILED ? nullptr : memory;
 }
 
+// The whole pages in the range read as zeros afterwards, and take no memory until they are written.
+void ReleasePages(void* data, size_t bytes) {
+  static const auto kPage = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t skipped = -reinterpret_cast<uintptr_t>(data) % kPage;
+  if (bytes < skipped + kPage) return;
+  madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / kPage * kPage, MADV_DONTNEED);
+}
+
 }  // namespace
 
 // The header before each block's data. A mapping ends with one of capacity 0 that is never free.
@@ -47,6 +61,7 @@ struct Arena::Block : Buffer {
   bool is_free() const { return data == nullptr; }
   Block* At(size_t offset) { return reinterpret_cast<Block*>(reinterpret_cast<char*>(this) + offset); }
   Block* after() { return At(capacity); }
+  void ReleaseData() { ReleasePages(At(kAlignment), capacity - kAlignment); }
   void Resize(size_t bytes) {
     capacity = bytes;
     after()->before = this;
@@ -55,6 +70,7 @@ struct Arena::Block : Buffer {
 
 void Arena::BeginRun(size_t limit) {
   const std::lock_guard guard(lock_);
+  ReleaseIfOversized();
   baseline_ = peak_ = held_;
   limit_ = limit;
 }
@@ -106,6 +122,7 @@ void Arena::Free(Buffer* buffer) noexcept {
   }
   Link(block);
   if (!closed_) return;
+  block->ReleaseData();
   UnmapUnused();
   if (held_ > 0) return;
   guard.unlock();
@@ -130,9 +147,9 @@ Arena::Block* Arena::Grow(size_t capacity) {
   const size_t roomy = std::clamp(mapped_, kLargeMapping, kLargestGrowth);
   size_t bytes = mapped_ == 0 && needed == kSmallMapping ? needed : std::max(needed, roomy);
   mappings_.reserve(mappings_.size() + 1);
+  UnmapUnused();  // Those have been outgrown.
   void* memory = Map(bytes);
   if (!memory) {
-    UnmapUnused();
     bytes = needed;
     memory = Map(bytes);
   }
@@ -172,11 +189,33 @@ void Arena::UnmapUnused() {
   });
 }
 
+// A result that the caller still holds pins only its own pages.
+void Arena::ReleaseFree() {
+  UnmapUnused();
+  for (Block* first : bins_) {
+    for (Block* block = first; block; block = block->next_free) block->ReleaseData();
+  }
+}
+
+// Called between runs, when `peak_` is that of the last one.
+void Arena::ReleaseIfOversized() {
+  high_water_ = std::max(high_water_, peak_);
+  if (high_water_ < 2 * peak_ + kLeastReleased) {
+    small_since_.reset();
+    return;
+  }
+  const auto now = std::chrono::steady_clock::now();
+  if (!small_since_) small_since_ = now;
+  if (now - *small_since_ < kPatience) return;
+  ReleaseFree();
+  high_water_ = 0;
+}
+
 void Arena::Close() {
   if (is_inherited()) return;
   std::unique_lock guard(lock_);
   closed_ = true;
-  UnmapUnused();
+  ReleaseFree();
   if (held_ > 0) return;
   guard.unlock();
   delete this;

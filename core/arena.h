@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/allocator.h"
@@ -12,6 +14,7 @@ namespace sluice::internal {
 
 // Host memory for one run at a time. It splits and rejoins blocks of a few large mappings, so a warm run asks the
 // system for nothing, and the block that was freed last, which is still in cache, is the first to be used again.
+// Memory that runs have stopped needing goes back to the system.
 class Arena final : public Allocator {
  public:
   // Buffers may outlive the owner's pointer: the arena goes when the last of them does.
@@ -48,6 +51,8 @@ class Arena final : public Allocator {
   void Link(Block* block);
   void Unlink(Block* block);
   void UnmapUnused();
+  void ReleaseFree();
+  void ReleaseIfOversized();
   void Close();
 
   SpinLock lock_;  // A caller may free a fetched tensor while another run allocates.
@@ -55,6 +60,8 @@ class Arena final : public Allocator {
   std::array<uint64_t, kBins / 64> filled_ = {};
   std::vector<Mapping> mappings_;
   size_t mapped_ = 0, held_ = 0, baseline_ = 0, peak_ = 0, limit_ = 0;
+  size_t high_water_ = 0;                                             // The highest peak since memory last went back.
+  std::optional<std::chrono::steady_clock::time_point> small_since_;  // All runs since then needed far less.
   const int fork_depth_ = ForkDepth();
   bool closed_ = false;
 };
