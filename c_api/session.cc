@@ -28,20 +28,20 @@ void FromC(std::span<From> from, std::vector<To>& to) {
 // convolutional net a larger image. So such a run is tried, and the misfit is named only if it fails.
 void Run(SessionImpl& session, Arguments& arguments, const RunOptions& options) {
   Request request = {arguments.feeds, arguments.fetches, arguments.targets};
-  const auto plan = session.PlanFor(request);
   for (size_t i = 0; i < arguments.feeds.size(); ++i) {
     const Output input = arguments.feeds[i];
     const Shape& shape = arguments.values[i]->shape();
-    if (FeedFits(input.shape(), shape)) continue;
+    const bool exists = input && input.index() >= 0 && input.index() < input.op().num_outputs();
+    if (!exists || FeedFits(input.shape(), shape)) continue;
     try {
       request.any_shapes = true;
-      return session.Run(*session.PlanFor(request), arguments.values, arguments.results, options);
+      return session.Run(request, arguments.values, arguments.results, options);
     } catch (const Error& error) {
       throw error.WithContext(
           StrCat("'", input.op().name(), "' takes shape ", input.shape(), ", but was fed shape ", shape));
     }
   }
-  session.Run(*plan, arguments.values, arguments.results, options);
+  session.Run(request, arguments.values, arguments.results, options);
 }
 
 }  // namespace

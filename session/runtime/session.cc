@@ -67,7 +67,7 @@ std::vector<Tensor> Session::Run(const std::vector<Feed>& feeds, const std::vect
     values.push_back(&feed.value);
   }
   std::vector<Tensor> results(fetches.size());
-  impl_->Run(*impl_->PlanFor({fed, fetches, targets}), values, results, options);
+  impl_->Run(internal::Request{fed, fetches, targets}, values, results, options);
   return results;
 }
 

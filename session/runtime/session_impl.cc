@@ -7,6 +7,7 @@
 #include "ops/state/state.h"
 #include "session/compiler/placement/partition.h"
 #include "session/runtime/rollback.h"
+#include "session/runtime/sorted_request.h"
 
 namespace sluice::internal {
 
@@ -45,6 +46,15 @@ std::shared_ptr<const Plan> SessionImpl::PlanFor(const Request& request) {
 void SessionImpl::RunOnce(std::span<const Operation> targets) {
   const BusyScope busy;
   Run(Plan(*graph_, {.targets = targets}, placer_, state_, false), {}, {}, {});
+}
+
+void SessionImpl::Run(const Request& request, std::span<const Tensor* const> feeds, std::span<Tensor> results,
+                      const RunOptions& options) {
+  if (SortedRequest::IsSorted(request)) return Run(*PlanFor(request), feeds, results, options);
+  const SortedRequest sorted(request, feeds);
+  std::vector<Tensor> sorted_results(results.size());
+  Run(*PlanFor(sorted.request()), sorted.values(), sorted_results, options);
+  sorted.Unsort(sorted_results, results);
 }
 
 void SessionImpl::Run(const Plan& plan, std::span<const Tensor* const> feeds, std::span<Tensor> results,

@@ -24,6 +24,9 @@ class SessionImpl {
   void RunOnce(std::span<const Operation> targets);
   void Run(const Plan& plan, std::span<const Tensor* const> feeds, std::span<Tensor> results,
            const RunOptions& options);
+  // Finds or makes the plan, whatever order the request has.
+  void Run(const Request& request, std::span<const Tensor* const> feeds, std::span<Tensor> results,
+           const RunOptions& options);
   // Makes the runs in flight fail with kCancelled.
   void Close() { closed_ = true; }
   bool is_closed() const { return closed_; }
