@@ -1,7 +1,8 @@
 // Computes what follows from constants and known shapes, while the plan is made.
 //
 // A plan holds its constants for good, so folding must not multiply them. Each constant may pay with its own size,
-// once, for what is computed from it, and beyond that there is a small allowance for the whole graph.
+// once, for what is computed from it, and beyond that there is a small allowance for the whole graph. Sizes count
+// elements as floats, so weights that are stored as float16 or int8 are widened once, here.
 #include <algorithm>
 
 #include "graph/schema/call.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr double kLargestGrowth = 256 << 10;
 // A constant this small takes about as much memory as the node that it replaces.
 constexpr double kNegligibleBytes = 1 << 10;
+
+double BytesAsFloats(const PartialShape& shape) { return NominalBytes(DType::kFloat, shape, 1); }
 
 bool IsKnown(const TensorInfo& info) { return info.value && !info.value_is_partial; }
 bool HasKnownShape(const TensorInfo& info) { return info.shape.IsFullyKnown(); }
@@ -76,10 +79,10 @@ class Folder {
     std::vector<Tensor> inputs;
     double input_bytes = 0, output_bytes = 0;
     for (const Output input : node.inputs)
-      input_bytes += static_cast<double>(inputs.emplace_back(*ConstantValue(input)).byte_size());
+      input_bytes += BytesAsFloats(inputs.emplace_back(*ConstantValue(input)).shape());
     for (const TensorInfo& output : node.outputs) {
       if (!HasKnownShape(output) || StorageType(output.dtype) == DType::kResource) return {};
-      output_bytes += NominalBytes(DType::kUInt8, output.shape, 1) * static_cast<double>(SizeOf(output.dtype));
+      output_bytes += BytesAsFloats(output.shape);
     }
     // Whether the outputs are views shows only afterwards.
     if (output_bytes > input_bytes + kLargestGrowth || (!node.def->view && !Pay(node, output_bytes))) return {};
@@ -100,7 +103,7 @@ class Folder {
   bool Pay(const Node& node, double bytes) {
     if (bytes <= kNegligibleBytes) return true;
     const auto credit_of = [&](Output input) -> double& {
-      return credits_.try_emplace(&NodeOf(input), ConstantValue(input)->byte_size()).first->second;
+      return credits_.try_emplace(&NodeOf(input), BytesAsFloats(input.shape())).first->second;
     };
     double available = allowance_;
     for (const Output input : node.inputs) available += credit_of(input);
