@@ -147,7 +147,8 @@ Arena::Block* Arena::Grow(size_t capacity) {
   const size_t roomy = std::clamp(mapped_, kLargeMapping, kLargestGrowth);
   size_t bytes = mapped_ == 0 && needed == kSmallMapping ? needed : std::max(needed, roomy);
   mappings_.reserve(mappings_.size() + 1);
-  UnmapUnused();  // Those have been outgrown.
+  // Those have been outgrown. The small one stays, since it keeps small blocks from splitting up the large ones.
+  UnmapUnused(kSmallMapping + 1);
   void* memory = Map(bytes);
   if (!memory) {
     bytes = needed;
@@ -179,9 +180,9 @@ void Arena::Unlink(Block* block) {
   if (!bins_[bin]) filled_[bin / 64] &= ~(uint64_t{1} << bin % 64);
 }
 
-void Arena::UnmapUnused() {
+void Arena::UnmapUnused(size_t least_bytes) {
   std::erase_if(mappings_, [&](const Mapping& mapping) {
-    if (!mapping.first->is_free() || mapping.first->after()->capacity != 0) return false;
+    if (mapping.bytes < least_bytes || !mapping.first->is_free() || mapping.first->after()->capacity != 0) return false;
     Unlink(mapping.first);
     munmap(mapping.first, mapping.bytes);
     mapped_ -= mapping.bytes;

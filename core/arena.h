@@ -50,7 +50,7 @@ class Arena final : public Allocator {
   Block* Grow(size_t capacity);
   void Link(Block* block);
   void Unlink(Block* block);
-  void UnmapUnused();
+  void UnmapUnused(size_t least_bytes = 0);
   void ReleaseFree();
   void ReleaseIfOversized();
   void Close();

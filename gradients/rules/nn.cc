@@ -9,6 +9,7 @@
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 #include "sluice/ops/nn.h"
+#include "graph/schema/op_def.h"
 
 namespace sluice::internal {
 namespace {
@@ -196,9 +197,7 @@ void RegisterNnGradients(GradientRegistry& registry) {
 
   registry.NoGradient({"InTopK", "InTopKV2"});
   for (const std::string& op : OpRegistry::Global().Names()) {
-    for (const char* form : {"Apply", "SparseApply", "ResourceApply", "ResourceSparseApply"}) {
-      if (op.starts_with(form)) registry.NoGradient({op});
-    }
+    if (OpRegistry::Global().Find(op)->traits.Has(Trait::kOptimizer)) registry.NoGradient({op});
   }
 }
 

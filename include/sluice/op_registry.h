@@ -9,14 +9,12 @@
 
 #include "sluice/kernel.h"
 #include "sluice/shape_context.h"
+#include "sluice/op_traits.h"
 
 namespace sluice {
 namespace internal {
 struct OpDef;
 }
-// sluice/op_traits.h lists these.
-enum class Effect : uint8_t;
-enum class Trait : uint8_t;
 
 // Checks a node's input shapes and gives its output shapes. It sees partial shapes as the graph is built, and full
 // ones in a run, where it sizes the outputs. Kernels rely on its checks and do not repeat them.

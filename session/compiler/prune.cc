@@ -115,7 +115,7 @@ class Pruner {
       if (IsInputPipeline(*node)) pipeline = node;
     }
     if (!missing.empty()) {
-      std::string list, remedy;
+      std::string list, remedy = "; if a plug-in has such an op, load it first, with --plugin or LoadPlugin";
       for (const auto& [op, node] : missing) list += StrCat(list.empty() ? "" : ", ", op, " (node '", node->name, "')");
       if (pipeline) remedy = StrCat("; feed the outputs of '", pipeline->name, "' in place of what produces them");
       throw NotFound("the run needs ", missing.size() == 1 ? "an op" : "ops", " that sluice doesn't have: ", list,
