@@ -42,7 +42,7 @@ foreach(path ${paths})
 endforeach()
 
 target_sources(properties_test PRIVATE properties/op_case.cc)
-set_source_files_properties(faults/load_test.cc properties/limits_test.cc
+set_source_files_properties(faults/load_test.cc properties/limits_test.cc session/requests_test.cc
                             PROPERTIES COMPILE_DEFINITIONS SLUICE_SANITIZE="${SLUICE_SANITIZE}")
 
 # The fuzzers' targets are ordinary code, which fuzz_test runs in every build.

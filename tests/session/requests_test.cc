@@ -13,7 +13,7 @@
 namespace sluice {
 namespace {
 
-constexpr GpuOptions kNoGpu = {.use = GpuOptions::Use::kNever};
+const GpuOptions kNoGpu = {.use = GpuOptions::Use::kNever};
 
 int64_t ResidentMebibytes() {
   int64_t size = 0, resident = 0;
@@ -44,7 +44,8 @@ TEST(Requests, WidenCompactWeightsWhenTheyArePlanned) {
   const Tensor stored = RandomTensor(DType::kFloat, {1024, 1024}, 1, -100, 100).Cast(DType::kInt8);
   const Output y = ops::MatMul(s, x, (ops::Cast(s, stored, DType::kFloat) - 3) * 0.01F);
   RunMetadata metadata;
-  Session(s.graph(), {.gpu = kNoGpu}).Run({{x, RandomTensor(DType::kFloat, {1, 1024})}}, {y}, {}, {.metadata = &metadata, .profile = true});
+  Session(s.graph(), {.gpu = kNoGpu})
+      .Run({{x, RandomTensor(DType::kFloat, {1, 1024})}}, {y}, {}, {.metadata = &metadata, .profile = true});
   EXPECT_THAT(metadata.node_times, ElementsAre(::testing::Field(&RunMetadata::NodeTime::op, "MatMul")));
 }
 
@@ -53,7 +54,9 @@ class SessionMemory : public ::testing::Test {
   void SetUp() override {
     if (kSanitized) GTEST_SKIP() << "A sanitizer holds freed memory back.";
   }
-  Tensor Run(Session& session, int mebibytes) const { return session.Run({{rows, Tensor::Scalar(mebibytes << 13)}}, {sums})[0]; }
+  Tensor Run(Session& session, int mebibytes) const {
+    return session.Run({{rows, Tensor::Scalar(mebibytes << 13)}}, {sums})[0];
+  }
 
   Scope s;
   Output rows = ops::Placeholder(s, DType::kInt32, {});
