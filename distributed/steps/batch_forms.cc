@@ -109,6 +109,28 @@ bool ContractsBatch(const Node& product, int i, const BatchForm& operand) {
   return operand.Is(kByExample) && !operand.one_example && AxisOf(operand) == inner;
 }
 
+// Whether it picks or adds up examples by their places along `axis`, as e[1:] does. A rank's places are not the
+// batch's.
+bool GoesByPlace(const Node& node, int axis) {
+  const PartialShape& shape = node.inputs[0].shape();
+  if (axis < 0 || axis >= shape.rank() || shape.dim(axis).known() || OpenAxes(node.inputs[0]) != 1) return false;
+  if (node.Computes("Cumsum")) {
+    const std::optional<Dims> along = IntsOf(node.inputs[1]);
+    return along == Dims{axis} || along == Dims{axis - shape.rank()};
+  }
+  if (!node.Computes("StridedSlice")) return false;
+  const auto mask = [&](std::string_view name) { return node.attrs.Get<int64_t>(name); };
+  const std::optional<Dims> begin = IntsOf(node.inputs[1]), end = IntsOf(node.inputs[2]);
+  const std::optional<Dims> strides = IntsOf(node.inputs[3]);
+  constexpr int kMaskBits = 32;
+  if (!strides || axis >= std::min<int64_t>(strides->size(), kMaskBits)) return false;
+  if (mask("ellipsis_mask") != 0 || mask("new_axis_mask") != 0) return false;
+  const auto gives = [&](const std::optional<Dims>& bounds, std::string_view omitted) {
+    return bounds && bounds->size() == strides->size() && (mask(omitted) >> axis & 1) == 0;
+  };
+  return (*strides)[axis] != 1 || (gives(begin, "begin_mask") && (*begin)[axis] != 0) || gives(end, "end_mask");
+}
+
 bool IsMultiple(double value, int64_t of) {
   constexpr double kRounding = 1e-6;  // Of a float32 reciprocal.
   const double times = value / static_cast<double>(of);
@@ -314,6 +336,7 @@ BatchForm BatchForms::WithLayout(const Node& node, int output, BatchForm form) c
   }
   form.axis = EvidentAxis(result, form.axis);
   if (fixed_batch_ > 0 || !IsFloating(result.dtype())) return form;
+  if (Of(node.inputs[0]).Is(kByExample) && GoesByPlace(node, Of(node.inputs[0]).axis)) return kLost;
   if (node.Is(Trait::kElementwise) && inputs > 1 && all_ranked && most_open == 1 && OpenAxes(result) > 1) return kLost;
   if ((node.Computes("Softmax") || node.Computes("LogSoftmax")) && result.shape().rank() == 1) return kLost;
   const bool loses_axis = output == 0 && most_open > 0 && result.shape().IsFullyKnown() && !node.def->view &&

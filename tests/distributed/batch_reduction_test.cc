@@ -33,6 +33,7 @@ TEST_F(OpenBatchTest, AMeanIsKnownHoweverItIsWritten) {
       ops::Mean(s, ops::Sum(s, each, 1)),
       ops::Sum(s, ops::Mean(s, each, 0)),
       ops::Sum(s, ops::Mean(s, ops::Transpose(s, each, {1, 0}), 1)),
+      ops::Mean(s, ops::StridedSlice(s, each, {0, 1}, {0, 2}, {1, 1}, {.begin_mask = 1, .end_mask = 1})),
       sum / n,
       (1 / n) * sum,
       sum * ops::Reciprocal(s, 2 * n) + penalty,
@@ -90,6 +91,9 @@ TEST_F(OpenBatchTest, NothingElseIsTakenForEither) {
       ops::Mean(s, row - ops::ExpandDims(s, row, 1)),
       ops::Sum(s, ops::Softmax(s, row) * row),
       ops::Mean(s, ops::GatherNd(s, each, ops::Where(s, mask > 0))),
+      ops::Mean(s, ops::StridedSlice(s, each, Dims{1}, Dims{0}, Dims{1}, {.end_mask = 1})),
+      ops::Mean(s, ops::StridedSlice(s, each, Dims{0}, Dims{0}, Dims{2}, {.end_mask = 1})),
+      ops::Mean(s, s.Apply("Cumsum", {row, 0})),
   };
   for (const Output loss : losses) EXPECT_EQ(Judged(loss), kUnknown) << loss.name();
 }
