@@ -2,72 +2,78 @@
 
 #include <algorithm>
 
-#include "io/text.h"
+#include "graph/ir/region.h"
+#include "model/analysis/training_signs.h"
 #include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
 
-bool Mentions(const std::string& name, std::initializer_list<std::string_view> words) {
-  const std::string lower = Lower(name);
-  return std::ranges::any_of(words, [&](std::string_view word) { return lower.find(word) != std::string::npos; });
-}
-
-// Which runs reach a tensor, from the most to the fewest.
-enum class Reach : uint8_t {
-  kAnyRun,
-  kWhenFlagIsFed,  // Only those that feed a boolean placeholder, with other than its default.
-  kWhenTraining,   // Only those that feed true to a flag that is named for training, or none at all.
-};
-
-// Works out the Reach of each node, by the rules of dead tensors: a node needs all its inputs, and a Merge any one.
-// A loop's Switch, or a branch on the data, narrows nothing.
-class Reaches {
+// Works out which nodes run only in training, by the rules of dead tensors: a node needs all its inputs, and a Merge
+// any one. A loop's Switch, or a branch on the data, narrows nothing.
+class TrainingOnly {
  public:
-  Reaches(const Session& session, const std::vector<Output>& fed) : session_(session), fed_(fed) {}
+  TrainingOnly(const Session& session, const std::vector<Operation>& nodes, const std::vector<Output>& fed)
+      : session_(session), fed_(fed) {
+    for (const Operation op : nodes) {
+      const Region* region = NodeOf(op).region;
+      if (!UpdatesMovingAverage(NodeOf(op)) || region->kind != Region::Kind::kBranch) continue;
+      updates_averages_.push_back(Traced({region->predicate, region->side}));
+    }
+  }
 
   // Nodes come in the order of their ids.
-  Reach Visit(Operation op) {
+  bool Visit(Operation op) {
     const Node& node = NodeOf(op);
-    const bool merges = node.flow == Flow::kMerge;
-    Reach reach = merges ? Reach::kWhenTraining : Reach::kAnyRun;
-    for (const Output input : node.inputs) {
-      if (!IsBackEdge(input)) reach = merges ? std::min(reach, Of(input)) : std::max(reach, Of(input));
+    const auto is_it = [&](Output input) { return Holds(input); };
+    if (node.flow == Flow::kMerge) {
+      return nodes_[op] = std::ranges::all_of(node.inputs, [&](Output in) { return IsBackEdge(in) || is_it(in); });
     }
-    for (const Operation input : node.control_inputs) {
-      if (!merges) reach = std::max(reach, reaches_[input]);
-    }
-    return reaches_[op] = reach;
+    return nodes_[op] = std::ranges::any_of(node.inputs, is_it) ||
+                        std::ranges::any_of(node.control_inputs, [&](Operation input) { return nodes_[input]; });
   }
 
  private:
-  Reach Of(Output tensor) {
+  struct Condition {
+    bool operator==(const Condition& other) const { return predicate == other.predicate && value == other.value; }
+
+    Output predicate;
+    bool value;
+  };
+
+  bool Holds(Output tensor) {
     const Node& node = NodeOf(tensor);
-    if (node.flow != Flow::kSwitch || node.inputs.size() != 2) return reaches_[tensor.op()];
-    return std::max(reaches_[tensor.op()], When(node.inputs[1], /*value=*/tensor.index() == 1));
+    const bool is_side = node.flow == Flow::kSwitch && node.inputs.size() == 2;
+    return nodes_[tensor.op()] || (is_side && MeansTraining(Traced({node.inputs[1], tensor.index() == 1})));
   }
 
-  // The runs in which `predicate` has `value`.
-  Reach When(Output predicate, bool value) const {
+  // The same condition, on the tensor that its truth comes from.
+  Condition Traced(Condition condition) const {
+    auto& [predicate, value] = condition;
     while (!IsFlag(predicate) && !predicate.constant() && HandsOnItsTruth(NodeOf(predicate))) {
       if (NodeOf(predicate).Computes("LogicalNot")) value = !value;
       predicate = predicate.op().input(0);
     }
-    const auto unless_it_is = [&](const Tensor* known, Reach otherwise) {
-      const bool differs =
-          known && known->dtype() == DType::kBool && known->size() == 1 && known->values<bool>()[0] != value;
-      return differs ? otherwise : Reach::kAnyRun;
+    return condition;
+  }
+
+  // Whether it holds in no run of the frozen graph, or only in those that ask for training by feeding a flag.
+  bool MeansTraining(const Condition& condition) const {
+    const Output predicate = condition.predicate;
+    const auto rules_it_out = [&](const Tensor* known) {
+      return known && known->dtype() == DType::kBool && known->size() == 1 &&
+             known->values<bool>()[0] != condition.value;
     };
     if (IsFlag(predicate)) {
-      if (predicate.dtype() != DType::kBool) return Reach::kAnyRun;
-      const bool asks_for_training = value && Mentions(predicate.op().name(), {"train", "phase"});
-      const Reach when_fed = asks_for_training ? Reach::kWhenTraining : Reach::kWhenFlagIsFed;
+      const bool asks_for_training = TrainingValueByName(predicate.op().name()) == condition.value ||
+                                     std::ranges::count(updates_averages_, condition) > 0;
+      if (predicate.dtype() != DType::kBool || !asks_for_training) return false;
       const bool has_default = predicate.op().num_inputs() > 0 && !std::ranges::count(fed_, predicate);
-      return has_default ? unless_it_is(predicate.op().input(0).constant(), when_fed) : when_fed;
+      return !has_default || rules_it_out(predicate.op().input(0).constant());
     }
-    if (!IsVariable(NodeOf(predicate))) return unless_it_is(predicate.constant(), Reach::kWhenTraining);
+    if (!IsVariable(NodeOf(predicate))) return rules_it_out(predicate.constant());
     const Tensor frozen = session_.GetVariable({.handle = predicate});
-    return unless_it_is(&frozen, Reach::kWhenTraining);
+    return rules_it_out(&frozen);
   }
 
   bool IsFlag(Output tensor) const { return tensor.op().Is(Trait::kPlaceholder) || std::ranges::count(fed_, tensor); }
@@ -80,7 +86,8 @@ class Reaches {
 
   const Session& session_;
   const std::vector<Output>& fed_;
-  std::unordered_map<Operation, Reach, HandleHash> reaches_;
+  std::vector<Condition> updates_averages_;  // Of the branches that update a moving average.
+  std::unordered_map<Operation, bool, HandleHash> nodes_;
 };
 
 // The op that routes a value as this one routes a reference.
@@ -97,13 +104,14 @@ std::string_view ValueOpOf(Flow flow) {
 
 class Freezer {
  public:
-  Freezer(GraphEditor& draft, const std::vector<Output>& fed, const Session* session)
+  Freezer(GraphEditor& draft, const std::vector<Operation>& nodes, const std::vector<Output>& fed,
+          const Session* session)
       : draft_(draft), session_(session) {
-    if (session) reaches_.emplace(*session, fed);
+    if (session) training_only_.emplace(*session, nodes, fed);
   }
 
   void Visit(Operation op) {
-    const Reach reach = reaches_ ? reaches_->Visit(op) : Reach::kWhenTraining;
+    const bool in_training = !training_only_ || training_only_->Visit(op);
     const Operation node = draft_.Find(op.name());
     if (!node) return;
     if (session_ && IsVariable(NodeOf(op))) draft_.BecomeConst(node, session_->GetVariable({.handle = op.output()}));
@@ -114,7 +122,7 @@ class Freezer {
     }
     for (int i = 0; i < op.num_inputs(); ++i) {
       const auto found = values_.find(op.input(i).op());
-      if (found != values_.end() && WantsVariable(op, i)) return TakeValue(op, node, found->second, reach);
+      if (found != values_.end() && WantsVariable(op, i)) return TakeValue(op, node, found->second, in_training);
     }
   }
 
@@ -133,10 +141,10 @@ class Freezer {
   }
 
   // Rewrites a node that took a variable, and now gets a value of type `dtype`.
-  void TakeValue(Operation op, Operation node, DType dtype, Reach reach) {
+  void TakeValue(Operation op, Operation node, DType dtype, bool in_training) {
     const std::string& type = op.type();
     const OpDef* def = DefOf(op);
-    if (def && def->writes_variables) return ForgetWrite(op, node, dtype, reach);
+    if (def && def->writes_variables) return ForgetWrite(op, node, dtype, in_training);
     if (type == "ReadVariableOp") return draft_.Become(node, "Identity", {node.input(0)}, {{"T", dtype}});
     if (type == "VariableShape") {
       return draft_.Become(node, "Shape", {node.input(0)}, {{"T", dtype}, {"out_type", op.output().dtype()}});
@@ -172,11 +180,8 @@ class Freezer {
 
   // Batch normalisation updates its averages in a branch that only training takes, and a frozen graph doesn't train.
   // Any other write is state that later runs depend on.
-  void ForgetWrite(Operation op, Operation node, DType dtype, Reach reach) {
-    const Node* variable = op.is_supported() ? VariableBehind(op.input(0)) : nullptr;
-    const std::string& name = variable ? variable->name : op.name();
-    const bool is_average = Mentions(name, {"moving", "running_", "pop_", "mean", "variance"});
-    if (reach == Reach::kAnyRun || (reach == Reach::kWhenFlagIsFed && !is_average)) {
+  void ForgetWrite(Operation op, Operation node, DType dtype, bool in_training) {
+    if (!in_training) {
       throw FailedPrecondition("the outputs depend on ", NodeOf(op).Describe(), ", which changes a variable, so the ",
                                "graph cannot be frozen; export it with its variables");
     }
@@ -197,7 +202,7 @@ class Freezer {
 
   GraphEditor& draft_;
   const Session* session_;
-  std::optional<Reaches> reaches_;
+  std::optional<TrainingOnly> training_only_;
   std::unordered_map<Operation, DType, HandleHash> values_;  // Nodes that give a value where a variable is expected.
 };
 
@@ -205,7 +210,7 @@ class Freezer {
 
 void Freeze(GraphEditor& draft, const std::vector<Operation>& nodes, const std::vector<Output>& fed,
             const Session* session) {
-  Freezer freezer(draft, fed, session);
+  Freezer freezer(draft, nodes, fed, session);
   for (const Operation op : nodes) freezer.Visit(op);
 }
 

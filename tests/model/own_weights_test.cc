@@ -253,6 +253,22 @@ TEST_F(OwnWeightsTest, StatisticsThatABareGraphNeverUpdatesAreNotTrainable) {
   EXPECT_FALSE(bare->variable("norm/moving_variance").trainable);
 }
 
+TEST_F(OwnWeightsTest, FreezingKnowsAMovingAverageByItsFormAndNotItsName) {
+  const Output x = ops::Placeholder(s, DType::kFloat, {-1});
+  const Variable total = ops::Variable(s.WithName("running_mean"), 0.0);
+  const auto freezing = [&](const std::function<Operation(const Scope&)>& update) -> std::function<void()> {
+    const auto updates = [&](const Scope& in) { return std::vector{ops::Identity(in.After({update(in)}), y)}; };
+    const auto pass = [&](const Scope& in) { return std::vector{ops::Identity(in, y)}; };
+    const Output output = ops::Cond(s, ops::PlaceholderWithDefault(s, false, {}), updates, pass)[0];
+    return [=, this] { sluice::Export(session, folder / "f.pb", {.outputs = {output}, .freeze = true}); };
+  };
+  session.InitializeVariables();
+  EXPECT_THAT(freezing([&](const Scope& in) { return ops::AssignAdd(in, total, ops::Mean(in, x)); }),
+              ThrowsError(Code::kFailedPrecondition, HasSubstr("changes a variable")));
+  freezing([&](const Scope& in) { return ops::AssignSub(in, w, (w - ops::Mean(in, x)) * 0.1); })();
+  EXPECT_THAT(Model::Load(folder / "f.pb").graph()->variables(), IsEmpty());
+}
+
 TEST_F(OwnWeightsTest, FreezingRefusesEveryWriteThatARunForInferenceMayMake) {
   const auto counting_if = [&](const Input& predicate, bool value) {
     const auto count = [&](const Scope& in) {
@@ -274,7 +290,8 @@ TEST_F(OwnWeightsTest, FreezingRefusesEveryWriteThatARunForInferenceMayMake) {
     return [=, this] { sluice::Export(session, folder / "f.pb", {.outputs = {output}, .freeze = true}); };
   };
   for (const Output output : {after_loop, counting_if(y > 0.0, true), counting_if(flag("remember", false), true),
-                              counting_if(flag("training", true), true), counting_if(training, false)}) {
+                              counting_if(flag("training", true), true), counting_if(flag("constrained", false), true),
+                              counting_if(training, false)}) {
     EXPECT_THAT(freezing(output), ThrowsError(Code::kFailedPrecondition, HasSubstr("bump"))) << output.name();
     EXPECT_FALSE(fs::exists(folder / "f.pb"));
   }

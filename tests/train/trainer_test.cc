@@ -129,6 +129,23 @@ TEST_F(TrainerTest, AFlagIsKnownByWhatItDoes) {
   EXPECT_THAT(ValueOf("batch_normalization/moving_mean"), IsTensor(Tensor::Of<float>({1, 10})));
 }
 
+TEST_F(TrainerTest, AFlagIsKnownByTheMovingAverageThatItUpdates) {
+  const Variable average = Untrained("average", {0.0, 0.0});
+  const auto of_batch = [&](const Scope& in) {
+    const Output mean = ops::Mean(in, x, 0);
+    return std::vector{ops::Identity(in.After({ops::AssignSub(in, average, (average - mean) * 0.5)}), mean)};
+  };
+  const auto stored = [&](const Scope& in) { return std::vector{ops::Read(in, average)}; };
+  Train({.loss = Loss(x - ops::Cond(s, Flag("phase", false), of_batch, stored)[0])});
+  EXPECT_THAT(ValueOf("average"), IsTensor(Tensor::Of<float>({1, 10})));
+}
+
+TEST_F(TrainerTest, BatchNormThatIsWrittenOutOnStoredStatisticsIsOnlyForInference) {
+  const Output variance = ops::Read(s, Untrained("variance", {4.0, 4.0}));
+  Train({.loss = Loss(x * ops::Rsqrt(s.WithName("batchnorm/Rsqrt"), variance + 1e-3))});
+  EXPECT_EQ(plan.batch_norm, Form::kInferenceOnly);
+}
+
 TEST_F(TrainerTest, AFlagMayBeAVariable) {
   const Output flag = ops::Identity(s, Untrained("mode", false));
   const Output on = ops::Cast(s.WithName("on"), flag, DType::kFloat);

@@ -5,6 +5,7 @@
 #include "graph/ir/graph_impl.h"
 #include "model/analysis/lists.h"
 #include "model/analysis/roles.h"
+#include "model/analysis/training_signs.h"
 #include "model/analysis/wording.h"
 #include "sluice/op_traits.h"
 #include "train/trainer/modes.h"
@@ -41,12 +42,23 @@ Output VarianceUnder(const Node& node) {
   return sum.Computes("Add") ? sum.inputs[0] : Output();
 }
 
-bool IsStored(Output tensor) {
-  while (NodeOf(tensor).def && NodeOf(tensor).flow != Flow::kMerge && tensor.op().num_inputs() > 0 &&
-         (NodeOf(tensor).def->view || NodeOf(tensor).Computes("Cast"))) {
-    tensor = tensor.op().input(0);
-  }
-  return tensor.shape().rank() != 0 && (tensor.constant() || VariableBehind(tensor));
+// Whether each of the `live` ways to compute it only reads a variable or a constant.
+bool IsStored(Output variance, const NodeSet& live) {
+  if (variance.shape().rank() == 0) return false;
+  bool stored = true;
+  Walk(NodesOf(*NodeOf(variance).graph), {&NodeOf(variance)}, [&](const Node& node, Follow follow) {
+    if (IsVariable(node) || node.output().constant()) return;
+    if (node.flow == Flow::kMerge) {
+      for (const Output input : node.inputs) {
+        if (live.Contains(input.op())) follow(NodeOf(input));
+      }
+    } else if (node.def && !node.inputs.empty() && (node.def->view || node.Computes("Cast"))) {
+      follow(NodeOf(node.inputs[0]));
+    } else {
+      stored = false;
+    }
+  });
+  return stored;
 }
 
 Form FormOf(bool training, bool inference) {
@@ -61,11 +73,12 @@ void FindForms(const Model& model, const Objective& objective, const Stepper& st
   for (const auto& [input, in_steps] : stepper.fed_flags()) feeds.push_back({input, Tensor::Scalar(in_steps)});
   const std::vector<Operation> roots = objective.loss() ? std::vector{objective.loss().op()} : objective.step();
   bool draws = false, has_dropout = false, uses_batch = false, uses_stored = false;
-  for (const Node* node : LiveNodes(*model.graph(), roots, feeds).InOrder()) {
+  const NodeSet live = LiveNodes(*model.graph(), roots, feeds);
+  for (const Node* node : live.InOrder()) {
     draws = draws || DrawsRandomNumbers(*node);
     has_dropout = has_dropout || NameMentions(Operation(node), {"dropout"});
     const Output variance = VarianceUnder(*node);
-    const bool stored = variance && IsStored(variance);
+    const bool stored = variance && IsStored(variance, live);
     uses_stored = uses_stored || stored || IsBatchNorm(*node, /*training=*/false);
     // Layer normalisation has the same form, but is named otherwise.
     const bool of_batch = variance && !stored && NameMentions(Operation(node), {"batch_norm", "batchnorm"}) &&

@@ -1,5 +1,6 @@
-// A flag is tried both ways. The way that runs more of training's own forms, which are random draws and batch
-// statistics, and reads fewer stored statistics, is training. A name such as "is_training" settles it without that.
+// A flag is tried both ways. The way that updates more moving averages is training. Failing that, it is the way that
+// has more random draws and batch statistics, and reads fewer stored ones. A name such as "is_training" settles it at
+// once.
 #include "train/trainer/modes.h"
 
 #include <algorithm>
@@ -7,8 +8,8 @@
 #include <unordered_map>
 
 #include "graph/ir/graph_impl.h"
-#include "io/text.h"
 #include "model/analysis/roles.h"
+#include "model/analysis/training_signs.h"
 #include "sluice/op_traits.h"
 
 namespace sluice::internal {
@@ -73,27 +74,6 @@ class KnownTruths {
   std::unordered_map<Output, bool, HandleHash> known_;
 };
 
-// Its last part, without the words that only say that it is a flag: "model/is_training_ph_1" gives "training".
-std::string GistOf(const std::string& name) {
-  std::string words = Lower(name.substr(name.rfind('/') + 1)), gist;
-  std::ranges::replace_if(words, [](char c) { return c < 'a' || c > 'z'; }, '_');
-  constexpr std::string_view kFillers[] = {"b",     "bn",   "bool",  "flag",  "if", "in", "input",       "is",
-                                           "keras", "mode", "model", "phase", "ph", "pl", "placeholder", "tensor"};
-  for (const std::string& word : SplitAt(words, '_')) {
-    if (std::ranges::count(kFillers, word) == 0) gist += word;
-  }
-  return gist.starts_with("is") ? gist.substr(2) : gist;  // As in "isTraining".
-}
-
-// The value for training, if the name says what it is.
-std::optional<bool> TrainingValueByName(const std::string& name) {
-  const std::string gist = GistOf(name);
-  const bool is_learning_phase = gist == "learning" && Lower(name).find("phase") != std::string::npos;
-  if (gist == "train" || gist == "training" || is_learning_phase) return true;
-  if (gist == "test" || gist == "testing" || gist == "eval" || gist == "inference") return false;
-  return std::nullopt;
-}
-
 // The variables that the graph updates from its inputs with no optimizer.
 NodeSet StoredStatistics(const Roles& roles) {
   NodeSet statistics(NodesOf(roles.graph()));
@@ -110,14 +90,15 @@ NodeSet StoredStatistics(const Roles& roles) {
 std::optional<bool> TrainingValueByEffect(const Model& model, Output input, const std::vector<Operation>& results) {
   const NodeSet statistics = StoredStatistics(model.anatomy().roles());
   const auto signs_of_training = [&](bool value) {
-    int signs = 0;
+    int averages = 0, signs = 0;
     for (const Node* node : LiveNodes(*model.graph(), results, {{input, Tensor::Scalar(value)}}).InOrder()) {
+      if (UpdatesMovingAverage(*node)) ++averages;
       if (DrawsRandomNumbers(*node) || IsBatchNorm(*node, /*training=*/true)) ++signs;
       if (statistics.Contains(*node)) --signs;
     }
-    return signs;
+    return std::pair(averages, signs);
   };
-  const int if_true = signs_of_training(true), if_false = signs_of_training(false);
+  const auto if_true = signs_of_training(true), if_false = signs_of_training(false);
   return if_true == if_false ? std::nullopt : std::optional(if_true > if_false);
 }
 
@@ -128,11 +109,6 @@ bool HoldsOneValue(Output input) { return !input.shape().has_rank() || input.sha
 bool DrawsRandomNumbers(const Node& node) {
   const auto is_key = [](const ArgDef& input) { return input.name == "seed" || input.name == "counter"; };
   return node.def && (node.Is(Trait::kRandom) || std::ranges::any_of(node.def->inputs, is_key));
-}
-
-bool IsBatchNorm(const Node& node, bool training) {
-  return node.def && !node.Is(Trait::kGradient) && node.def->FindAttr("is_training") &&
-         node.attrs.Get<bool>("is_training") == training;
 }
 
 NodeSet LiveNodes(const Graph& graph, const std::vector<Operation>& roots, const std::vector<Feed>& feeds) {

@@ -33,7 +33,5 @@ class ScopedMode {
 NodeSet LiveNodes(const Graph& graph, const std::vector<Operation>& roots, const std::vector<Feed>& feeds);
 
 bool DrawsRandomNumbers(const Node& node);
-// Whether it is a fused batch normalisation, by the batch's own statistics or else by stored ones.
-bool IsBatchNorm(const Node& node, bool training);
 
 }  // namespace sluice::internal

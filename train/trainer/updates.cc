@@ -10,8 +10,8 @@
 #include "graph/ir/graph_impl.h"
 #include "model/analysis/lists.h"
 #include "model/analysis/roles.h"
+#include "model/analysis/training_signs.h"
 #include "sluice/op_traits.h"
-#include "train/trainer/modes.h"
 
 namespace sluice::internal {
 namespace {
