@@ -146,6 +146,12 @@ TEST_F(TrainerTest, BatchNormThatIsWrittenOutOnStoredStatisticsIsOnlyForInferenc
   EXPECT_EQ(plan.batch_norm, Form::kInferenceOnly);
 }
 
+TEST_F(TrainerTest, AFlagMayBeANumberThatIsCompared) {
+  const Output mode = ops::PlaceholderWithDefault(s.WithName("mode"), 0, {});
+  Train({.loss = Loss(nn::BatchNorm(s, {.momentum = 0.5})(x, ops::Equal(s, mode, 1)))});
+  EXPECT_THAT(ValueOf("batch_normalization/moving_mean"), IsTensor(Tensor::Of<float>({1, 10})));
+}
+
 TEST_F(TrainerTest, AFlagMayBeAVariable) {
   const Output flag = ops::Identity(s, Untrained("mode", false));
   const Output on = ops::Cast(s.WithName("on"), flag, DType::kFloat);

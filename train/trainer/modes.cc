@@ -17,6 +17,12 @@ namespace {
 
 bool TruthOf(const Tensor& value) { return value.Cast(DType::kDouble).values<double>()[0] != 0; }
 
+// The value of a constant that is one integer.
+std::optional<int64_t> IntegerOf(Output tensor) {
+  const Tensor* value = tensor.constant();
+  return value && value->size() == 1 && IsInteger(value->dtype()) ? std::optional(value->ToInts()[0]) : std::nullopt;
+}
+
 // The truth values that follow from some feeds.
 class KnownTruths {
  public:
@@ -60,7 +66,15 @@ class KnownTruths {
     const std::optional<bool> a = Of(node.inputs[0]);
     if (node.def->view || node.Computes("Cast")) return a;
     if (node.Computes("LogicalNot") && a) return !*a;
-    if (node.inputs.size() != 2 || node.inputs[0].dtype() != DType::kBool) return std::nullopt;
+    if (node.inputs.size() != 2) return std::nullopt;
+    // A flag that is a number, 0 or 1, is tested in one of these ways.
+    if (const std::optional<int64_t> bound = IntegerOf(node.inputs[1]); a && bound == 0) {
+      if (node.Computes("Greater") || node.Computes("NotEqual")) return a;
+      if (node.Computes("Equal")) return !*a;
+    } else if (a && bound == 1 && node.Computes("Equal")) {
+      return a;
+    }
+    if (node.inputs[0].dtype() != DType::kBool) return std::nullopt;
     const std::optional<bool> b = Of(node.inputs[1]);
     if (node.Computes("LogicalAnd") && (a == false || b == false)) return false;
     if (node.Computes("LogicalOr") && (a == true || b == true)) return true;
@@ -102,6 +116,12 @@ std::optional<bool> TrainingValueByEffect(const Model& model, Output input, cons
   return if_true == if_false ? std::nullopt : std::optional(if_true > if_false);
 }
 
+// A number with another default, such as how many samples to draw, is no flag whatever it turns on.
+bool MayBeZeroOrOne(Output input) {
+  const int64_t usual = input.op().num_inputs() > 0 ? IntegerOf(input.op().input(0)).value_or(0) : 0;
+  return !IsFloating(input.dtype()) && (usual == 0 || usual == 1);
+}
+
 bool HoldsOneValue(Output input) { return !input.shape().has_rank() || input.shape().size().Is(1); }
 
 }  // namespace
@@ -141,7 +161,7 @@ std::vector<train::TrainingFlag> FindTrainingFlags(const Model& model, const std
     if (!is_bool && input.shape().rank() != 0 && !input.op().name().ends_with("learning_phase")) continue;
     std::optional<bool> in_steps = TrainingValueByName(model.NameOfInput(input));
     if (!in_steps) in_steps = TrainingValueByName(input.op().name());
-    if (!in_steps && !IsFloating(input.dtype())) in_steps = TrainingValueByEffect(model, input, results);
+    if (!in_steps && (is_bool || MayBeZeroOrOne(input))) in_steps = TrainingValueByEffect(model, input, results);
     if (in_steps) flags.push_back({input, *in_steps});
   }
   return flags;
