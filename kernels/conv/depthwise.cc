@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/vector/gates.h"
 #include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -39,11 +40,18 @@ HWY_INLINE void ForChannels(int64_t channels, const Run& run, const ImageView& o
       SLUICE_UNROLL for (int p = 0; p < kPixels; ++p) sums[p] = hn::Add(sums[p], Load(e.addend + p * step + c, count));
     }
     float* out = first + c;
-    SLUICE_UNROLL for (const Vector sum : sums) Store(activate(sum), out, count), out = Pinned(out + step);
+    SLUICE_UNROLL for (const Vector sum : sums) {
+      Store(activate(sum), out, count);
+      out = Pinned(out + step);
+    }
   };
   int64_t c = 0;
   for (; c + kLanes <= channels; c += kLanes) convolve(c, kLanes);
   if (c < channels) convolve(c, channels - c);
+  if (HWY_LIKELY(!e.activation.gates())) return;
+  int64_t pixels[kPixels];
+  SLUICE_UNROLL for (int p = 0; p < kPixels; ++p) pixels[p] = p * step;
+  ApplyGate(e.activation.gate, first, pixels, channels);
 }
 
 // For any filter. All the windows of the run have the same taps inside the image.

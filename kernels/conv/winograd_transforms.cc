@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/vector/gates.h"
 #include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -225,6 +226,11 @@ HWY_NOINLINE void ToImages(const ConvOperands& conv, const PointMatrices from, R
         if (epilogue.addend) v = hn::Add(v, Load(epilogue.addend + offset, count));
         Store(activate(v), output.data + offset, count);
       }
+    }
+    for (int64_t i = 0; epilogue.activation.gates() && i < std::min<int64_t>(height, kTileSide); ++i) {
+      const int64_t pixels[kTileSide] = {0, output.x};
+      ApplyGate(epilogue.activation.gate, output.data + corner + i * output.y + channels.begin,
+                std::span(pixels).first(std::min<int64_t>(width, kTileSide)), channels.size());
     }
   }
 }

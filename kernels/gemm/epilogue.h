@@ -6,14 +6,20 @@
 
 namespace sluice::internal {
 
-// Relu, Relu6, LeakyRelu or nothing. NaN passes through.
+// The activations of the form x * gate(x).
+enum class Gate : uint8_t { kNone, kSwish, kHardSwish, kGelu };
+
+// Relu, Relu6, LeakyRelu, a gate or nothing. NaN passes through.
 struct Activation {
   static constexpr float kUnbounded = std::numeric_limits<float>::infinity();
 
   float floor = -kUnbounded, ceiling = kUnbounded;
   float negative_slope = 1;
+  // It needs too many registers to share them with the sums, so it is applied to what has just been written.
+  Gate gate = Gate::kNone;
 
   bool clamps() const { return floor != -kUnbounded || ceiling != kUnbounded; }
+  bool gates() const { return gate != Gate::kNone; }
   bool leaks() const { return negative_slope != 1; }
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/vector/gates.h"
 #include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -148,11 +149,18 @@ void MultiplyPanelOf(const PanelProduct& p) {
   }
 }
 
-void MultiplyPanel(const PanelProduct& p) {
+void MultiplyByWidth(const PanelProduct& p) {
   if (p.cols <= kLanes) return MultiplyPanelOf<1>(p);
   if (p.cols <= 2 * kLanes) return MultiplyPanelOf<2>(p);
   if (p.cols <= 3 * kLanes) return MultiplyPanelOf<std::min(3, kPanelVectors)>(p);
   MultiplyPanelOf<kPanelVectors>(p);
+}
+
+void MultiplyPanel(const PanelProduct& p) {
+  const Activation& activation = p.epilogue.activation;
+  if (HWY_LIKELY(!activation.gates())) return MultiplyByWidth(p);
+  MultiplyByWidth(p);
+  ApplyGate(activation.gate, p.c, std::span(p.c_rows, p.rows), p.cols);
 }
 
 template <int kRows, int kCols>
@@ -245,6 +253,7 @@ void Finish(const float* sums, int64_t count, const Epilogue& epilogue, float* o
     if (epilogue.addend) v = hn::Add(v, Load(epilogue.addend + j, count - j));
     Store(activate(v), output + j, count - j);
   }
+  if (epilogue.activation.gates()) ApplyGate(epilogue.activation.gate, output, std::array{int64_t{0}}, count);
 }
 
 }  // namespace

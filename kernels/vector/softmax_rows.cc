@@ -89,6 +89,26 @@ void ExponentiateFloats(const FloatRows& x, float scale, const MatrixView& adden
   }
 }
 
+void HideFloats(const FloatRows& x, float scale, const MatrixView& addend, const BoolRows& visible, float hidden) {
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const hn::RebindToSigned<Floats> ints;
+  const bool varies = addend.data && addend.cols.stride() != 0;
+  for (int64_t row = 0; row < x.rows; ++row) {
+    float* at = x.data + row * x.stride;
+    const float* add = addend.data ? addend.data + row * addend.rows.stride() : nullptr;
+    const auto* flags = reinterpret_cast<const uint8_t*>(visible.data + row * visible.row_stride);
+    const Vector same = Splat(add ? *add : 0);
+    for (int64_t i = 0; i < x.cols; i += kLanes) {
+      uint8_t some[kLanes];
+      const bool whole = visible.col_stride == 1 && i + kLanes <= x.cols;
+      for (int64_t j = 0; !whole && j < kLanes; ++j) some[j] = flags[std::min(i + j, x.cols - 1) * visible.col_stride];
+      const auto is_hidden = hn::Eq(hn::PromoteTo(ints, hn::LoadU(bytes, whole ? flags + i : some)), hn::Zero(ints));
+      const Vector score = hn::MulAdd(Load(at + i), Splat(scale), varies ? Load(add + i, x.cols - i) : same);
+      Store(hn::IfThenElse(hn::RebindMask(kFloats, is_hidden), Splat(hidden), score), at + i);
+    }
+  }
+}
+
 void DivideFloats(const FloatRows& x, const float* totals) {
   for (int64_t row = 0; row < x.rows; ++row) {
     float* at = x.data + row * x.stride;
@@ -105,7 +125,12 @@ namespace sluice::internal {
 
 HWY_EXPORT(SoftmaxFloats);
 HWY_EXPORT(ExponentiateFloats);
+HWY_EXPORT(HideFloats);
 HWY_EXPORT(DivideFloats);
+
+void HideScores(const FloatRows& x, float scale, const MatrixView& addend, const BoolRows& visible, float hidden) {
+  HWY_DYNAMIC_DISPATCH(HideFloats)(x, scale, addend, visible, hidden);
+}
 
 void ExponentiateRows(const FloatRows& x, float scale, const MatrixView& addend, float* totals) {
   HWY_DYNAMIC_DISPATCH(ExponentiateFloats)(x, scale, addend, totals);

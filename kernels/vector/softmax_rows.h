@@ -26,6 +26,12 @@ struct FloatRows {
 // exp(x * scale + addend - the largest of those in its row), and gives each row's total. It uses the rest of a row's
 // last cache line as scratch. The addend may have no data; its columns are contiguous, or all one.
 void ExponentiateRows(const FloatRows& x, float scale, const MatrixView& addend, float* totals);
+// Makes each element x into x * scale + addend where `visible` is true, and into `hidden` elsewhere.
+struct BoolRows {
+  const bool* data;
+  int64_t row_stride, col_stride;  // The second is 1, or 0.
+};
+void HideScores(const FloatRows& x, float scale, const MatrixView& addend, const BoolRows& visible, float hidden);
 void DivideRows(const FloatRows& x, const float* totals);
 
 }  // namespace sluice::internal

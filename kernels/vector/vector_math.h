@@ -151,6 +151,11 @@ HWY_INLINE Floats Erfc(Floats x) {
   return hn::IfThenElse(x < Splat(0), Splat(2) - y, y);
 }
 
+// Activations that multiply x by a gate between 0 and 1.
+HWY_INLINE Floats Swish(Floats x) { return x / (Splat(1) + Exp(hn::Neg(x))); }
+HWY_INLINE Floats HardSwish(Floats x) { return x * (AtMost(AtLeast(x + Splat(3), 0), 6) * Splat(1.0F / 6)); }
+HWY_INLINE Floats Gelu(Floats x) { return Splat(0.5F) * x * Erfc(x * Splat(-0.70710678F)); }
+
 }  // namespace sluice::internal::HWY_NAMESPACE::vec
 HWY_AFTER_NAMESPACE();
 

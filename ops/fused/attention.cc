@@ -1,5 +1,5 @@
 // _Attention: softmax(scale * Q K + mask) V for each of a batch of matrices, a few rows at a time, so that the scores
-// never leave the cache.
+// never leave the cache. Where one of the inputs `visible` is false, the score is replaced by its entry in `hidden`.
 //
 // Each operand comes with an order, as for Transpose, in which its axes are those of the formula: the batch's, and then
 // [rows, depth] for Q, [depth, keys] for K, and [keys, width] for V. So heads are read where they lie. The output is
@@ -16,7 +16,7 @@
 namespace sluice::internal {
 namespace {
 
-enum Part : uint8_t { kQ, kK, kV, kMask, kResult };
+enum Part : uint8_t { kQ, kK, kV, kMask };
 constexpr std::string_view kOrders[] = {"q_order", "k_order", "v_order"};
 
 Dims Permuted(const Dims& dims, const Dims& order) {
@@ -50,28 +50,37 @@ void AttentionShape(ShapeContext& c) {
     return Permuted(c.InputOfRank(i, rank).dims(), CheckedOrder(c, kOrders[i], rank));
   };
   PartialShape scores = ProductShape(c, operand(kQ), operand(kK));
-  if (c.num_inputs() > kMask) scores = c.WithRank(c.Broadcast(scores, c.input(kMask)), rank);
+  if (c.attr<int64_t>("masks") > 1 ||
+      std::ssize(c.attr<std::vector<float>>("hidden")) != c.attr<int64_t>("selections")) {
+    throw InvalidArgument("it takes at most one mask, and a hidden score for each selection");
+  }
+  for (int i = kMask; i < c.num_inputs(); ++i) scores = c.WithRank(c.Broadcast(scores, c.input(i)), rank);
   c.set_output(0, Permuted(ProductShape(c, scores, operand(kV)).dims(), order));
 }
 
 class Attention {
  public:
-  explicit Attention(PrepareContext& p) : scale_(p.attr<float>("scale")) {
+  explicit Attention(PrepareContext& p)
+      : scale_(p.attr<float>("scale")),
+        hidden_(p.attr<std::vector<float>>("hidden")),
+        has_mask_(p.attr<int64_t>("masks") > 0),
+        result_(p.num_inputs()),
+        strides_(result_ + 1) {
     const Dims& order = p.attr<Dims>("order");
     const int rank = order.size();
-    for (int i = 0; i < std::min<int>(p.num_inputs(), kResult); ++i) {
+    for (int i = 0; i < p.num_inputs(); ++i) {
       Dims dims = p.input_shape(i).dims();
       while (dims.size() < rank) dims.insert(0, 1);
       Dims strides = Shape(dims).strides();
       for (int axis = 0; axis < rank; ++axis) strides[axis] *= dims[axis] != 1;  // It may be broadcast.
-      strides_[i] = i == kMask ? strides : Permuted(strides, p.attr<Dims>(kOrders[i]));
+      strides_[i] = i >= kMask ? strides : Permuted(strides, p.attr<Dims>(kOrders[i]));
     }
     const Shape& output = p.output_shape(0);
     Dims sizes(rank);
-    strides_[kResult].resize(rank);
+    strides_[result_].resize(rank);
     for (int axis = 0; axis < rank; ++axis) {
       sizes[order[axis]] = output.dim(axis);
-      strides_[kResult][order[axis]] = output.strides()[axis];
+      strides_[result_][order[axis]] = output.strides()[axis];
     }
     batch_ = Dims(std::span(sizes).first(rank - 2));
     rows_ = sizes[rank - 2];
@@ -109,18 +118,25 @@ class Attention {
         const Product mixing{.a = {scores.data(), {rows, stride_}, {keys_, 1}},
                              .b = matrix(kV, 0, keys_, width_),
                              .packed_b = packed_v,
-                             .c = output.data() + Offset(kResult, item, row),
-                             .c_rows = {rows, RowStride(kResult)}};
+                             .c = output.data() + Offset(result_, item, row),
+                             .c_rows = {rows, RowStride(result_)}};
         if (unit == begin || row == 0) {
           PackMatrix(weighing.b, packed_k);
           PackMatrix(mixing.b, packed_v);
         }
         Gemm(weighing);
-        const MatrixView mask = k.num_inputs() > kMask ? matrix(kMask, row, rows, keys_) : MatrixView();
-        float totals[kMostRows];
-        ExponentiateRows({scores.data(), rows, keys_, stride_}, scale_, mask, totals);
+        MatrixView mask = has_mask_ ? matrix(kMask, row, rows, keys_) : MatrixView();
+        const FloatRows block{scores.data(), rows, keys_, stride_};
+        float scale = scale_, totals[kMostRows];
+        for (int n = 0; n < std::ssize(hidden_); ++n) {
+          const int i = kMask + has_mask_ + n;
+          const BoolRows visible{k.input(i).values<bool>().data() + Offset(i, item, row), RowStride(i),
+                                 strides_[i].back()};
+          HideScores(block, std::exchange(scale, 1), std::exchange(mask, {}), visible, hidden_[n]);
+        }
+        ExponentiateRows(block, scale, mask, totals);
         Gemm(mixing);
-        DivideRows({mixing.c, rows, width_, RowStride(kResult)}, totals);
+        DivideRows({mixing.c, rows, width_, RowStride(result_)}, totals);
       }
     });
   }
@@ -128,8 +144,8 @@ class Attention {
  private:
   static constexpr int64_t kScoreFloats = 1 << 13, kMostRows = 48;
 
-  int64_t RowStride(Part i) const { return strides_[i][batch_.rank()]; }
-  int64_t Offset(Part i, int64_t item, int64_t row) const {
+  int64_t RowStride(int i) const { return strides_[i][batch_.rank()]; }
+  int64_t Offset(int i, int64_t item, int64_t row) const {
     int64_t offset = row * RowStride(i);
     for (int axis = batch_.rank() - 1; axis >= 0; item /= batch_.dim(axis--)) {
       offset += item % batch_.dim(axis) * strides_[i][axis];
@@ -138,7 +154,10 @@ class Attention {
   }
 
   float scale_;
-  std::array<Dims, kResult + 1> strides_;  // Along the axes of the formula.
+  std::vector<float> hidden_;
+  bool has_mask_;
+  int result_;                 // Its place in `strides_`, after the inputs.
+  std::vector<Dims> strides_;  // Along the axes of the formula.
   Shape batch_;
   int64_t rows_, depth_, keys_, width_;
   int64_t stride_, blocks_, block_rows_;  // Of the scores.
@@ -158,8 +177,11 @@ void RegisterAttention(OpRegistry& registry) {
       .Input("k: float")
       .Input("v: float")
       .Input("mask: masks * float")
+      .Input("visible: selections * bool")
       .Output("output: float")
       .Attr("masks: int >= 0")
+      .Attr("selections: int >= 0")
+      .Attr("hidden: list(float)")
       .Attr("scale: float")
       .Attr("broadcasts: bool")
       .Attr("q_order: list(int)")

@@ -9,6 +9,7 @@
 #include "kernels/gemm/gemm.h"
 #include "kernels/scratch.h"
 #include "ops/fused/fused.h"
+#include "ops/linalg/activation_attr.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/nn/window_attrs.h"
 #include "sluice/op_traits.h"
@@ -32,7 +33,7 @@ void ChainShape(ShapeContext& c) {
   const Stages stages(c.attrs());
   const WindowAttrs window(c.attrs(), c.attr<Dims>("strides"));
   const int extra = c.num_inputs() - FilterInput(stages.count);
-  if (extra < 0 || extra > 1 || std::ssize(c.attr<std::vector<float>>("activations")) != 3 * stages.count) {
+  if (extra < 0 || extra > 1 || c.attr<std::vector<float>>("activations").size() != kActivationNumbers * stages.count) {
     throw InvalidArgument("each stage needs a filter, a scale, a bias and an activation");
   }
   PartialShape shape = c.InputOfRank(0, 4);
@@ -64,11 +65,11 @@ class Chain {
               channels};
     out_row_ = shape_.x.output * p.output_shape(0).dim(3);
     for (int i = 0; i < stages_.count; ++i) {
-      const float* activation = &p.attr<std::vector<float>>("activations")[3 * i];
+      const std::span activations = p.attr<std::vector<float>>("activations");
       const Shape& filter = p.input_shape(FilterInput(i));
       Stage& stage = stage_[i];
       stage.weights = MatrixView::RowMajor(nullptr, filter.dim(2), filter.dim(3));
-      stage.epilogue.activation = {activation[0], activation[1], activation[2]};
+      stage.epilogue.activation = ActivationFrom(activations.subspan(kActivationNumbers * i, kActivationNumbers));
       if (i != stages_.depthwise) stage.packed = PackedMatrix(p, FilterInput(i), stage.weights);
     }
   }

@@ -1,6 +1,7 @@
 #include "ops/linalg/fused.h"
 
 #include "kernels/gemm/gemm_kernels.h"
+#include "ops/linalg/activation_attr.h"
 #include "ops/math/broadcast.h"
 #include "sluice/op_traits.h"
 
@@ -30,9 +31,7 @@ OpBuilder WithEpilogue(OpBuilder op) {
       .Attr("biases: int >= 0")
       .Attr("addends: int >= 0")
       .Attr("broadcasts: bool = true")
-      .Attr("floor: float")
-      .Attr("ceiling: float")
-      .Attr("negative_slope: float");
+      .Attr("activation: list(float) = []");
 }
 
 void CheckEpilogue(const ShapeContext& c, const PartialShape& sums) {
@@ -58,7 +57,7 @@ EpilogueForm::EpilogueForm(const Attrs& attrs)
     : scales(attrs.Get<int64_t>("scales") > 0),
       biases(attrs.Get<int64_t>("biases") > 0),
       adds(attrs.Get<int64_t>("addends") > 0),
-      activation{attrs.Get<float>("floor"), attrs.Get<float>("ceiling"), attrs.Get<float>("negative_slope")} {}
+      activation(ActivationFrom(attrs.Get<std::vector<float>>("activation"))) {}
 
 Epilogue EpilogueForm::Of(const KernelContext& k) const {
   const auto floats = [&](int i) { return static_cast<const float*>(k.input(i).data()); };

@@ -67,7 +67,7 @@ class ProductWithWeights {
     if (product_.cols() > 1 && product_.depth() > 0) product_.packed_b = PackedMatrix(p, 1, product_.b);
   }
 
-  Shape shape() const { return {product_.rows(), product_.cols()}; }
+  int64_t cols() const { return product_.cols(); }
 
   void Run(KernelContext& k, float* c, const Epilogue& epilogue) {
     product_.a.data = static_cast<const float*>(k.input(0).data());
@@ -147,8 +147,12 @@ Kernel::Run PrepareMatMul(PrepareContext& p) { return PrepareProduct(p, OfMatMul
 
 class FusedMatMul {
  public:
-  explicit FusedMatMul(PrepareContext& p)
-      : product_(p, OfMatMul(p.attrs())), sums_(product_.shape()), form_(p.attrs()) {}
+  FusedMatMul(PrepareContext& p, Transposes t) : product_(p, t), form_(p.attrs()) {
+    Dims sums = p.input_shape(0).dims();
+    if (t.a) sums[0] = sums[1];
+    sums.back() = product_.cols();
+    sums_ = sums;
+  }
 
   void Run(KernelContext& k) {
     ComputeFused(k, form_, sums_, [&](float* c, const Epilogue& epilogue) { product_.Run(k, c, epilogue); });
@@ -156,9 +160,20 @@ class FusedMatMul {
 
  private:
   ProductWithWeights product_;
-  Shape sums_;
   EpilogueForm form_;
+  Shape sums_;
 };
+
+template <Transposes (*kTransposes)(const Attrs&)>
+Kernel::Run PrepareFused(PrepareContext& p) {
+  return [fused = FusedMatMul(p, kTransposes(p.attrs()))](KernelContext& k) mutable { fused.Run(k); };
+}
+
+void FusedBatchShape(ShapeContext& c) {
+  if (c.attr<bool>("adj_x")) throw InvalidArgument("the matrices of the first operand must stack as they are");
+  const PartialShape x = ShapeContext::WithRankAtLeast(c.input(0), 2);
+  SetFusedShape(c, x.Slice(0, -2).Concat(MatrixShape(x, c.InputOfRank(1, 2), OfBatch(c.attrs()))));
+}
 
 void DefineBatchProducts(OpRegistry& registry) {
   registry.Define("BatchMatMulV2")
@@ -171,13 +186,18 @@ void DefineBatchProducts(OpRegistry& registry) {
       .Attr("grad_y: bool = false")
       .Attr("T: {floattype, complextype, int16, int32, int64, uint8, uint16, uint32, uint64}")
       .Weights({"y"})
+      .WithEpilogue("_BatchMatMulWithEpilogue")
       .Shape(BatchMatMulShape<true>)
       .Cpu([](PrepareContext& p) { return PrepareProduct(p, OfBatch(p.attrs()), true); });
-  registry.DefineAlias("BatchMatMul", "BatchMatMulV2").Shape(BatchMatMulShape<false>);
+  WithEpilogue(registry.DefineLike("_BatchMatMulWithEpilogue", "BatchMatMulV2"))
+      .Shape(FusedBatchShape)
+      .Cpu(PrepareFused<OfBatch>);
+  registry.DefineAlias("BatchMatMul", "BatchMatMulV2").WithEpilogue("").Shape(BatchMatMulShape<false>);
   registry.DefineAlias("BatchMatMulV3", "BatchMatMulV2")
       .Input("x: Ta")
       .Input("y: Tb")
       .Output("output: Tout")
+      .WithEpilogue("")
       .WithoutAttr("T")
       .Attr("Ta: {floattype, complextype, uint8, int8, int16, int32, int64}")
       .Attr("Tb: {floattype, complextype, uint8, int8, int16, int32, int64}")
@@ -202,7 +222,7 @@ void RegisterLinalgOps(OpRegistry& registry) {
       .Cpu(PrepareMatMul);
   WithEpilogue(registry.DefineLike("_MatMulWithEpilogue", "MatMul"))
       .Shape([](ShapeContext& c) { SetFusedShape(c, ProductShape(c)); })
-      .Cpu(Prepared<FusedMatMul>);
+      .Cpu(PrepareFused<OfMatMul>);
 
   DefineBatchProducts(registry);
   // Its hints that an operand is mostly zeros go unused.

@@ -127,6 +127,11 @@ struct Cast {
   HWY_INLINE Numbers operator()(Ints x) const { return hn::ConvertTo(Tag(), x); }
 };
 
+template <Floats (*kFunction)(Floats)>
+struct Lanewise {
+  HWY_INLINE Numbers operator()(Numbers x) const { return kFunction(x.lanes); }
+};
+
 // A condition for each row, as in a recurrent net with sequence lengths, needs only the chosen row read.
 void SelectLoop(const LoopArgs& a) {
   if (a.in[0].step != 0 || a.in[1].step == 0 || a.in[2].step == 0)
@@ -173,6 +178,9 @@ void ListAll(LoopTable& table) {
   ListBinary<bool, f::Equal, f::NotEqual, f::Less, f::LessEqual, f::Greater, f::GreaterEqual>(table, kCheap);
 
   List(table, "_Cube", Entry<f::Cube, float, float>(DType::kFloat, kCheap));
+  List(table, "_Swish", Entry<Lanewise<Swish>, float, float>(DType::kFloat, kSeries));
+  List(table, "_HardSwish", Entry<Lanewise<HardSwish>, float, float>(DType::kFloat, kCheap));
+  List(table, "_Gelu", Entry<Lanewise<Gelu>, float, float>(DType::kFloat, 2 * kSeries));
   List(table, "ClipByValue", Entry<f::ClipByValue, float, float, float, float>(DType::kFloat, kCheap));
   List(table, "Select", {DType::kFloat, DType::kFloat, 3, kCheap, SelectLoop});
   List(table, "Cast", Entry<Cast, float, bool>(DType::kBool, kCheap));

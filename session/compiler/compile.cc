@@ -288,8 +288,7 @@ class Compiler {
   // Returns whether `node` is a product whose weights change between runs, but not while its loop does. Filters are
   // left out: they are packed outside the run's memory, and that takes little of a convolution's time.
   bool PackUntilLoopEnds(const Node& node, Call& call) const {
-    const bool packs = node.inputs.size() > 1 && IsWeightInput(node, 1) &&
-                       (IsMatMul(node) || node.Computes("BatchMatMulV2")) &&
+    const bool packs = node.inputs.size() > 1 && IsWeightInput(node, 1) && node.def->images.empty() &&
                        invariance_.IsLoopInvariant(node.inputs[1]) && !call.IsConstant(1) &&
                        std::ranges::count(call.weights, 1, &Call::Weights::input) == 0;
     if (packs) call.weights.push_back({1, Call::Weights::kUntilLoopEnds});

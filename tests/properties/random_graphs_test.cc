@@ -103,12 +103,15 @@ class RandomGraph {
 
   // Rounding could move a value across a kink, so those are kept from the gradient.
   Output Activation(const Scope& s, Output x) {
-    switch (dice_.Below(8)) {
+    switch (dice_.Below(11)) {
       case 0: return ops::StopGradient(s, ops::Relu(s, x));
       case 1: return ops::StopGradient(s, ops::Maximum(s, x * 0.2, x));
       case 2: return ops::StopGradient(s, ops::Relu6(s, x));
       case 3: return ops::Sigmoid(s, x);
       case 4: return ops::Elu(s, x);
+      case 5: return ops::StopGradient(s, x * ops::Sigmoid(s, x));
+      case 6: return ops::StopGradient(s, x * ops::Relu6(s, x + 3) / 6);
+      case 7: return ops::StopGradient(s, x * 0.5 * ops::Erfc(s, x * -0.70710678));
       default: return ops::Tanh(s, x);
     }
   }

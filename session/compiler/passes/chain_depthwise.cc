@@ -47,8 +47,7 @@ void Join(PlanGraph& graph, const std::vector<const Node*>& stages, const Node& 
       return graph.AddConstant(last, Tensor::Adopt(std::vector<float>(channels, otherwise), {channels}));
     };
     inputs.insert(inputs.end(), {stage->inputs[1], part("scales", 1), part("biases", 0)});
-    for (const std::string_view name : {"floor", "ceiling", "negative_slope"})
-      activations.push_back(stage->attrs.Get<float>(name));
+    std::ranges::copy(NumbersOf(ActivationOf(*stage)), std::back_inserter(activations));
     if (stage != &last) InheritControlInputs(last, *stage);
   }
   if (AddendOf(last)) inputs.push_back(AddendOf(last));

@@ -89,6 +89,29 @@ void FoldTransposes(PlanGraph& graph) {
   });
 }
 
+// A projection onto heads is Reshape(x W, [..., heads, width]) + b, with a bias of shape [heads, width].
+void AddBiasesBeforeReshapes(PlanGraph& graph) {
+  const Fusibility fusibility(graph);
+  graph.ForEach([&](Node& node) {
+    if (!node.Computes("Add") && (node.op != "BiasAdd" || node.attrs.Get<std::string>("data_format") != "NHWC")) return;
+    const Node& reshape = NodeOf(node.inputs[0]);
+    if (reshape.op != "Reshape" || NodeOf(reshape.inputs[0]).def->with_epilogue.empty()) return;
+    const Output sums = reshape.inputs[0], bias = node.inputs[1];
+    const PartialShape &reshaped = reshape.outputs[0].shape, &own = bias.shape();
+    if (!own.IsFullyKnown() || own.rank() < 1 || reshaped.rank() <= own.rank() || sums.shape().rank() < 2 ||
+        reshaped.Slice(-own.rank()) != own || !sums.shape().dim(-1).Is(own.size().value()) ||
+        !fusibility.CanAbsorb(reshape.output(), node) || !fusibility.consumers().Only(sums)) {
+      return;
+    }
+    const Output flat =
+        graph.Add(node, "Reshape", {bias, graph.AddConstant(node, Tensor::Of({own.size().value()}))}).output();
+    Node& biased = graph.Add(node, "AddV2", {sums, flat});
+    InheritControlInputs(biased, node);
+    InheritControlInputs(biased, reshape);
+    PlanGraph::Rewrite(node, "Reshape", {biased.output(), reshape.inputs[1]});
+  });
+}
+
 void FoldPadding(PlanGraph& graph) {
   const Fusibility fusibility(graph, /*on_gpus=*/true);
   graph.ForEach([&](Node& node) {

@@ -27,8 +27,13 @@ bool IsFiniteIfKnown(Output tensor) {
 class Fusion {
  public:
   static bool StartsFrom(const Node& node) {
-    return !node.def->with_epilogue.empty() && node.outputs[0].dtype == DType::kFloat && IsChannelsLast(node) &&
-           !ActivationOf(node).clamps() && !ActivationOf(node).leaks();
+    if (node.def->with_epilogue.empty() || node.outputs[0].dtype != DType::kFloat || !IsChannelsLast(node))
+      return false;
+    // Only one matrix of weights lets a batch of products count as one tall product.
+    const bool is_batch = node.attrs.Find("adj_x");
+    if (is_batch && (node.attrs.Get<bool>("adj_x") || node.inputs[1].shape().rank() != 2)) return false;
+    const Activation activation = ActivationOf(node);
+    return !activation.clamps() && !activation.leaks() && !activation.gates();
   }
 
   Fusion(PlanGraph& graph, const Node& producer, Node& consumer)
@@ -51,6 +56,9 @@ class Fusion {
     if (op == "Sub") return AddBias(PerChannel(other()), "Sub");
     if (op == "Relu" || op == "Relu6")
       return Activate({.floor = 0, .ceiling = op == "Relu" ? Activation::kUnbounded : 6});
+    if (op == "_Swish") return Activate({.gate = Gate::kSwish});
+    if (op == "_HardSwish") return Activate({.gate = Gate::kHardSwish});
+    if (op == "_Gelu") return Activate({.gate = Gate::kGelu});
     if (op == "LeakyRelu") return Activate({.negative_slope = consumer_.attrs.Get<float>("alpha")});
     if (op == "BatchNormWithGlobalNormalization") {
       const bool scaled = consumer_.attrs.Get<bool>("scale_after_normalization");
@@ -67,22 +75,15 @@ class Fusion {
     }
     Attrs attrs = producer_.attrs;
     attrs.Set("scales", scale_ ? 1 : 0).Set("biases", bias_ ? 1 : 0).Set("addends", addend_ ? 1 : 0);
-    attrs.Set("floor", activation_.floor)
-        .Set("ceiling", activation_.ceiling)
-        .Set("negative_slope", activation_.negative_slope);
+    attrs.Set("activation", NumbersOf(activation_));
     PlanGraph::Rewrite(consumer_, producer_.def->with_epilogue, std::move(inputs), std::move(attrs));
     consumer_.name = producer_.name;  // It is the product that takes the time, and whose operands may not fit.
     InheritControlInputs(consumer_, producer_);
   }
 
  private:
-  static Activation ActivationOf(const Node& node) {
-    const Activation none;
-    return {node.attrs.GetOr("floor", none.floor), node.attrs.GetOr("ceiling", none.ceiling),
-            node.attrs.GetOr("negative_slope", none.negative_slope)};
-  }
-
   const PartialShape& shape() const { return producer_.outputs[0].shape; }
+  // Of the weights, and the least that the sums have.
   int rank() const { return producer_.def->images.empty() ? 2 : 4; }
   bool SameKnownShape(Output tensor) const { return shape().IsFullyKnown() && tensor.shape() == shape(); }
   Output Compute(std::string_view op, std::vector<Output> inputs) {
@@ -93,7 +94,7 @@ class Fusion {
   Output PerChannel(Output tensor) {
     const PartialShape& own = tensor.shape();
     const Dim channels = Channels();
-    if (!own.IsFullyKnown() || own.rank() > rank() || !channels.known()) return {};
+    if (!own.IsFullyKnown() || own.rank() > std::max(rank(), shape().rank()) || !channels.known()) return {};
     if (own.rank() > 0 && own.dim(-1).Is(channels.value()) && own.size().Is(channels.value())) return tensor;
     if (own.rank() > 0 || !ConstantValue(tensor)) return {};
     return Compute("Fill", {graph_.AddConstant(consumer_, Tensor::Of<int64_t>({channels.value()})), tensor});
@@ -105,7 +106,8 @@ class Fusion {
     const PartialShape& weights = producer_.inputs[1].shape();
     if (weights.rank() != rank()) return {};
     if (producer_.def->with_epilogue == "_DepthwiseConv2dNativeWithEpilogue") return weights.dim(2) * weights.dim(3);
-    return weights.dim(producer_.attrs.GetOr("transpose_b", false) ? 0 : -1);
+    const bool transposed = producer_.attrs.GetOr("transpose_b", false) || producer_.attrs.GetOr("adj_y", false);
+    return weights.dim(transposed ? 0 : -1);
   }
 
   bool AddBias(Output values, std::string_view op = "Add") {

@@ -47,6 +47,16 @@ bool IsPermutation(const Node& node) {
   return true;
 }
 
+std::optional<float> NumberIn(Output tensor) {
+  const Tensor* value = BareConstant(tensor);
+  if (!value || value->rank() != 0 || value->dtype() != DType::kFloat) return std::nullopt;
+  return value->scalar<float>();
+}
+
+Activation ActivationOf(const Node& node) {
+  return ActivationFrom(node.attrs.GetOr("activation", std::vector<float>()));
+}
+
 void InheritControlInputs(Node& node, const Node& absorbed) {
   node.control_inputs.insert(node.control_inputs.end(), absorbed.control_inputs.begin(), absorbed.control_inputs.end());
 }

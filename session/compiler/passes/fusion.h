@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "ops/linalg/activation_attr.h"
 #include "session/compiler/plan_graph.h"
 
 namespace sluice::internal {
@@ -32,6 +33,12 @@ class Fusibility {
 
 // Whether `node` is a Transpose whose order is a bare constant, and is sure to fit its input.
 bool IsPermutation(const Node& node);
+
+// The value of a bare constant that is a float32 scalar.
+std::optional<float> NumberIn(Output tensor);
+
+// That of a product or a convolution, with an epilogue or without.
+Activation ActivationOf(const Node& node);
 
 // Makes `node` wait for what `absorbed` did, and be dead when that would have been.
 void InheritControlInputs(Node& node, const Node& absorbed);

@@ -33,10 +33,13 @@ void RemoveNeedlessWork(PlanGraph& graph) {
 
 void MergeAndFuse(PlanGraph& graph, Effort effort) {
   MoveChannelsLast(graph);
+  SimplifyShapes(graph);
   Simplify(graph);
   ForwardIdentities(graph);
   if (effort == Effort::kFull) MergeCommonSubexpressions(graph);
+  FindActivations(graph);
   FuseAttention(graph);
+  AddBiasesBeforeReshapes(graph);
   FoldTransposes(graph);
   FoldPadding(graph);
   FoldDilation(graph);

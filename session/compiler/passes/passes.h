@@ -22,6 +22,9 @@ bool ResolveSwitches(PlanGraph& graph);
 void Simplify(PlanGraph& graph);
 // Leaves transposes that cancel, for Simplify.
 void MoveChannelsLast(PlanGraph& graph);
+// Leaves sums over no axes, for Simplify.
+void SimplifyShapes(PlanGraph& graph);
+void FindActivations(PlanGraph& graph);
 void InferStoredShapes(PlanGraph& graph);
 
 // Turns a loop variable that every iteration passes on unchanged into an invariant.
@@ -31,6 +34,7 @@ void SplitRecurrentProducts(PlanGraph& graph);
 void MultiplyPiecesInTurn(PlanGraph& graph);
 
 void FoldTransposes(PlanGraph& graph);
+void AddBiasesBeforeReshapes(PlanGraph& graph);
 void FoldPadding(PlanGraph& graph);
 void FoldDilation(PlanGraph& graph);
 void FuseAttention(PlanGraph& graph);

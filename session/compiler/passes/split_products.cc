@@ -4,7 +4,6 @@
 // then do for many iterations at once. See session/compiler/analysis/loop_stages.h.
 #include <algorithm>
 
-#include "kernels/gemm/epilogue.h"
 #include "session/compiler/analysis/loop_stages.h"
 #include "session/compiler/passes/fusion.h"
 #include "session/compiler/passes/passes.h"
@@ -33,16 +32,9 @@ std::span<const Output> PiecesOf(const Node& concat, const Node& product) {
 
 // Makes `node` the product of `operands`, plus `addend`. Pieces of unequal height must still be an error.
 void AddProduct(Node& node, std::vector<Output> operands, Output addend) {
-  const Activation none;
   operands.push_back(addend);
   PlanGraph::Rewrite(node, "_MatMulWithEpilogue", std::move(operands),
-                     {{"scales", 0},
-                      {"biases", 0},
-                      {"addends", 1},
-                      {"broadcasts", false},
-                      {"floor", none.floor},
-                      {"ceiling", none.ceiling},
-                      {"negative_slope", none.negative_slope}});
+                     {{"scales", 0}, {"biases", 0}, {"addends", 1}, {"broadcasts", false}});
 }
 
 // [x h] W becomes x W1 + h W2.

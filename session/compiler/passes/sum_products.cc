@@ -62,7 +62,8 @@ void SumAcrossIterations(PlanGraph& graph, const Fusibility& fusibility, Node& m
   Node &enter = PlanGraph::Mutable(merge.inputs[1 - back]), &next = PlanGraph::Mutable(merge.inputs[back]);
   if (enter.op != "Enter" || enter.attrs.Get<bool>("is_constant") || next.op != "NextIteration") return;
   const Node& add = NodeOf(next.inputs[0]);
-  if (!add.Computes("Add") || !consumers.Only(enter.output()) || !consumers.Only(next.output()) ||
+  const bool adds_two = add.Computes("Add") || (add.op == "AddN" && add.inputs.size() == 2);
+  if (!adds_two || !consumers.Only(enter.output()) || !consumers.Only(next.output()) ||
       !fusibility.CanAbsorb(add.output(), next) || !fusibility.CanDelay(enter, add)) {
     return;
   }
@@ -81,7 +82,7 @@ void SumAcrossIterations(PlanGraph& graph, const Fusibility& fusibility, Node& m
     node->attrs.Set("T", DType::kVariant);
     for (int i = 0; i < (node == branch ? 2 : 1); ++i) node->outputs[i] = {.dtype = DType::kVariant, .shape = {}};
   }
-  next.inputs[0] = AddTerm(branch->output(1), add.inputs[1 - carried], true);
+  next.inputs[0] = AddTerm(branch->output(1), add.inputs[1 - carried], add.op != "AddN");
   InheritControlInputs(PlanGraph::Mutable(next.inputs[0]), add);
   Node& new_exit = graph.Add(exit, "Exit", {branch->output(0)});
   new_exit.control_inputs = std::exchange(exit.control_inputs, {});

@@ -1,0 +1,114 @@
+// Finds swish, hard swish and GELU, which have no op of their own in TensorFlow. Each is x times a gate of x, and
+// libraries differ in how they group the factors. So a product is flattened into its constant and its other factors.
+#include <cmath>
+#include <numbers>
+
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
+
+namespace sluice::internal {
+namespace {
+
+// To within the rounding of a few float32 constants.
+bool IsAbout(double value, double wanted) { return std::abs(value - wanted) <= 1e-6 * std::abs(wanted); }
+
+class ActivationMatch {
+ public:
+  ActivationMatch(const Fusibility& fusibility, Node& root) : fusibility_(fusibility), root_(root) {}
+
+  void Rewrite() {
+    Product product;
+    if (!AddFactorsOf(root_, product) || product.factors.size() != 2) return;
+    const size_t in_product = absorbed_.size();
+    for (const int i : {0, 1}) {
+      absorbed_.resize(in_product);
+      const Output x = product.factors[i];
+      const std::string_view op = ActivationWith(x, product.factors[1 - i], product.constant);
+      if (op.empty()) continue;
+      for (const Node* node : absorbed_) InheritControlInputs(root_, *node);
+      return PlanGraph::Rewrite(root_, op, {x});
+    }
+  }
+
+ private:
+  // No spelling takes more nodes, and the limit keeps a long chain of products from costing its square.
+  static constexpr size_t kMostNodes = 8;
+
+  struct Product {
+    double constant = 1;
+    std::vector<Output> factors;
+  };
+
+  // The node behind `tensor`, if only this activation uses it.
+  const Node* Take(Output tensor) {
+    if (absorbed_.size() == kMostNodes || !fusibility_.CanAbsorb(tensor, root_)) return nullptr;
+    return absorbed_.emplace_back(&NodeOf(tensor));
+  }
+
+  static bool IsProduct(const Node& node) {
+    return node.op == "Mul" || node.op == "Neg" || (node.op == "RealDiv" && NumberIn(node.inputs[1]));
+  }
+
+  bool AddFactorsOf(const Node& node, Product& product) {
+    if (!IsProduct(node)) return false;
+    AddFactor(node.inputs[0], product);
+    if (node.op == "Mul") AddFactor(node.inputs[1], product);
+    if (node.op == "Neg") product.constant = -product.constant;
+    if (node.op == "RealDiv") product.constant /= *NumberIn(node.inputs[1]);
+    return true;
+  }
+
+  void AddFactor(Output tensor, Product& product) {
+    if (const std::optional<double> number = NumberIn(tensor)) {
+      product.constant *= *number;
+    } else if (IsProduct(NodeOf(tensor)) && Take(tensor)) {
+      AddFactorsOf(NodeOf(tensor), product);
+    } else {
+      product.factors.push_back(tensor);
+    }
+  }
+
+  bool IsMultiple(Output tensor, double factor, Output x) {
+    Product product;
+    AddFactor(tensor, product);
+    return product.factors == std::vector{x} && IsAbout(product.constant, factor);
+  }
+
+  // The other operand, if `node` adds `number` to it.
+  static Output WithoutTerm(const Node* node, double number) {
+    if (!node || !node->Computes("Add")) return {};
+    if (NumberIn(node->inputs[1]) == number) return node->inputs[0];
+    return NumberIn(node->inputs[0]) == number ? node->inputs[1] : Output();
+  }
+
+  // The op that computes constant * x * gate, or an empty string.
+  std::string_view ActivationWith(Output x, Output gate, double constant) {
+    constexpr double kRootHalf = std::numbers::sqrt2 / 2;
+    const Node* node = Take(gate);
+    if (!node) return "";
+    if (node->op == "Sigmoid" && node->inputs[0] == x && constant == 1) return "_Swish";
+    if (node->op == "Relu6" && IsAbout(constant, 1.0 / 6))
+      return WithoutTerm(Take(node->inputs[0]), 3) == x ? "_HardSwish" : "";
+    if (!IsAbout(constant, 0.5)) return "";
+    if (node->op == "Erfc") return IsMultiple(node->inputs[0], -kRootHalf, x) ? "_Gelu" : "";
+    const Output term = WithoutTerm(node, 1);
+    const Node* erf = term ? Take(term) : nullptr;
+    return erf && erf->op == "Erf" && IsMultiple(erf->inputs[0], kRootHalf, x) ? "_Gelu" : "";
+  }
+
+  const Fusibility& fusibility_;
+  Node& root_;
+  std::vector<const Node*> absorbed_;
+};
+
+}  // namespace
+
+void FindActivations(PlanGraph& graph) {
+  const Fusibility fusibility(graph);
+  graph.ForEach([&](Node& node) {
+    const bool is_float = node.outputs.size() == 1 && node.outputs[0].dtype == DType::kFloat;
+    if (is_float && IsOnCpu(node)) ActivationMatch(fusibility, node).Rewrite();
+  });
+}
+
+}  // namespace sluice::internal

@@ -1,0 +1,206 @@
+// Takes out the work that a graph does only because its builder didn't know that two open sizes are equal.
+//
+// Each rule stops reading a tensor of sizes, so it applies only if that told the node nothing about deadness or
+// effects.
+#include <algorithm>
+
+#include "session/compiler/analysis/effect_order.h"
+#include "session/compiler/analysis/frames.h"
+#include "session/compiler/analysis/liveness.h"
+#include "session/compiler/analysis/symbolic_sizes.h"
+#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/passes.h"
+
+namespace sluice::internal {
+namespace {
+
+// A tensor that only repeats `value` to fill the shape that `sizes` spells.
+struct Repetition {
+  Output value, sizes;
+};
+
+std::optional<Repetition> AsRepetition(const Node& node) {
+  if (!node.control_inputs.empty()) return std::nullopt;
+  if (node.op == "BroadcastTo") return Repetition{node.inputs[0], node.inputs[1]};
+  if (node.op == "Fill" && node.inputs[1].shape().rank() == 0) return Repetition{node.inputs[1], node.inputs[0]};
+  return std::nullopt;
+}
+
+// Whether a tensor of shape `part` is sure to broadcast to `whole`.
+bool FitsInto(const std::optional<Dims>& part, const Dims& whole) {
+  if (!part || part->size() > whole.size()) return false;
+  const auto fits = [](int64_t size, int64_t wanted) { return size == 1 || size == wanted; };
+  return std::equal(part->begin(), part->end(), whole.end() - part->size(), fits);
+}
+
+// The axes along which an operand of shape `own` is repeated to meet `other`, if the sizes show that.
+std::optional<Dims> BroadcastAxes(const Dims& own, const Dims& other) {
+  const int rank = std::max(own.size(), other.size());
+  const auto size_at = [&](const Dims& sizes, int axis) {
+    return axis < rank - sizes.size() ? 1 : sizes[axis - (rank - sizes.size())];
+  };
+  Dims axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t mine = size_at(own, axis), theirs = size_at(other, axis);
+    if (mine != theirs && mine != 1 && theirs != 1) return std::nullopt;
+    if (mine == 1 && theirs != 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
+// One round of rules, on the sizes as they stood before it. The nodes that it adds or changes wait for the next.
+class ShapeSimplifier {
+ public:
+  explicit ShapeSimplifier(PlanGraph& graph)
+      : graph_(graph),
+        sizes_(graph),
+        fusibility_(graph, /*on_gpus=*/true),
+        frames_(graph),
+        liveness_(graph),
+        effects_(graph),
+        changed_(graph.nodes()) {}
+
+  // Returns whether anything changed.
+  bool Run() {
+    bool any = false;
+    for (int id = 0, count = graph_.size(); id < count; ++id) {
+      Node& node = *graph_.nodes()[id];
+      const auto is_changed = [&](Output input) { return changed_.Contains(NodeOf(input)); };
+      if (node.outputs.size() != 1 || node.def->stateful || std::ranges::any_of(node.inputs, is_changed)) continue;
+      if (DropNeedlessReshape(node) || SettleBroadcastAxes(node) || ReadThroughRepetition(node) ||
+          UnflattenProduct(node)) {
+        changed_.Insert(node);
+        any = true;
+      }
+    }
+    graph_.Tidy();
+    return any;
+  }
+
+ private:
+  bool CanStopReading(Output dropped, const std::vector<Output>& others) const {
+    Liveness::Conditions known;
+    for (const Output other : others) known = Liveness::Both(known, liveness_.Of(other));
+    return Liveness::Implies(known, liveness_.Of(dropped)) && effects_.IsImplied(NodeOf(dropped), others);
+  }
+
+  bool DropNeedlessReshape(Node& node) const {
+    if (node.op != "Reshape" && node.op != "BroadcastTo") return false;
+    const Output x = node.inputs[0];
+    if (!sizes_.ShapeOf(x) || sizes_.ShapeOf(x) != sizes_.ShapeOf(node.output()) || x.shape().IsFullyKnown())
+      return false;
+    if (sizes_.ValueOf(node.inputs[1]) != sizes_.ShapeOf(x) || fusibility_.ViewsAVariable(x) ||
+        !CanStopReading(node.inputs[1], {x}))
+      return false;
+    PlanGraph::Rewrite(node, "Identity", {x});
+    return true;
+  }
+
+  // A broadcast's gradient is Reshape(Sum(g, axes)), where the axes also have any of size 1, which the Reshape makes
+  // moot.
+  bool SettleBroadcastAxes(Node& sum) const {
+    if (sum.op != "Sum" || NodeOf(sum.inputs[1]).op != "BroadcastGradientArgs") return false;
+    const Output axes = sum.inputs[1];
+    const Node* reader = fusibility_.consumers().Only(sum.output());
+    if (!reader || reader->op != "Reshape" || reader->inputs[0] != sum.output()) return false;
+    const std::optional<Dims> own = sizes_.ValueOf(axes.op().input(axes.index()));
+    const std::optional<Dims> other = sizes_.ValueOf(axes.op().input(1 - axes.index()));
+    const std::optional<Dims> settled = own && other ? BroadcastAxes(*own, *other) : std::nullopt;
+    if (!settled || !CanStopReading(axes, {sum.inputs[0]})) return false;
+    sum.inputs[1] = graph_.AddConstant(sum, Tensor::OfInts(axes.dtype(), *settled));
+    return true;
+  }
+
+  // An op that broadcasts can read a repeated value as it is. If no other operand has the full shape, the result is
+  // repeated instead.
+  bool ReadThroughRepetition(Node& node) const {
+    const bool is_sum = node.op == "AddN" && node.outputs[0].dtype == DType::kFloat;
+    if (!is_sum && (!node.Is(Trait::kElementwise) || node.def->shape != BroadcastShape)) return false;
+    const auto is_repetition = [](Output input) { return AsRepetition(NodeOf(input)).has_value(); };
+    const auto repeated = std::ranges::find_if(node.inputs, is_repetition);
+    if (repeated == node.inputs.end() || node.inputs.size() < 2) return false;
+    const Repetition repetition = *AsRepetition(NodeOf(*repeated));
+    const std::optional<Dims>& full = sizes_.ShapeOf(*repeated);
+    if (!full || !fusibility_.CanDelay(NodeOf(*repeated), node) || changed_.Contains(NodeOf(repetition.value)))
+      return false;
+
+    std::vector<Output> operands = node.inputs;
+    operands[repeated - node.inputs.begin()] = repetition.value;
+    const auto fits = [&](Output operand) { return FitsInto(sizes_.ShapeOf(operand), *full); };
+    const auto is_full = [&](Output operand) { return sizes_.ShapeOf(operand) == full; };
+    if (!std::ranges::all_of(operands, fits) || (is_sum && !std::ranges::all_of(node.inputs, is_full))) return false;
+    if (!CanStopReading(repetition.sizes, operands)) return false;
+    if (std::ranges::any_of(operands, is_full)) {
+      if (is_sum) return AddInTurn(node, operands);
+      node.inputs = operands;
+      return true;
+    }
+    Node& narrow = graph_.Add(node, node.op, std::move(operands), node.attrs);
+    narrow.control_inputs = std::exchange(node.control_inputs, {});
+    graph_.ReplaceControl(node, Operation(&narrow));
+    PlanGraph::Rewrite(node, "BroadcastTo", {narrow.output(), repetition.sizes});
+    return true;
+  }
+
+  // AddN doesn't broadcast.
+  bool AddInTurn(Node& node, const std::vector<Output>& terms) const {
+    Output sum = terms[0];
+    for (const Output term : std::span(terms).subspan(1, terms.size() - 2)) {
+      Node& step = graph_.Add(node, "AddV2", {sum, term});
+      step.control_inputs = node.control_inputs;
+      sum = step.output();
+    }
+    PlanGraph::Rewrite(node, "AddV2", {sum, terms.back()});
+    return true;
+  }
+
+  // Tensordot flattens x to a matrix, multiplies it, and gives the result x's leading sizes again.
+  bool UnflattenProduct(Node& node) const {
+    if (node.op != "Reshape" || frames_.RunsIn(node) != 0 || !IsOnCpu(node)) return false;
+    const Node& product = NodeOf(node.inputs[0]);
+    if (product.op != "MatMul" || product.attrs.Get<bool>("transpose_a") || product.outputs[0].dtype != DType::kFloat)
+      return false;
+    const Node& flattening = NodeOf(product.inputs[0]);
+    if (flattening.op != "Reshape" || !fusibility_.CanAbsorb(product.output(), node) ||
+        !fusibility_.CanDelay(flattening, node))
+      return false;
+    const Output x = flattening.inputs[0], weights = product.inputs[1];
+    const PartialShape &flat = flattening.outputs[0].shape, &sums = product.outputs[0].shape;
+    std::optional<Dims> wanted = sizes_.ShapeOf(x);
+    if (!wanted || wanted->size() < 3 || weights.shape().rank() != 2 || flat.rank() != 2 || wanted->back() <= 0 ||
+        !flat.dim(1).Is(wanted->back()) || !sums.dim(1).known()) {
+      return false;
+    }
+    wanted->back() = sums.dim(1).value();
+    const std::vector<Output> operands = {x, weights};
+    if (sizes_.ShapeOf(node.output()) != wanted || !CanStopReading(node.inputs[1], operands) ||
+        !CanStopReading(flattening.inputs[1], operands)) {
+      return false;
+    }
+    InheritControlInputs(node, product);
+    InheritControlInputs(node, flattening);
+    node.name = product.name;
+    PlanGraph::Rewrite(node, "BatchMatMulV2", operands, {{"adj_y", product.attrs.Get<bool>("transpose_b")}});
+    return true;
+  }
+
+  PlanGraph& graph_;
+  const SymbolicSizes sizes_;
+  const Fusibility fusibility_;
+  const Frames frames_;
+  const Liveness liveness_;
+  const EffectOrder effects_;
+  NodeSet changed_;
+};
+
+}  // namespace
+
+void SimplifyShapes(PlanGraph& graph) {
+  // A gradient of a mean takes three: through its division, through a product, and into its sum.
+  constexpr int kMostRounds = 4;
+  const auto has_a_rule = [](const auto& node) { return node->op == "Reshape" || AsRepetition(*node); };
+  if (std::ranges::none_of(graph.nodes(), has_a_rule)) return;
+  for (int round = 0; round < kMostRounds && ShapeSimplifier(graph).Run(); ++round) graph.Infer();
+}
+
+}  // namespace sluice::internal
