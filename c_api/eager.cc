@@ -3,7 +3,6 @@
 
 #include "c_api/messages.h"
 #include "core/device.h"
-#include "core/variable.h"
 #include "graph/ir/graph_def.h"
 #include "graph/schema/anonymous.h"
 #include "sluice/ops/state.h"
@@ -62,7 +61,7 @@ const Callable& PlanFor(const TFE_Op& op) {
   std::string key = KeyOf(op, desc.node.attrs);
   const std::lock_guard guard(context.graph.adding);
   // An anonymous table or queue belongs to its node, so each one needs a new node.
-  if (IsAnonymous(desc.node.attrs)) key += StrCat('#', context.plans.size());
+  if (IsAnonymous(desc.node.attrs) && op.def->name != "VarHandleOp") key += StrCat('#', context.plans.size());
   if (const auto found = context.plans.find(key); found != context.plans.end()) return found->second;
 
   const Scope s(context.graph.graph);
@@ -75,10 +74,7 @@ const Callable& PlanFor(const TFE_Op& op) {
 
 std::vector<Tensor> Execute(const TFE_Op& op) {
   if (op.mistake) std::rethrow_exception(op.mistake);
-  const Attrs& attrs = op.node.attrs;
-  if (op.def->name != "VarHandleOp" || !IsAnonymous(attrs)) return PlanFor(op)(op.inputs);
-  return {Tensor::Scalar(
-      Handle::Make<VariableState>("anonymous", attrs.Get<DType>("dtype"), VariableState::Kind::kResource))};
+  return PlanFor(op)(op.inputs);
 }
 
 const Tensor& TensorOf(const TFE_TensorHandle* handle) { return NotNull(handle, "handle").tensor; }

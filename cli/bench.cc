@@ -17,14 +17,29 @@ constexpr std::pair<const char*, double> kPercentiles[] = {
 
 std::string AsText(Milliseconds time) { return fmt::format("{:.4g} ms", time.count()); }
 
+// Each name from where it leaves the name scopes of the fused node's own.
+std::string PartsAsText(const BenchmarkResult::Cost& cost) {
+  std::string text;
+  for (const std::string& part : cost.parts) {
+    if (part == cost.node) continue;
+    const auto shared = std::ranges::mismatch(part, cost.node).in1 - part.begin();
+    const size_t scopes = std::string_view(part).substr(0, shared).rfind('/');
+    text += text.empty() ? " with " : ", ";
+    text += scopes == std::string_view::npos ? part : "..." + part.substr(scopes);
+  }
+  return text;
+}
+
 std::string AsText(const Costs& costs, bool by_op) {
   constexpr size_t kMostShown = 15;  // A screenful. --json has them all.
   Milliseconds total{0};
   for (const auto& cost : costs) total += cost.time;
-  std::vector<Strings> rows = {{"ms", "share", "calls", "op", by_op ? "" : "node"}};
+  std::vector<Strings> rows = {{"ms", "share", "calls", "GFLOP/s", "op", by_op ? "" : "node"}};
   for (const auto& cost : std::span(costs).first(std::min(costs.size(), kMostShown))) {
     rows.push_back({fmt::format("{:.4f}", cost.time.count()), fmt::format("{:.1f}%", 100 * cost.time / total),
-                    fmt::format("{:.0f}", cost.calls), cost.op, cost.node});
+                    fmt::format("{:.0f}", cost.calls),
+                    cost.multiply_adds > 0 ? fmt::format("{:.1f}", cost.gigaflops()) : "", cost.op,
+                    cost.node + PartsAsText(cost)});
   }
   return StrCat("\nTime by ", by_op ? "op" : "node", "\n", Columns(rows));
 }
@@ -48,6 +63,10 @@ Json AsJson(const Costs& costs, bool by_op) {
   for (const auto& cost : costs) {
     Json entry = Json::Object().Set("op", cost.op).Set("calls", cost.calls).Set("ms", cost.time.count());
     if (!by_op) entry.Set("node", cost.node);
+    if (cost.multiply_adds > 0) entry.Set("gflops", cost.gigaflops());
+    Json parts = Json::Array();
+    for (const std::string& part : cost.parts) parts.Add(part);
+    if (!cost.parts.empty()) entry.Set("parts", parts);
     all.Add(entry);
   }
   return all;

@@ -1,6 +1,7 @@
 #include "core/variable.h"
 
 #include "core/device.h"
+#include "core/stored_weights.h"
 
 namespace sluice::internal {
 
@@ -20,7 +21,24 @@ void VariableState::CheckHasValue() const {
 Tensor VariableState::Read() const {
   const std::lock_guard guard(mutex_);
   CheckHasValue();
+  if (stored_) stored_->KeepPlain();
   return value_;
+}
+
+Tensor VariableState::ReadForPacking() const {
+  const std::lock_guard guard(mutex_);
+  CheckHasValue();
+  if (stored_) return value_;
+  stored_ = StoredWeights::Of(value_);
+  // An earlier reader that still holds the value may yet look at it.
+  if (stored_ && TensorAccess::buffer(value_)->holders.load(std::memory_order_acquire) > 1) stored_->KeepPlain();
+  return value_;
+}
+
+void VariableState::BeginWrite() {
+  if (stored_) stored_->KeepPlain();
+  stored_ = nullptr;
+  ++version_;
 }
 
 void VariableState::Assign(Tensor value, bool same_shape) {
@@ -30,7 +48,7 @@ void VariableState::Assign(Tensor value, bool same_shape) {
     throw InvalidArgument(Describe(), " has shape ", value_.shape(), ", but was given a value of shape ",
                           value.shape());
   }
-  ++version_;
+  BeginWrite();
   if (value_ && value_.size() == value.size() && (kind_ == Kind::kReference || TensorAccess::IsExclusive(value_))) {
     if (value.data() != value_.data()) CopyElements(value, 0, value_, 0, value.size());
     value_ = value_.Reshaped(value.shape());
@@ -50,14 +68,14 @@ void VariableState::Keep(Tensor value) {
 void VariableState::MoveTo(Device* device) {
   const std::lock_guard guard(mutex_);
   if (device == device_) return;
+  BeginWrite();
   if (value_) Keep(CopyTo(device, value_, Describe()));
   device_ = device;
-  ++version_;
 }
 
 Tensor VariableState::Take() {
   const std::lock_guard guard(mutex_);
-  ++version_;
+  BeginWrite();
   Buffer* buffer = TensorAccess::buffer(value_);
   if (buffer && buffer->holders.load(std::memory_order_acquire) == 1) buffer->kind = Buffer::Kind::kOwned;
   return std::move(value_);
@@ -71,8 +89,8 @@ void VariableState::Hold(Tensor value) {
 
 Tensor& VariableState::MutableValue() {
   CheckHasValue();
+  BeginWrite();
   if (kind_ == Kind::kResource && !TensorAccess::IsExclusive(value_)) value_ = CopyTo(device(), value_, Describe());
-  ++version_;
   return value_;
 }
 

@@ -8,6 +8,7 @@
 namespace sluice::internal {
 
 class Device;
+class StoredWeights;
 
 // The value of a variable in one session. Reference edges and resource handles both carry a Handle to one of these.
 class VariableState final : public Resource {
@@ -30,6 +31,8 @@ class VariableState final : public Resource {
   bool has_value() const;
   // A view of the value. Throws kFailedPrecondition if there is none.
   Tensor Read() const;
+  // The same, for kernels that may only pack it: its elements may be absent. See core/stored_weights.h.
+  Tensor ReadForPacking() const;
   // Keeps a copy of `value`, or the tensor itself if nothing else holds it and it is not a run's.
   // With `same_shape`, throws kInvalidArgument if the variable has a value of another shape.
   void Assign(Tensor value, bool same_shape = false);
@@ -47,12 +50,14 @@ class VariableState final : public Resource {
  private:
   void CheckHasValue() const;
   void Keep(Tensor value);
+  void BeginWrite();
 
   const std::string name_;
   const DType dtype_;
   const Kind kind_;
   mutable std::recursive_mutex mutex_;
   Tensor value_;
+  mutable std::shared_ptr<StoredWeights> stored_;  // From the first read for packing until the next write.
   std::atomic<Device*> device_ = nullptr;
   std::atomic<uint64_t> version_ = 0;
 };

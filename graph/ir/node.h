@@ -42,8 +42,9 @@ struct Node {
 
   int id = 0;
   Graph* graph = nullptr;
-  Region* region = nullptr;   // Where its outputs are; for a Switch, where its inputs are.
-  std::string unread_fields;  // The rest of its NodeDef, serialized.
+  Region* region = nullptr;        // Where its outputs are; for a Switch, where its inputs are.
+  std::string unread_fields;       // The rest of its NodeDef, serialized.
+  std::vector<std::string> parts;  // In a plan, the names of the nodes that a fused one stands for.
 };
 
 inline const Node& NodeOf(Operation op) { return *op.node(); }

@@ -6,6 +6,7 @@
 #include "core/float_mode.h"
 #include "core/limits.h"
 #include "core/memory_limit.h"
+#include "core/stored_weights.h"
 
 namespace sluice {
 namespace internal {
@@ -121,6 +122,9 @@ bool IsPrepared(const Call& call, const CallState& state, const RunContext& run)
   for (const Call::Weights& weights : call.weights) state.prepared_versions.push_back(VersionOf(weights, k.run()));
   PrepareContext context(k);
   state.prepared = call.kernel->prepare()(context);
+  for (const Call::Weights& weights : call.weights) {
+    if (!context.is_only_packed(weights.input)) KeepPlain(k.input(weights.input));
+  }
 }
 
 }  // namespace
@@ -263,10 +267,21 @@ void* KernelContext::SharedObject(Maker make) {
   return state_.shared;
 }
 
-const Tensor* PrepareContext::value(int i) const {
+bool PrepareContext::has_value(int i) const {
   const bool is_weights = std::ranges::count(k_.call_.weights, i, &internal::Call::Weights::input) > 0;
   const bool was_read = (k_.state_.values_read >> std::min(i, 63) & 1) != 0;
-  return k_.call_.IsConstant(i) || is_weights || was_read ? &k_.input(i) : nullptr;
+  return k_.call_.IsConstant(i) || is_weights || was_read;
+}
+
+const Tensor* PrepareContext::value(int i) const {
+  if (!has_value(i)) return nullptr;
+  internal::KeepPlain(k_.input(i));
+  return &k_.input(i);
+}
+
+const Tensor& PrepareContext::OnlyPacked(int i) {
+  if (i < std::numeric_limits<uint64_t>::digits) only_packed_ |= uint64_t{1} << i;
+  return k_.input(i);
 }
 
 const void* PrepareContext::PackedObject(int i, uint64_t key, KernelContext::Maker make) {

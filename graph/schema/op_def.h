@@ -66,6 +66,7 @@ struct OpDef {
   std::vector<ArgDef> inputs, outputs;
   std::vector<AttrDef> attrs;
   ShapeFn shape = nullptr;
+  WorkFn multiply_adds = nullptr;
   KernelsByType cpu;
   EffectSet effects;
   Flags<Trait> traits;

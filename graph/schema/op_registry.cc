@@ -96,6 +96,11 @@ OpBuilder& OpBuilder::WithEpilogue(std::string_view fused) {
   return *this;
 }
 
+OpBuilder& OpBuilder::MultiplyAdds(WorkFn fn) {
+  op_->multiply_adds = fn;
+  return *this;
+}
+
 OpBuilder& OpBuilder::View() {
   op_->view = true;
   return *this;

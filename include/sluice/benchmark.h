@@ -33,6 +33,10 @@ struct BenchmarkResult {
     std::string node, op;  // `node` is empty in a sum over an op's nodes.
     double calls = 0;
     Milliseconds time{0};
+    std::vector<std::string> parts;  // As in RunMetadata::NodeTime, as is the next.
+    double multiply_adds = 0;
+
+    double gigaflops() const { return time.count() > 0 ? 2e-6 * multiply_adds / time.count() : 0; }
   };
 
   // The time within which this share of the warm runs ended: 0 gives the fastest, and 0.5 the median.

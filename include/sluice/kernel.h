@@ -128,6 +128,8 @@ class PrepareContext {
   // The value of input `i`, if the kernel will be prepared again before that changes: a constant, weights that the plan
   // only reads, or a value that the shape function read. Otherwise null. Don't keep the pointer.
   const Tensor* value(int i) const;
+  // Whether that isn't null.
+  bool has_value(int i) const;
 
   int num_outputs() const { return k_.num_outputs(); }
   DType output_type(int i) const { return k_.output_type(i); }
@@ -145,11 +147,15 @@ class PrepareContext {
 
   // The engine's side, for built-in ops.
   internal::RunContext& run() const { return k_.run(); }
+  // Input `i`, whose elements may be absent, for a kernel that will read them only as it has packed them.
+  const Tensor& OnlyPacked(int i);
+  bool is_only_packed(int i) const { return i < 64 && (only_packed_ >> i & 1) != 0; }
 
  private:
   const void* PackedObject(int i, uint64_t key, KernelContext::Maker make);
 
   KernelContext& k_;
+  uint64_t only_packed_ = 0;
 };
 
 using KernelFn = void (*)(KernelContext&);

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "sluice/kernel.h"
-#include "sluice/shape_context.h"
 #include "sluice/op_traits.h"
+#include "sluice/shape_context.h"
 
 namespace sluice {
 namespace internal {
@@ -19,6 +19,8 @@ struct OpDef;
 // Checks a node's input shapes and gives its output shapes. It sees partial shapes as the graph is built, and full
 // ones in a run, where it sizes the outputs. Kernels rely on its checks and do not repeat them.
 using ShapeFn = void (*)(ShapeContext&);
+// Counts the multiply-adds of one execution from its shapes, for a profile.
+using WorkFn = double (*)(const KernelContext&);
 
 // Describes one op, in TensorFlow's notation. Each call throws kInvalidArgument for text that it can't read.
 class OpBuilder {
@@ -37,6 +39,7 @@ class OpBuilder {
 
   // Without one, output shapes are unknown and the kernel sizes them.
   OpBuilder& Shape(ShapeFn fn);
+  OpBuilder& MultiplyAdds(WorkFn fn);
   // The CPU's kernel for every type. It replaces any that the op had.
   OpBuilder& Cpu(Kernel kernel);
   // A kernel that is used instead for nodes of one type: that of the attribute T, or else of the first output.

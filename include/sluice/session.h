@@ -77,6 +77,8 @@ struct RunMetadata {
     std::string name, op, device;
     int64_t calls = 0;
     std::chrono::nanoseconds time{0};
+    std::vector<std::string> parts;  // If it is fused, the names of the graph's nodes that it stands for.
+    double multiply_adds = 0;        // Of a product or a convolution, by the direct method, in all its calls.
   };
   // One call of node_times[node]. It starts so long after the run does.
   struct Span {

@@ -323,6 +323,16 @@ void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool) {
   });
 }
 
+void UnpackMatrix(const Panels& panels, const Axis& rows, const Axis& cols, float* b) {
+  const float* from = panels.data;
+  for (int64_t first = 0; first < cols.size(); first += panels.width) {
+    const int64_t count = std::min(panels.width, cols.size() - first);
+    for (int64_t i = 0; i < rows.size(); ++i, from += RoundUp(count, panels.lanes)) {
+      for (int64_t j = 0; j < count; ++j) b[i * rows.stride() + (first + j) * cols.stride()] = from[j];
+    }
+  }
+}
+
 int64_t CacheFloats() {
   static const int64_t kFloats = [] {
     // Virtual machines may report no size, or that of a shared cache. Half is left for the other operand and the

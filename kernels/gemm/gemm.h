@@ -38,6 +38,12 @@ int64_t PanelWidth();
 int64_t PackedSize(int64_t rows, int64_t cols);  // In floats.
 void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool);
 void PackMatrix(const MatrixView& b, float* packed);
+// The reverse, for axes that are even.
+struct Panels {
+  const float* data;
+  int64_t width, lanes;  // Those of the instruction set that they were packed for.
+};
+void UnpackMatrix(const Panels& panels, const Axis& rows, const Axis& cols, float* b);
 
 // How many floats a task may keep in use and still find in its own core's cache.
 int64_t CacheFloats();

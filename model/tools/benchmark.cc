@@ -79,6 +79,8 @@ std::vector<Cost> Costs(const std::vector<RunMetadata>& runs, bool by_op) {
       const std::string name = by_op ? "" : node.name;
       Cost& cost = totals.try_emplace({name, node.op}, Cost{name, node.op}).first->second;
       cost.calls += static_cast<double>(node.calls) / count;
+      cost.multiply_adds += node.multiply_adds / count;
+      if (!by_op) cost.parts = node.parts;
       cost.time += Milliseconds(node.time) / count;
     }
   }

@@ -149,6 +149,16 @@ class Chain {
   float* output_ = nullptr;
 };
 
+double ChainWork(const KernelContext& k) {
+  const Stages stages(k.attrs());
+  double count = 0;
+  for (int stage = 0; stage < stages.count; ++stage) {
+    const Shape& images = stage < stages.depthwise ? k.input(0).shape() : k.output_shape(0);
+    count += static_cast<double>(images.size(0, 3)) * static_cast<double>(k.input(FilterInput(stage)).size());
+  }
+  return count;
+}
+
 Kernel::Run PrepareChain(PrepareContext& p) {
   if (p.output_shape(0).size() == 0) return [](KernelContext& k) { k.output(0); };
   return Prepared<Chain>(p);
@@ -173,6 +183,7 @@ void RegisterDepthwiseChain(OpRegistry& registry) {
       .Attr("explicit_paddings: list(int)")
       .Attr("data_format: {'NHWC'} = 'NHWC'")
       .Shape(ChainShape)
+      .MultiplyAdds(ChainWork)
       .Cpu(PrepareChain);
 }
 

@@ -97,6 +97,10 @@ void AddShape(ShapeContext& c) {
   c.set_output(0, {});
 }
 
+double AddWork(const KernelContext& k) {
+  return static_cast<double>(k.input(0).size()) * static_cast<double>(k.input(1).dim(1));
+}
+
 void AddCpu(KernelContext& k) {
   if (k.num_inputs() == 2) return Begin(k, {}).Add(k, k.input(0), k.input(1));
   k.resource<ProductSum>(2).Add(k, k.input(0), k.input(1));
@@ -124,6 +128,7 @@ void RegisterProductSum(OpRegistry& registry) {
       .Attr("broadcasts: bool")
       .Effects({})
       .Shape(AddShape)
+      .MultiplyAdds(AddWork)
       .Cpu(AddCpu);
   registry.Define("_EndProductSum")
       .Is(Trait::kPlanOnly)

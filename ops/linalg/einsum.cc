@@ -230,12 +230,27 @@ Kernel::Run PrepareEinsum(PrepareContext& p) {
   return [plan, packed_b = PackedB(p, plan)](KernelContext& k) { Contract(k, plan, packed_b); };
 }
 
+double EinsumWork(const KernelContext& k) {
+  const Equation equation = Equation::Parse(k.attr<std::string>("equation"), k.num_inputs());
+  std::map<int64_t, int64_t> sizes;
+  for (int i = 0; i < k.num_inputs(); ++i) {
+    const Dims labels = LabelsOf(equation.inputs[i], k.input(i).rank());
+    for (int axis = 0; axis < labels.size(); ++axis) {
+      if (k.input(i).dim(axis) != 1) sizes[labels[axis]] = k.input(i).dim(axis);
+    }
+  }
+  double count = 1;
+  for (const auto& [label, size] : sizes) count *= static_cast<double>(size);
+  return count;
+}
+
 }  // namespace
 
 void RegisterEinsumOps(OpRegistry& registry) {
   Define(registry, "Einsum", {"inputs: N * T"}, {"output: T"}, {"equation: string", "N: int >= 1", "T: numbertype"})
       .Weights({"inputs"})
       .Shape(EinsumShape)
+      .MultiplyAdds(EinsumWork)
       .Cpu(PrepareEinsum);
 }
 

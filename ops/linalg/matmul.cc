@@ -44,6 +44,12 @@ void BatchMatMulShape(ShapeContext& c) {
   c.set_output(0, batch.Concat(MatrixShape(x, y, OfBatch(c.attrs()))));
 }
 
+template <Transposes (*kTransposes)(const Attrs&)>
+double ProductWork(const KernelContext& k) {
+  const int64_t depth = k.input(0).dim(kTransposes(k.attrs()).a ? -2 : -1);
+  return static_cast<double>(k.output_shape(0).size()) * static_cast<double>(depth);
+}
+
 // One matrix of a tensor of `shape`.
 MatrixView MatrixOf(const float* data, const Shape& shape, bool transposed) {
   const MatrixView matrix = MatrixView::RowMajor(data, shape.dim(-2), shape.dim(-1));
@@ -188,6 +194,7 @@ void DefineBatchProducts(OpRegistry& registry) {
       .Weights({"y"})
       .WithEpilogue("_BatchMatMulWithEpilogue")
       .Shape(BatchMatMulShape<true>)
+      .MultiplyAdds(ProductWork<OfBatch>)
       .Cpu([](PrepareContext& p) { return PrepareProduct(p, OfBatch(p.attrs()), true); });
   WithEpilogue(registry.DefineLike("_BatchMatMulWithEpilogue", "BatchMatMulV2"))
       .Shape(FusedBatchShape)
@@ -217,6 +224,7 @@ void RegisterLinalgOps(OpRegistry& registry) {
       .Attr("grad_b: bool = false")
       .Attr("T: {floattype, complextype, int32, int64, uint8, uint16, uint32, uint64}")
       .Shape([](ShapeContext& c) { c.set_output(0, ProductShape(c)); })
+      .MultiplyAdds(ProductWork<OfMatMul>)
       .Weights({"b"})
       .WithEpilogue("_MatMulWithEpilogue")
       .Cpu(PrepareMatMul);
@@ -237,6 +245,7 @@ void RegisterLinalgOps(OpRegistry& registry) {
       .Attr("Ta: {float, bfloat16} = float")
       .Attr("Tb: {float, bfloat16} = float")
       .Shape([](ShapeContext& c) { c.set_output(0, ProductShape(c)); })
+      .MultiplyAdds(ProductWork<OfMatMul>)
       .Cpu(PrepareMatMul);
   RegisterEinsumOps(registry);
   RegisterVectorOps(registry);

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/stored_weights.h"
 #include "graph/schema/run_context.h"
 #include "kernels/gemm/gemm.h"
 
@@ -22,12 +23,13 @@ struct Packing {
 // The packings that some plan still holds.
 class Packings {
  public:
-  std::shared_ptr<const Packing> Get(const Tensor& source, uint64_t version, PackedForm form,
-                                     FunctionRef<Tensor()> pack) {
+  using Pointer = std::shared_ptr<const Packing>;
+
+  Pointer Get(const Tensor& source, uint64_t version, PackedForm form, FunctionRef<Pointer()> make) {
     const Dims& dims = source.shape().dims();
     const Key key{source.data(), version, form.key(), PanelWidth(), {dims.begin(), dims.end()}};
-    if (auto found = Find(key)) return found;
-    auto made = std::make_shared<const Packing>(Packing{version == 0 ? source : Tensor(), pack()});
+    if (Pointer found = Find(key)) return found;
+    Pointer made = make();
     const std::lock_guard guard(mutex_);
     if (table_.size() >= sweep_at_) {
       std::erase_if(table_, [](const auto& entry) { return entry.second.expired(); });
@@ -40,7 +42,7 @@ class Packings {
  private:
   using Key = std::tuple<const void*, uint64_t, uint64_t, int64_t, std::vector<int64_t>>;
 
-  std::shared_ptr<const Packing> Find(const Key& key) {
+  Pointer Find(const Key& key) {
     const std::lock_guard guard(mutex_);
     const auto found = table_.find(key);
     return found == table_.end() ? nullptr : found->second.lock();
@@ -51,34 +53,61 @@ class Packings {
   size_t sweep_at_ = 0;
 };
 
-}  // namespace
+using Pack = FunctionRef<Tensor(const float* weights)>;
+using Unpack = std::function<void(const float* packed, float* plain)>;
 
-const float* PackedWeights(PrepareContext& p, int i, PackedForm form, FunctionRef<Tensor(const float*)> pack) {
+// With `unpack`, the packing takes the place of a variable's plain value.
+Packings::Pointer MakePacking(const Tensor& source, bool holds_source, Pack pack, const Unpack& unpack) {
+  const auto make = [&] {
+    Tensor packed = pack(source.Cast(DType::kFloat).values<float>().data());
+    return std::make_shared<const Packing>(Packing{holds_source ? source : Tensor(), std::move(packed)});
+  };
+  const std::shared_ptr<StoredWeights> stored = unpack ? StoredWeights::Behind(source) : nullptr;
+  if (!stored) return make();
+  Packings::Pointer packing;
+  stored->Replace([&]() -> StoredWeights::Unpack {
+    packing = make();
+    return [packing, unpack](float* plain) { unpack(packing->packed.values<float>().data(), plain); };
+  });
+  return packing;
+}
+
+const float* SharedPacking(PrepareContext& p, int i, PackedForm form, Pack pack, const Unpack& unpack) {
   const auto* packing = p.Packed(i, form.key(), [&] {
     // A few values may lie inside the Tensor object, whose address says nothing about them.
     constexpr size_t kLeastShared = 1024;
-    const Tensor& source = *p.value(i);
-    const auto make = [&] { return pack(source.Cast(DType::kFloat).values<float>().data()); };
+    const Tensor& source = unpack ? p.OnlyPacked(i) : *p.value(i);
     const std::optional<uint64_t> version = p.run().packing_version;
-    if (!version || source.byte_size() < kLeastShared) return std::make_shared<const Packing>(Packing{{}, make()});
+    if (!version || source.byte_size() < kLeastShared) return MakePacking(source, false, pack, unpack);
     static Packings* const packings = new Packings;  // Never destroyed, since sessions may still run at exit.
-    return packings->Get(source, *version, form, make);
+    return packings->Get(source, *version, form, [&] { return MakePacking(source, version == 0, pack, unpack); });
   });
-  return packing ? static_cast<const float*>((*packing)->packed.data()) : nullptr;
+  if (!packing) return nullptr;
+  if (unpack) p.OnlyPacked(i);
+  return static_cast<const float*>((*packing)->packed.data());
+}
+
+}  // namespace
+
+const float* PackedWeights(PrepareContext& p, int i, PackedForm form, Pack pack) {
+  return SharedPacking(p, i, form, pack, nullptr);
 }
 
 const float* PackedMatrix(PrepareContext& p, int i, MatrixView layout) {
   // A single row or column is contiguous either way, so the form tells its length too.
   const uint64_t variant = 2 * layout.cols.size() + layout.cols.contiguous();
-  return PackedWeights(p, i, {PackedForm::kMatrix, variant}, [&](const float* weights) {
+  const auto pack = [&](const float* weights) {
     // What goes when a loop ends is the run's own.
     Allocator& allocator = p.run().packing_version ? HeapAllocator() : *p.run().allocator;
     Tensor panels =
         TensorAccess::Allocate(allocator, DType::kFloat, {PackedSize(layout.rows.size(), layout.cols.size())});
-    layout.data = weights;
-    PackMatrix(layout, panels.mutable_values<float>().data(), p.pool());
+    PackMatrix({weights, layout.rows, layout.cols}, panels.mutable_values<float>().data(), p.pool());
     return panels;
-  });
+  };
+  const auto unpack = [layout, width = PanelWidth(), lanes = PackedSize(1, 1)](const float* packed, float* plain) {
+    UnpackMatrix({packed, width, lanes}, layout.rows, layout.cols, plain);
+  };
+  return SharedPacking(p, i, {PackedForm::kMatrix, variant}, pack, unpack);
 }
 
 }  // namespace sluice::internal

@@ -23,6 +23,7 @@ struct PackedForm {
 // `pack` is given the input as float32.
 const float* PackedWeights(PrepareContext& p, int i, PackedForm form, FunctionRef<Tensor(const float* weights)> pack);
 // The same with PackMatrix. `layout` covers all of input `i`, perhaps transposed, and its data is not used.
+// Unless this gives null, the kernel must not read the input's elements, which may be absent.
 const float* PackedMatrix(PrepareContext& p, int i, MatrixView layout);
 
 }  // namespace sluice::internal

@@ -1,6 +1,8 @@
 // Conv2D and DepthwiseConv2dNative, their gradients, and the optimiser's fused forms.
 #include <cstring>
 
+#include "core/convert.h"
+#include "core/copy.h"
 #include "kernels/conv/conv_float.h"
 #include "kernels/conv/generic.h"
 #include "kernels/gemm/gemm_kernels.h"
@@ -102,7 +104,11 @@ class Convolution {
   Convolution(PrepareContext& p, Kind kind) : s_(Resolve(p, kind, p.input_shape(0), p.input_shape(1))) {
     const bool empty = p.input_shape(0).size() == 0 || p.input_shape(1).size() == 0 || s_.output_size() == 0;
     if (empty || WorkingType(p.output_type(0)) != DType::kFloat) return;
-    algorithm_ = ChooseAlgorithm(s_, p.value(1) ? FilterUse::kManyTimes : FilterUse::kOnce);
+    algorithm_ = ChooseAlgorithm(s_, p.has_value(1) ? FilterUse::kManyTimes : FilterUse::kOnce);
+    if (algorithm_ == ConvAlgorithm::kDirect && s_.groups == 1) {
+      prepared_filter_ = PackedMatrix(p, 1, MatrixView::RowMajor(nullptr, s_.patch_size(), s_.out_channels));
+      return;
+    }
     const PackedForm form{PackedForm::kFilter,
                           static_cast<uint64_t>(s_.groups) << 8 | static_cast<uint64_t>(algorithm_)};
     prepared_filter_ = PackedWeights(p, 1, form, [&](const float* filter) {
@@ -186,6 +192,13 @@ void Backprop(KernelContext& k, const ConvShape& s, bool channels_first) {
     const Tensor gradient = CanonicalInput(k, 2, channels_first);
     if (ZeroIfEmpty(other, gradient, result)) return;
     if (result.dtype() != DType::kFloat) return ConvolveGeneric(s, kPart, other, gradient, result, k.pool());
+    // The fast methods pad the gradient with zeros, which an infinite tap would turn into NaN.
+    const bool pads = s.y.Span(1) > s.y.stride || s.x.Span(1) > s.x.stride;
+    if (kOfInput && pads && !AllFinite(other)) {
+      Tensor exact = k.Allocate(DType::kDouble, result.shape());
+      ConvolveGeneric(s, kPart, other.Cast(DType::kDouble), gradient.Cast(DType::kDouble), exact, k.pool());
+      return ConvertElements(DType::kDouble, exact.data(), DType::kFloat, result.mutable_data(), result.size());
+    }
     const auto allocate = [&](int64_t floats) { return k.Allocate(DType::kFloat, {floats}); };
     const auto backprop = kOfInput ? ConvolveBackpropInput : ConvolveBackpropFilter;
     backprop(s, other.values<float>().data(), gradient.values<float>().data(), result.mutable_values<float>().data(),
@@ -198,6 +211,15 @@ Kernel::Run PrepareBackprop(PrepareContext& p) {
   const ConvShape s = kPart == ConvPart::kInput ? Resolve(p, kKind, p.output_shape(0), p.input_shape(1))
                                                 : Resolve(p, kKind, p.input_shape(0), p.output_shape(0));
   return [s, channels_first = ChannelsFirst(p.attrs())](KernelContext& k) { Backprop<kPart>(k, s, channels_first); };
+}
+
+// Each output pixel meets every weight once.
+template <ConvPart kPart>
+double ConvolutionWork(const KernelContext& k) {
+  const Shape& filter = kPart == ConvPart::kFilter ? k.output_shape(0) : k.input(1).shape();
+  const Shape& output = kPart == ConvPart::kOutput ? k.output_shape(0) : k.input(2).shape();
+  const int64_t pixels = output.size() / std::max<int64_t>(output.dim(ChannelsFirst(k.attrs()) ? 1 : 3), 1);
+  return static_cast<double>(pixels) * static_cast<double>(filter.size());
 }
 
 template <Kind kKind>
@@ -220,16 +242,19 @@ void RegisterKind(OpRegistry& registry, const std::string& name) {
       .Weights({"filter"})
       .WithEpilogue(fused)
       .Shape([](ShapeContext& c) { c.set_output(0, ForwardShape<kKind>(c)); })
+      .MultiplyAdds(ConvolutionWork<ConvPart::kOutput>)
       .Cpu(PrepareForward<kKind>);
   define("BackpropInput", {"input_sizes: int32", "filter: T", "out_backprop: T"}, true)
       .Images({"out_backprop", "output"}, {"input_sizes"})
       .Shape(BackpropInputShape<kKind>)
+      .MultiplyAdds(ConvolutionWork<ConvPart::kInput>)
       .Cpu(PrepareBackprop<kKind, ConvPart::kInput>);
   // The op above is no part of a gradient in a network that uses it as a transposed convolution.
   define("BackpropFilter", {"input: T", "filter_sizes: int32", "out_backprop: T"}, false)
       .Is(Trait::kGradient)
       .Images({"input", "out_backprop"})
       .Shape(BackpropFilterShape<kKind>)
+      .MultiplyAdds(ConvolutionWork<ConvPart::kFilter>)
       .Cpu(PrepareBackprop<kKind, ConvPart::kFilter>);
   WithEpilogue(registry.DefineLike(fused, name))
       .Attr("data_format: {'NHWC'} = 'NHWC'")

@@ -136,11 +136,19 @@ void ConvolutionCpu(KernelContext& k) {
 }
 
 template <ConvPart kPart>
+double ConvolutionWork(const KernelContext& k) {
+  const Shape& filter = kPart == ConvPart::kFilter ? k.output_shape(0) : k.input(1).shape();
+  const Shape& output = kPart == ConvPart::kOutput ? k.output_shape(0) : k.input(2).shape();
+  return static_cast<double>(output.size()) * static_cast<double>(filter.size(0, 4));
+}
+
+template <ConvPart kPart>
 OpBuilder DefineConvolution(OpRegistry& registry, std::string_view op, Specs inputs) {
   return Define(registry, op, inputs, {"output: T"},
                 {"T: floattype", "strides: list(int)", "padding: {'SAME', 'VALID'}",
                  "data_format: {'NDHWC', 'NCDHW'} = 'NDHWC'", "dilations: list(int) = [1, 1, 1, 1, 1]"})
       .Shape(ConvolutionShape<kPart>)
+      .MultiplyAdds(ConvolutionWork<kPart>)
       .Cpu(ConvolutionCpu<kPart>);
 }
 

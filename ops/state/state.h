@@ -14,4 +14,7 @@ void RegisterStackOps(OpRegistry& registry);
 // The scalar handle that a variable node gives in this session. It holds a VariableState.
 Tensor VariableHandle(SessionState& session, const Node& variable);
 
+// ReadVariableOp's, where its result goes only to kernels that may pack it. See core/stored_weights.h.
+const Kernel& ReadForPackingKernel();
+
 }  // namespace sluice::internal

@@ -35,6 +35,11 @@ void TemporaryVariableCpu(KernelContext& k) {
   k.set_output(0, std::move(result));
 }
 
+void NewVariableCpu(KernelContext& k) {
+  k.output(0).mutable_values<Handle>()[0] =
+      Handle::Make<VariableState>(k.name(), k.attr<DType>("dtype"), Kind::kResource);
+}
+
 void HeldShape(ShapeContext& c) { c.set_output(0, c.held_shape(0)); }
 
 void DestroyTemporaryVariableCpu(KernelContext& k) {
@@ -49,12 +54,13 @@ void DestroyResourceCpu(KernelContext& k) {
   if (!variable.Take() && !k.attr<bool>("ignore_lookup_error")) throw NotFound(variable.Describe(), " has no value");
 }
 
+template <Tensor (VariableState::*kRead)() const>
 void ReadCpu(KernelContext& k) {
   const VariableState& variable = k.resource<VariableState>(0);
   if (variable.dtype() != k.output_type(0)) {
     throw InvalidArgument(variable.Describe(), " holds ", variable.dtype(), ", not ", k.output_type(0));
   }
-  k.set_output(0, variable.Read());
+  k.set_output(0, (variable.*kRead)());
 }
 
 void IsInitializedCpu(KernelContext& k) {
@@ -71,7 +77,7 @@ void VariableShapeShape(ShapeContext& c) {
 }
 
 void VariableShapeCpu(KernelContext& k) {
-  k.set_output(0, Tensor::OfInts(k.output_type(0), k.resource<VariableState>(0).Read().shape().dims()));
+  k.set_output(0, Tensor::OfInts(k.output_type(0), k.resource<VariableState>(0).ReadForPacking().shape().dims()));
 }
 
 // For the ops whose value must have the variable's shape.
@@ -193,12 +199,21 @@ void DefineResourceOps(OpRegistry& registry) {
       .Attr("allowed_devices: list(string) = []")
       .Shape(VarHandleShape)
       .Effects({});
+  // What a plan makes of an anonymous VarHandleOp: every execution gives a new variable, with no value.
+  registry.Define("_NewVariable")
+      .Is(Trait::kPlanOnly)
+      .Output("resource: resource")
+      .Attr("dtype: type")
+      .Attr("shape: shape")
+      .Shape(VarHandleShape)
+      .Cpu(NewVariableCpu)
+      .Effects({});
   registry.Define("ReadVariableOp")
       .Input("resource: resource")
       .Output("value: dtype")
       .Attr("dtype: type")
       .Shape(HeldShape)
-      .Cpu(ReadCpu)
+      .Cpu(ReadCpu<&VariableState::Read>)
       .Effects({Effect::kReadsState})
       .View();
   registry.Define("VarIsInitializedOp")
@@ -262,6 +277,11 @@ Tensor VariableHandle(SessionState& session, const Node& variable) {
                           handle.get()->Describe(), ", which doesn't");
   }
   return Tensor::Scalar(handle);
+}
+
+const Kernel& ReadForPackingKernel() {
+  static const auto* const kernel = new Kernel(ReadCpu<&VariableState::ReadForPacking>);
+  return *kernel;
 }
 
 void RegisterVariableOps(OpRegistry& registry) {

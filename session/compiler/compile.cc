@@ -246,7 +246,8 @@ class Compiler {
           .push_back({.opcode = Opcode::kRead,
                       .guards = node.flow == Flow::kMerge ? std::vector{reference} : instruction.guards,
                       .call = {.node = &node, .inputs = {{reference}}, .first_output = slot},
-                      .sets_version = version});
+                      .sets_version = version,
+                      .for_packing = run_invariant && invariance_.InputIsOnlyPacked(node, i)});
     }
     Call& call = instruction.call;
     call.inputs.push_back({slot});
@@ -274,6 +275,7 @@ class Compiler {
     const bool in_loop = optimize_ && frame != 0;
     if (CachesAcrossRuns(node) && invariance_.IsRunInvariant(node)) {
       instruction.cached_across_runs = true;
+      if (node.op == "ReadVariableOp" && invariance_.IsOnlyPacked(node)) call.kernel = &ReadForPackingKernel();
       instruction.sets_version = facts_[node.id].version = NewVersion();
     } else {
       instruction.on_scalars = FindScalarFunction(node);

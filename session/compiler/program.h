@@ -58,6 +58,7 @@ struct Instruction {
   bool cached_in_loop = false;
   VersionId sets_version = kNeverChanges;  // kRead has one too.
 
+  bool for_packing = false;     // Of kRead.
   FrameId frame{};              // Of kLoop.
   BatchId batch{};              // Of kBatchedCall.
   TapeId tape{};                // Of kSave and kLoad.

@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "graph/ir/graph_impl.h"
+#include "graph/schema/anonymous.h"
 #include "session/compiler/placement/memory_spaces.h"
 
 namespace sluice::internal {
@@ -183,6 +184,7 @@ class Pruner {
     for (Output& input : node.inputs) input = Copied(input);
     for (Operation& input : node.control_inputs) input = Copied({input, -1});
     if (RunsAsIdentity(node)) PlanGraph::Rewrite(node, "Identity", node.inputs);
+    if (node.op == "VarHandleOp" && IsAnonymous(node.attrs)) PlanGraph::Rewrite(node, "_NewVariable", {}, node.attrs);
     if (IsVariable(node) && reshaped_.contains(graph_.impl().nodes[node.id].get())) {
       node.attrs.Set("shape", PartialShape::Unknown());
     }

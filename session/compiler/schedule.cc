@@ -107,7 +107,7 @@ std::vector<int> FindAliases(const PlanGraph& graph) {
   for (const auto& node : graph.nodes()) {
     int& alias = aliases[node->id];
     if (IsVariable(*node)) alias = origins.Of(node->output())->id;
-    if (node->op == "TemporaryVariable") alias = node->id;
+    if (node->op == "TemporaryVariable" || node->op == "_NewVariable") alias = node->id;
     if (!node->def->view && (node->outputs.empty() || !node->outputs[0].is_ref)) continue;
     // Split and Merge take their data at other places than the first.
     for (const Output input : node->inputs) {

@@ -8,6 +8,7 @@
 
 #include "core/copy.h"
 #include "core/float_mode.h"
+#include "core/stored_weights.h"
 #include "core/variable.h"
 #include "session/compiler/analysis/buffers.h"
 
@@ -253,7 +254,8 @@ void Executor::Read(const Instruction& instruction) {
   const auto* variable = dynamic_cast<const VariableState*>(reference.scalar<Handle>().get());
   if (!variable) throw InvalidArgument("a reference input is not a variable");
   if (instruction.sets_version != kNeverChanges) versions_[instruction.sets_version] = VersionOf(reference);
-  slots_[call.first_output] = variable->Read();
+  const bool packs = instruction.for_packing && !setting_->options.check_numerics;
+  slots_[call.first_output] = packs ? variable->ReadForPacking() : variable->Read();
 }
 
 inline void Executor::Switch(const Call& call) {
@@ -346,14 +348,18 @@ void Executor::InstrumentedCall(const Instruction& instruction, Tensor* slots) {
   if (!times_.empty()) {
     if (gpus_) gpus_->Finish();  // Or the time would be that of a launch.
     const Clock::duration time = Clock::now() - start;
-    ++times_[instruction.state].first;
-    times_[instruction.state].second += time;
+    Totals& totals = times_[instruction.state];
+    ++totals.calls;
+    totals.time += time;
+    if (const WorkFn count = call.node->def->multiply_adds)
+      totals.multiply_adds += count({call, state, slots, context_});
     if (spans_.size() < kMostSpans) spans_.push_back({static_cast<size_t>(instruction.state), start - started_, time});
   }
   for (size_t i = 0; checked && i < call.node->outputs.size(); ++i) {
     const bool unread = std::ranges::binary_search(call.unread_outputs, i);
-    if (!unread && !AllFinite(slots[call.first_output + i]))
-      throw InvalidArgument("output ", i, " holds a NaN or an infinity");
+    if (unread) continue;
+    KeepPlain(slots[call.first_output + i]);
+    if (!AllFinite(slots[call.first_output + i])) throw InvalidArgument("output ", i, " holds a NaN or an infinity");
   }
 }
 
@@ -381,8 +387,9 @@ void Executor::ReportTimes(RunMetadata& metadata) const {
   const auto report = [&](const Instruction& instruction) {
     places[instruction.state] = metadata.node_times.size();
     const Node& node = *instruction.call.node;
-    const auto [calls, time] = times_[instruction.state];
-    if (calls > 0) metadata.node_times.push_back({node.name, node.op, node.device, calls, time});
+    const auto [calls, time, multiply_adds] = times_[instruction.state];
+    if (calls > 0)
+      metadata.node_times.push_back({node.name, node.op, node.device, calls, time, node.parts, multiply_adds});
   };
   for (const Frame& frame : program_.frames) {
     for (const Stage& stage : frame.stages) {

@@ -42,6 +42,12 @@ class Executor {
     size_t loop_bytes = 0;  // What they count for in `loop_cache_bytes_`.
   };
 
+  struct Totals {
+    int64_t calls = 0;
+    Clock::duration time{0};
+    double multiply_adds = 0;
+  };
+
   // An instrumented run looks at each call: to time it, check its numbers, or send it to a GPU.
   template <bool kInstrumented>
   bool RunCode(const std::vector<Instruction>& code);
@@ -87,8 +93,8 @@ class Executor {
   bool may_be_stopped_ = false;
   uint32_t back_edges_ = 0;
   Clock::time_point deadline_;
-  // If profiling: the count and total for each call, and the first calls, with a call's index for their node.
-  std::vector<std::pair<int64_t, Clock::duration>> times_;
+  // If profiling: the totals for each call, and the first calls, with a call's index for their node.
+  std::vector<Totals> times_;
   std::vector<RunMetadata::Span> spans_;
   Clock::time_point started_;
 };

@@ -61,6 +61,17 @@ TEST(AnonymousResources, VariablesAreDistinctAfterAnImportUnderAPrefixToo) {
   }
 }
 
+TEST(AnonymousResources, AVariableIsNewInEachRun) {
+  const Scope s;
+  const Output handle =
+      s.Apply("VarHandleOp", {},
+              {{"dtype", DType::kFloat}, {"shape", PartialShape()}, {"shared_name", internal::kAnonymousName}});
+  const Output has_value = s.Apply("VarIsInitializedOp", {handle});
+  const Operation set = s.After({has_value.op()}).Add("AssignVariableOp", {handle, Tensor::Scalar(1.0F)});
+  Session session(s.graph());
+  for (int run = 0; run < 2; ++run) EXPECT_FALSE(session.Run({}, {has_value}, {set})[0].scalar<bool>()) << run;
+}
+
 TEST(AnonymousResources, TablesAreDistinct) {
   for (const std::string generation : {"", "V2"}) {
     const Scope s;

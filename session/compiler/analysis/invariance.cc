@@ -29,8 +29,10 @@ Invariance::Invariance(const PlanGraph& graph, const Frames& frames)
   FindWrites(graph);
   FindWeights(graph);
   for (const auto& node : graph.nodes()) Settle(*node, /*caches_derived_weights=*/true);
-  if (!DerivedWeightsAreTooLarge(graph)) return;
-  for (const auto& node : graph.nodes()) Settle(*node, /*caches_derived_weights=*/false);
+  if (DerivedWeightsAreTooLarge(graph)) {
+    for (const auto& node : graph.nodes()) Settle(*node, /*caches_derived_weights=*/false);
+  }
+  FindOnlyPacked(graph);
 }
 
 void Invariance::FindWrites(const PlanGraph& graph) {
@@ -61,6 +63,23 @@ void Invariance::FindWeights(const PlanGraph& graph) {
       if (goes_into_weights(i)) facts_[node.inputs[i].op().id()].goes_into_weights = true;
     }
   }
+}
+
+void Invariance::FindOnlyPacked(const PlanGraph& graph) {
+  for (int id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = *graph.nodes()[id];
+    facts_[id].only_packed &= facts_[id].run_invariant;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      facts_[node.inputs[i].op().id()].only_packed &= node.def->reads_only_shapes || InputIsOnlyPacked(node, i);
+    }
+  }
+}
+
+bool Invariance::InputIsOnlyPacked(const Node& node, int i) const {
+  if (!IsOnCpu(node) || !InputIsRunInvariant(node, i)) return false;
+  if (ForwardsInput(node) || node.op == "Reshape") return i == 0 && IsOnlyPacked(node);
+  const Kernel* kernel = IsWeightInput(node, i) ? node.def->cpu.Find(node) : nullptr;
+  return kernel && kernel->prepare();
 }
 
 bool Invariance::IsOnlyRead(Output handle) const {

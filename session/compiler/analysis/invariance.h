@@ -26,15 +26,19 @@ class Invariance {
   bool IsRunInvariant(const Node& node) const { return facts_[node.id].run_invariant; }
   // The same for input `i` as `node` sees it, which for a reference is the variable's value.
   bool InputIsRunInvariant(const Node& node, int i) const;
+  // Whether input `i` of `node` is such weights, and goes whole to nothing but kernels that may pack it.
+  bool InputIsOnlyPacked(const Node& node, int i) const;
+  bool IsOnlyPacked(const Node& node) const { return facts_[node.id].only_packed; }
 
  private:
   struct Facts {
-    bool goes_into_weights = false, loop_invariant = false, run_invariant = false;
+    bool goes_into_weights = false, loop_invariant = false, run_invariant = false, only_packed = true;
   };
 
   void FindWrites(const PlanGraph& graph);
   void FindWeights(const PlanGraph& graph);
   void Settle(const Node& node, bool caches_derived_weights);
+  void FindOnlyPacked(const PlanGraph& graph);
   bool IsOnlyRead(Output handle) const;
   bool DerivedWeightsAreTooLarge(const PlanGraph& graph) const;
 

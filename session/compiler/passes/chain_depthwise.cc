@@ -48,7 +48,7 @@ void Join(PlanGraph& graph, const std::vector<const Node*>& stages, const Node& 
     };
     inputs.insert(inputs.end(), {stage->inputs[1], part("scales", 1), part("biases", 0)});
     std::ranges::copy(NumbersOf(ActivationOf(*stage)), std::back_inserter(activations));
-    if (stage != &last) InheritControlInputs(last, *stage);
+    if (stage != &last) TakeOver(last, *stage);
   }
   if (AddendOf(last)) inputs.push_back(AddendOf(last));
   Attrs attrs = {

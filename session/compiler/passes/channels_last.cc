@@ -53,7 +53,7 @@ class Mover {
   Output Last(Output image, Node& reader) {
     if (!HasOriginal(image, reader))
       return graph_.Add(reader, "Transpose", {image, Ints(reader, Dims(kToLast))}).output();
-    InheritControlInputs(reader, NodeOf(image));
+    TakeOver(reader, NodeOf(image));
     return NodeOf(image).inputs[0];
   }
 

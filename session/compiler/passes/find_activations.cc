@@ -25,7 +25,7 @@ class ActivationMatch {
       const Output x = product.factors[i];
       const std::string_view op = ActivationWith(x, product.factors[1 - i], product.constant);
       if (op.empty()) continue;
-      for (const Node* node : absorbed_) InheritControlInputs(root_, *node);
+      for (const Node* node : absorbed_) TakeOver(root_, *node);
       return PlanGraph::Rewrite(root_, op, {x});
     }
   }

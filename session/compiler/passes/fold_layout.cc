@@ -64,9 +64,9 @@ void FoldDilation(PlanGraph& graph) {
         .Set("explicit_paddings", margins)
         .Set("dilations", Dims{1, (*block)[0], (*block)[1], 1});
     PlanGraph::Rewrite(node, conv.op, {spread.inputs[0], conv.inputs[1]}, std::move(attrs));
+    TakeOver(node, conv);
+    TakeOver(node, spread);
     node.name = conv.name;
-    InheritControlInputs(node, conv);
-    InheritControlInputs(node, spread);
   });
 }
 
@@ -84,7 +84,7 @@ void FoldTransposes(PlanGraph& graph) {
       const std::string_view flag = batched ? kAdjoints[i] : kTransposes[i];
       node.attrs.Set(flag, !node.attrs.Get<bool>(flag));
       node.inputs[i] = transpose.inputs[0];
-      InheritControlInputs(node, transpose);
+      TakeOver(node, transpose);
     }
   });
 }
@@ -106,8 +106,8 @@ void AddBiasesBeforeReshapes(PlanGraph& graph) {
     const Output flat =
         graph.Add(node, "Reshape", {bias, graph.AddConstant(node, Tensor::Of({own.size().value()}))}).output();
     Node& biased = graph.Add(node, "AddV2", {sums, flat});
-    InheritControlInputs(biased, node);
-    InheritControlInputs(biased, reshape);
+    TakeOver(biased, node);
+    TakeOver(biased, reshape);
     PlanGraph::Rewrite(node, "Reshape", {biased.output(), reshape.inputs[1]});
   });
 }
@@ -128,7 +128,7 @@ void FoldPadding(PlanGraph& graph) {
     }
     node.attrs.Set("padding", "EXPLICIT").Set("explicit_paddings", *amounts);
     node.inputs[0] = pad.inputs[0];
-    InheritControlInputs(node, pad);
+    TakeOver(node, pad);
   });
 }
 

@@ -119,7 +119,7 @@ class Match {
     AddOperand("k_order", weighing->b, weighing->b_order);
     AddOperand("v_order", mixing.b, mixing.b_order);
     AddMasks();
-    for (const Node* absorbed : absorbed_) InheritControlInputs(last_, *absorbed);
+    for (const Node* absorbed : absorbed_) TakeOver(last_, *absorbed);
     last_.name = mixing_node.name;
     PlanGraph::Rewrite(last_, "_Attention", inputs_, attrs_);
   }

@@ -92,7 +92,7 @@ void RewriteAsProgram(Node& root, const std::vector<const Node*>& members) {
     alphas.push_back(member->attrs.GetOr("alpha", 0.0F));
     for (const Output input : member->inputs) operands.push_back(std::ranges::find(values, input) - values.begin());
     values.push_back(member->output());
-    if (member != &root) InheritControlInputs(root, *member);
+    if (member != &root) TakeOver(root, *member);
   }
   PlanGraph::Rewrite(root, "_ElementwiseProgram", std::move(inputs),
                      {{"ops", ops}, {"names", names}, {"operands", operands}, {"alphas", alphas}});

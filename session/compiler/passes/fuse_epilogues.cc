@@ -77,8 +77,8 @@ class Fusion {
     attrs.Set("scales", scale_ ? 1 : 0).Set("biases", bias_ ? 1 : 0).Set("addends", addend_ ? 1 : 0);
     attrs.Set("activation", NumbersOf(activation_));
     PlanGraph::Rewrite(consumer_, producer_.def->with_epilogue, std::move(inputs), std::move(attrs));
+    TakeOver(consumer_, producer_);
     consumer_.name = producer_.name;  // It is the product that takes the time, and whose operands may not fit.
-    InheritControlInputs(consumer_, producer_);
   }
 
  private:

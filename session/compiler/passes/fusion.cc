@@ -57,8 +57,16 @@ Activation ActivationOf(const Node& node) {
   return ActivationFrom(node.attrs.GetOr("activation", std::vector<float>()));
 }
 
-void InheritControlInputs(Node& node, const Node& absorbed) {
+void TakeOver(Node& node, const Node& absorbed) {
   node.control_inputs.insert(node.control_inputs.end(), absorbed.control_inputs.begin(), absorbed.control_inputs.end());
+  // The limit keeps a long chain of nodes that take each other over from costing its square.
+  constexpr size_t kMostParts = 128;
+  const auto note = [&](const std::string& name) {
+    if (node.parts.size() < kMostParts && std::ranges::count(node.parts, name) == 0) node.parts.push_back(name);
+  };
+  note(node.name);
+  note(absorbed.name);
+  std::ranges::for_each(absorbed.parts, note);
 }
 
 Attrs Without(Attrs attrs, std::initializer_list<std::string_view> names) {

@@ -40,8 +40,8 @@ std::optional<float> NumberIn(Output tensor);
 // That of a product or a convolution, with an epilogue or without.
 Activation ActivationOf(const Node& node);
 
-// Makes `node` wait for what `absorbed` did, and be dead when that would have been.
-void InheritControlInputs(Node& node, const Node& absorbed);
+// Makes `node` wait for what `absorbed` did, be dead when that would have been, and stand for it in a profile.
+void TakeOver(Node& node, const Node& absorbed);
 
 // For reusing a node's attributes, less those that binding is to infer afresh.
 Attrs Without(Attrs attrs, std::initializer_list<std::string_view> names);

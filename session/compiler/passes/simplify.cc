@@ -43,7 +43,7 @@ void MergeTransposes(PlanGraph& graph, const Fusibility& fusibility, Node& node)
   Dims order = *BareInts(node.inputs[1]);
   for (int64_t& axis : order) axis = earlier[axis];
   node.inputs = {first.inputs[0], graph.AddConstant(node, Tensor::OfInts(node.inputs[1].dtype(), order))};
-  InheritControlInputs(node, first);
+  TakeOver(node, first);
 }
 
 // Older graphs spell LeakyRelu as Maximum(alpha * x, x).
@@ -54,7 +54,7 @@ void FindLeakyRelu(const Fusibility& fusibility, Node& node) {
     if (product.op != "Mul" || x.dtype() != DType::kFloat || !std::ranges::count(product.inputs, x)) continue;
     const double alpha = NumberBeside(product.inputs[product.inputs[0] == x ? 1 : 0], x).value_or(0);
     if (!(alpha > 0 && alpha <= 1) || !fusibility.CanAbsorb(product.output(), node)) continue;
-    InheritControlInputs(node, product);
+    TakeOver(node, product);
     return PlanGraph::Rewrite(node, "LeakyRelu", {x}, {{"alpha", static_cast<float>(alpha)}});
   }
 }

@@ -177,8 +177,8 @@ class ShapeSimplifier {
         !CanStopReading(flattening.inputs[1], operands)) {
       return false;
     }
-    InheritControlInputs(node, product);
-    InheritControlInputs(node, flattening);
+    TakeOver(node, product);
+    TakeOver(node, flattening);
     node.name = product.name;
     PlanGraph::Rewrite(node, "BatchMatMulV2", operands, {{"adj_y", product.attrs.Get<bool>("transpose_b")}});
     return true;

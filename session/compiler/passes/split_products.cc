@@ -66,7 +66,7 @@ void SplitOperand(PlanGraph& graph, const LoopCycles& cycles, Node& node) {
   };
   const Output from_input = graph.Add(node, "MatMul", operands(input)).output();
   AddProduct(node, operands(state), from_input);
-  InheritControlInputs(node, concat);
+  TakeOver(node, concat);
 }
 
 // The pieces of `concat`, with those that are joins of their own taken apart too.
@@ -121,8 +121,8 @@ void SplitResult(PlanGraph& graph, const Consumers& consumers, const Node& node)
   for (const auto& [part, begin, end] : parts) {
     Node& product =
         graph.Add(node, "MatMul", {node.inputs[0], RowsOf(graph, node, begin, end)}, {{"transpose_b", true}});
-    InheritControlInputs(product, node);
-    InheritControlInputs(product, NodeOf(part));
+    TakeOver(product, node);
+    TakeOver(product, NodeOf(part));
     graph.Replace(part, product.output());
     graph.ReplaceControl(NodeOf(part), Operation(&product));
   }
@@ -154,7 +154,7 @@ void MultiplyPiecesInTurn(PlanGraph& graph) {
                                             RowsOf(graph, node, row, row + pieces[i].shape().dim(1).value())};
       Node& term = i + 1 == std::ssize(pieces) ? node : graph.Add(node, "MatMul", operands);
       if (sum) AddProduct(term, operands, sum);
-      InheritControlInputs(term, concat);
+      TakeOver(term, concat);
       sum = term.output();
     }
   });

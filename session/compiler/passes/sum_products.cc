@@ -83,7 +83,7 @@ void SumAcrossIterations(PlanGraph& graph, const Fusibility& fusibility, Node& m
     for (int i = 0; i < (node == branch ? 2 : 1); ++i) node->outputs[i] = {.dtype = DType::kVariant, .shape = {}};
   }
   next.inputs[0] = AddTerm(branch->output(1), add.inputs[1 - carried], add.op != "AddN");
-  InheritControlInputs(PlanGraph::Mutable(next.inputs[0]), add);
+  TakeOver(PlanGraph::Mutable(next.inputs[0]), add);
   Node& new_exit = graph.Add(exit, "Exit", {branch->output(0)});
   new_exit.control_inputs = std::exchange(exit.control_inputs, {});
   End(exit, new_exit.output(), true);

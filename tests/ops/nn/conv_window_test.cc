@@ -63,6 +63,14 @@ TEST_P(ConvWindowTest, SumsOfSmallIntegersAreExactAndNonFiniteValuesLandWhereThe
   for (const int64_t taps : {3, 5}) ExpectExact(images, SmallIntegers({taps, taps, kChannels, kChannels}, 2));
 }
 
+TEST(ConvWindowCases, AnInfiniteTapReachesOnlyTheInputsThatItMet) {
+  const Scope s;
+  const Output filter = ops::Const(s, Tensor::Of({kInfinity, 1.0F}).Reshaped({1, 2, 1, 1}));
+  const Output gradient = ops::Const(s, Tensor::Of({2.0F, 3.0F}).Reshaped({1, 1, 2, 1}));
+  const Output result = ops::Conv2DBackpropInput(s, Shape{1, 1, 3, 1}, filter, gradient, {.padding = ops::Padding::kValid});
+  EXPECT_THAT(Session(s.graph()).Run({}, {result})[0].values<float>(), ::testing::ElementsAre(kInfinity, kInfinity, 3));
+}
+
 TEST_P(ConvWindowTest, AnOutlierChangesNoBitBeyondItsWindows) {
   constexpr int64_t kY = 9, kX = 12;
   const Tensor images = RandomTensor(DType::kFloat, kImages);
