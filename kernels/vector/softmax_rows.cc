@@ -30,6 +30,22 @@ HWY_INLINE Vector ExpOfNegative(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, Splat(kLeast)), hn::Mul(series, power));
 }
 
+// One row of a matrix whose columns are contiguous or all one, and which may have no data.
+class OptionalRow {
+ public:
+  HWY_INLINE OptionalRow(const MatrixView& matrix, int64_t row, float otherwise)
+      : data_(matrix.data ? matrix.data + row * matrix.rows.stride() : nullptr),
+        varies_(data_ && matrix.cols.stride() != 0),
+        same_(Splat(data_ ? *data_ : otherwise)) {}
+
+  HWY_INLINE Vector At(int64_t i, int64_t count) const { return varies_ ? Load(data_ + i, count) : same_; }
+
+ private:
+  const float* data_;
+  bool varies_;
+  Vector same_;
+};
+
 }  // namespace
 
 SoftmaxSums<float> SoftmaxFloats(const float* x, int64_t size, float* y) {
@@ -57,20 +73,18 @@ SoftmaxSums<float> SoftmaxFloats(const float* x, int64_t size, float* y) {
 }
 
 // Each pass covers all the rows, so that one row's reduction overlaps the next one's work.
-void ExponentiateFloats(const FloatRows& x, float scale, const MatrixView& addend, float* totals) {
+void ExponentiateFloats(const FloatRows& x, const Rescaling& first, float* totals) {
   const int64_t last = (x.cols - 1) / kLanes * kLanes;
-  const Vector factor = Splat(scale), lowest = Splat(-INFINITY);
+  const Vector factor = Splat(first.scale), lowest = Splat(-INFINITY);
   const auto in_row = hn::FirstN(kFloats, x.cols - last);
-  const bool varies = addend.data && addend.cols.stride() != 0;
   for (int64_t row = 0; row < x.rows; ++row) {
     float* at = x.data + row * x.stride;
-    const float* add = addend.data ? addend.data + row * addend.rows.stride() : nullptr;
-    const Vector same = Splat(add ? *add : 0);
-    const Vector end = hn::MulAdd(Load(at + last), factor, varies ? Load(add + last, x.cols - last) : same);
-    Vector largest = hn::IfThenElse(in_row, end, lowest);
+    const OptionalRow addend(first.addend, row, 0);
+    Vector largest =
+        hn::IfThenElse(in_row, hn::MulAdd(Load(at + last), factor, addend.At(last, x.cols - last)), lowest);
     Store(largest, at + last);
     for (int64_t i = 0; i < last; i += kLanes) {
-      const Vector v = hn::MulAdd(Load(at + i), factor, varies ? Load(add + i) : same);
+      const Vector v = hn::MulAdd(Load(at + i), factor, addend.At(i, kLanes));
       Store(v, at + i);
       largest = hn::Max(largest, v);
     }
@@ -89,21 +103,43 @@ void ExponentiateFloats(const FloatRows& x, float scale, const MatrixView& adden
   }
 }
 
-void HideFloats(const FloatRows& x, float scale, const MatrixView& addend, const BoolRows& visible, float hidden) {
-  const hn::Rebind<uint8_t, Floats> bytes;
-  const hn::RebindToSigned<Floats> ints;
-  const bool varies = addend.data && addend.cols.stride() != 0;
+void RescaleFloats(const FloatRows& x, const Rescaling& first, const MatrixView& factors) {
+  const Vector scale = Splat(first.scale);
   for (int64_t row = 0; row < x.rows; ++row) {
     float* at = x.data + row * x.stride;
-    const float* add = addend.data ? addend.data + row * addend.rows.stride() : nullptr;
+    const OptionalRow addend(first.addend, row, 0), factor(factors, row, 1);
+    for (int64_t i = 0; i < x.cols; i += kLanes) {
+      Store(hn::Mul(hn::MulAdd(Load(at + i), scale, addend.At(i, x.cols - i)), factor.At(i, x.cols - i)), at + i);
+    }
+  }
+}
+
+void SoftmaxGradientFloats(const FloatRows& gradient, const float* softmax) {
+  const int64_t cols = gradient.cols;
+  for (int64_t row = 0; row < gradient.rows; ++row, softmax += gradient.stride) {
+    float* at = gradient.data + row * gradient.stride;
+    Vector sums = Splat(0);
+    for (int64_t i = 0; i < cols; i += kLanes)
+      sums = hn::MulAdd(Load(at + i, cols - i), Load(softmax + i, cols - i), sums);
+    const Vector total = hn::SumOfLanes(kFloats, sums);
+    for (int64_t i = 0; i < cols; i += kLanes) Store(hn::Mul(hn::Sub(Load(at + i), total), Load(softmax + i)), at + i);
+  }
+}
+
+void HideFloats(const FloatRows& x, const Rescaling& first, const BoolRows& visible, float hidden) {
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const hn::RebindToSigned<Floats> ints;
+  const Vector scale = Splat(first.scale);
+  for (int64_t row = 0; row < x.rows; ++row) {
+    float* at = x.data + row * x.stride;
+    const OptionalRow addend(first.addend, row, 0);
     const auto* flags = reinterpret_cast<const uint8_t*>(visible.data + row * visible.row_stride);
-    const Vector same = Splat(add ? *add : 0);
     for (int64_t i = 0; i < x.cols; i += kLanes) {
       uint8_t some[kLanes];
       const bool whole = visible.col_stride == 1 && i + kLanes <= x.cols;
       for (int64_t j = 0; !whole && j < kLanes; ++j) some[j] = flags[std::min(i + j, x.cols - 1) * visible.col_stride];
       const auto is_hidden = hn::Eq(hn::PromoteTo(ints, hn::LoadU(bytes, whole ? flags + i : some)), hn::Zero(ints));
-      const Vector score = hn::MulAdd(Load(at + i), Splat(scale), varies ? Load(add + i, x.cols - i) : same);
+      const Vector score = hn::MulAdd(Load(at + i), scale, addend.At(i, x.cols - i));
       Store(hn::IfThenElse(hn::RebindMask(kFloats, is_hidden), Splat(hidden), score), at + i);
     }
   }
@@ -127,13 +163,23 @@ HWY_EXPORT(SoftmaxFloats);
 HWY_EXPORT(ExponentiateFloats);
 HWY_EXPORT(HideFloats);
 HWY_EXPORT(DivideFloats);
+HWY_EXPORT(RescaleFloats);
+HWY_EXPORT(SoftmaxGradientFloats);
 
-void HideScores(const FloatRows& x, float scale, const MatrixView& addend, const BoolRows& visible, float hidden) {
-  HWY_DYNAMIC_DISPATCH(HideFloats)(x, scale, addend, visible, hidden);
+void HideScores(const FloatRows& x, const Rescaling& first, const BoolRows& visible, float hidden) {
+  HWY_DYNAMIC_DISPATCH(HideFloats)(x, first, visible, hidden);
 }
 
-void ExponentiateRows(const FloatRows& x, float scale, const MatrixView& addend, float* totals) {
-  HWY_DYNAMIC_DISPATCH(ExponentiateFloats)(x, scale, addend, totals);
+void ExponentiateRows(const FloatRows& x, const Rescaling& first, float* totals) {
+  HWY_DYNAMIC_DISPATCH(ExponentiateFloats)(x, first, totals);
+}
+
+void RescaleRows(const FloatRows& x, const Rescaling& first, const MatrixView& factors) {
+  HWY_DYNAMIC_DISPATCH(RescaleFloats)(x, first, factors);
+}
+
+void SoftmaxGradientRows(const FloatRows& gradient, const float* softmax) {
+  HWY_DYNAMIC_DISPATCH(SoftmaxGradientFloats)(gradient, softmax);
 }
 
 void DivideRows(const FloatRows& x, const float* totals) { HWY_DYNAMIC_DISPATCH(DivideFloats)(x, totals); }

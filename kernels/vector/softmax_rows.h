@@ -22,16 +22,27 @@ struct FloatRows {
   int64_t rows, cols, stride;
 };
 
-// Softmax in two halves, for a caller with something linear to do in between. The first makes each element x into
-// exp(x * scale + addend - the largest of those in its row), and gives each row's total. It uses the rest of a row's
-// last cache line as scratch. The addend may have no data; its columns are contiguous, or all one.
-void ExponentiateRows(const FloatRows& x, float scale, const MatrixView& addend, float* totals);
-// Makes each element x into x * scale + addend where `visible` is true, and into `hidden` elsewhere.
+// x * scale + addend. The addend may have no data; its columns are contiguous, or all one.
+struct Rescaling {
+  float scale = 1;
+  MatrixView addend;
+};
+
 struct BoolRows {
   const bool* data;
   int64_t row_stride, col_stride;  // The second is 1, or 0.
 };
-void HideScores(const FloatRows& x, float scale, const MatrixView& addend, const BoolRows& visible, float hidden);
+
+// These work in place, and but for DivideRows use the rest of a row's last cache line as scratch.
+// Softmax in two halves, for a caller with something linear to do in between. The first rescales each element, makes it
+// into exp(x - the largest in its row), and gives each row's total.
+void ExponentiateRows(const FloatRows& x, const Rescaling& first, float* totals);
 void DivideRows(const FloatRows& x, const float* totals);
+// Rescales each element, and multiplies it by `factors`, which are like an addend.
+void RescaleRows(const FloatRows& x, const Rescaling& first, const MatrixView& factors);
+// Rescales each element where `visible` is true, and makes it `hidden` elsewhere.
+void HideScores(const FloatRows& x, const Rescaling& first, const BoolRows& visible, float hidden);
+// Takes a gradient back through a softmax whose results, laid out like it, are `softmax`.
+void SoftmaxGradientRows(const FloatRows& gradient, const float* softmax);
 
 }  // namespace sluice::internal

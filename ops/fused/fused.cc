@@ -6,8 +6,10 @@ namespace sluice::internal {
 
 void RegisterFusedOps(OpRegistry& registry) {
   RegisterAttention(registry);
+  RegisterAttentionGradient(registry);
+  RegisterScoresShape(registry);
   RegisterDepthwiseChain(registry);
-  RegisterElementwiseProgram(registry);
+  RegisterElementProgram(registry);
   RegisterProductSum(registry);
   RegisterRows(registry);
 }

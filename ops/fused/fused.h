@@ -6,8 +6,10 @@
 namespace sluice::internal {
 
 void RegisterAttention(OpRegistry& registry);
+void RegisterAttentionGradient(OpRegistry& registry);
+void RegisterScoresShape(OpRegistry& registry);
 void RegisterDepthwiseChain(OpRegistry& registry);
-void RegisterElementwiseProgram(OpRegistry& registry);
+void RegisterElementProgram(OpRegistry& registry);
 void RegisterProductSum(OpRegistry& registry);
 void RegisterRows(OpRegistry& registry);
 

@@ -24,7 +24,7 @@ class ProductSum final : public Resource {
     const Shape shape{a.dim(1), b.dim(1)};
     if (waiting_ > 0 && (a_.dim(1) != shape.dim(0) || b_.dim(1) != shape.dim(1))) Flush(k);
     // Those that wait take no more than a quarter of the memory that a large sum does.
-    const int64_t floats = std::max(shape.size() / 4, std::min(shape.size(), kSmallSum));
+    const int64_t floats = std::max(shape.size() / 4, std::min(4 * shape.size(), kSmallSum));
     const int64_t depth = a.dim(0), room = std::min(kMostDepth, floats / (shape.dim(0) + shape.dim(1) + 1));
     if (waiting_ + depth > room) Flush(k);
     if (depth == 0 || 2 * depth > room) return Multiply(k, a, b, depth);

@@ -79,6 +79,11 @@ Shape ShapeOfUnset(const List& list, const Tensor& declared) {
 // The static shape of an element that is read. TensorFlow trusts the declared one, and so do we, by checking it.
 PartialShape Declared(ShapeContext& c, int input) { return c.InputAsShape(input, /*allow_unknown=*/true); }
 
+// The optimiser notes what it knows of the elements that go in.
+PartialShape ElementRead(ShapeContext& c, int input) {
+  return c.Merge(Declared(c, input), c.attrs().GetOr("_stored_shape", PartialShape::Unknown()));
+}
+
 Tensor Read(KernelContext& k, const List& list, const Tensor& element, int shape_input) {
   if (!element) return ZerosOf(k, list.element_type, ShapeOfUnset(list, k.input(shape_input)));
   const PartialShape declared = ShapeFrom(k.input(shape_input));
@@ -128,7 +133,7 @@ void PushBackBatchCpu(KernelContext& k) {
 
 void PopBackShape(ShapeContext& c) {
   c.set_output(0, {});
-  c.set_output(1, Declared(c, 1));
+  c.set_output(1, ElementRead(c, 1));
 }
 
 void PopBackCpu(KernelContext& k) {
@@ -336,7 +341,7 @@ void RegisterListOps(OpRegistry& registry) {
   define("TensorListPushBackBatch", {"input_handles: variant", kTensor}, {"output_handles: variant"},
          PushBackBatchShape, PushBackBatchCpu);
   define("TensorListPopBack", {kIn, kShape32}, {kOut, kTensor}, PopBackShape, PopBackCpu);
-  const auto item_shape = [](ShapeContext& c) { c.set_output(0, Declared(c, 2)); };
+  const auto item_shape = [](ShapeContext& c) { c.set_output(0, ElementRead(c, 2)); };
   define("TensorListGetItem", {kIn, "index: int32", kShape32}, {"item: element_dtype"}, item_shape, GetItemCpu);
   define("TensorListSetItem", {kIn, "index: int32", "item: element_dtype"}, {kOut}, ScalarShape, SetItemCpu)
       .Attr("resize_if_index_out_of_bounds: bool = false");

@@ -6,6 +6,7 @@
 #include "ops/common/operands.h"
 #include "ops/math/loops.h"
 #include "ops/math/parts.h"
+#include "ops/math/reducer.h"
 
 namespace sluice::internal {
 namespace {
@@ -66,55 +67,20 @@ void RunPass(const ReducePass& pass, const ReduceLoops& loops, const Tensor& in,
       });
 }
 
-struct Plan {
-  DType wide = DType::kInvalid;
-  ReduceLoops loops;
-  std::vector<ReducePass> passes;
-  // For a mean.
-  Tensor count;
-  std::optional<ElementFunction> divide;
-};
-
-Plan MakePlan(KernelContext& k, ReduceLoops (*find_loops)(DType), bool is_mean) {
-  const Tensor& x = k.input(0);
-  Plan plan{.wide = WideType(x.dtype())};
-  if (is_mean && plan.wide == DType::kInt32) plan.wide = DType::kInt64;  // The sum may overflow where the mean doesn't.
-  plan.loops = find_loops(plan.wide);
-  plan.passes = PlanPasses(x.shape(), ReducedAxes(k.input(1).ToInts(), x.rank()));
-  if (is_mean) {
-    plan.count = Tensor::Scalar(x.size() / k.output_shape(0).size()).Cast(plan.wide);
-    plan.divide = ElementFunction::Of("Div", plan.wide);
-  }
-  return plan;
-}
-
-void Reduce(KernelContext& k, Reduction reduction, ReduceLoops (*find_loops)(DType), bool is_mean) {
-  const Tensor& x = k.input(0);
-  const Shape& shape = k.output_shape(0);
-  if (x.size() == shape.size()) return k.set_output(0, x.Reshaped(shape));
-  if (x.size() == 0) {
-    const Tensor nan = Tensor::Scalar(std::numeric_limits<float>::quiet_NaN());  // Becomes 0 as an integer.
-    return FillWith(is_mean ? nan.Cast(x.dtype()) : IdentityOf(reduction, x.dtype()), k.output(0), k.pool());
-  }
-  const Plan& plan = k.Memo([&] { return MakePlan(k, find_loops, is_mean); });
-  Tensor result = Converted(k, x, plan.wide);
-  for (const ReducePass& pass : plan.passes) {
-    Tensor next =
-        k.Allocate(plan.wide, &pass == &plan.passes.back() ? shape : Shape{pass.outer, pass.pieces(), pass.inner});
-    RunPass(pass, plan.loops, result, next, k.pool());
-    result = std::move(next);
-  }
-  if (is_mean) {
-    LoopArgs args{
-        .in = {{{result.data()}, {plan.count.data(), 0}}}, .out = result.mutable_data(), .count = result.size()};
-    (*plan.divide)(args);
-  }
-  k.set_output(0, plan.wide == x.dtype() ? std::move(result) : Converted(k, result, x.dtype()));
+ReduceLoops FindLoops(Reduction reduction, DType dtype) {
+  constexpr ReduceLoops (*kFinders[])(DType) = {FindLoops<Reduction::kSum>, FindLoops<Reduction::kProd>,
+                                                FindLoops<Reduction::kMax>, FindLoops<Reduction::kMin>};
+  return kFinders[static_cast<int>(reduction)](dtype);
 }
 
 template <Reduction kReduction, bool kIsMean = false>
 void ReduceCpu(KernelContext& k) {
-  Reduce(k, kReduction, FindLoops<kReduction>, kIsMean);
+  const Tensor& x = k.input(0);
+  const Shape& shape = k.output_shape(0);
+  if (x.size() == shape.size()) return k.set_output(0, x.Reshaped(shape));
+  const Reducer& reduce =
+      k.Memo([&] { return Reducer(kReduction, kIsMean, x.dtype(), x.shape(), k.input(1).ToInts(), shape); });
+  k.set_output(0, reduce(k, x));
 }
 
 // The squares are summed in double, whatever the type.
@@ -136,6 +102,38 @@ void EuclideanNormCpu(KernelContext& k) {
 }
 
 }  // namespace
+
+Reducer::Reducer(Reduction reduction, bool is_mean, DType dtype, const Shape& shape, const Dims& axes, Shape result)
+    : reduction_(reduction), is_mean_(is_mean), wide_(WideType(dtype)), result_(std::move(result)) {
+  if (shape.size() == 0) return;
+  if (is_mean && wide_ == DType::kInt32) wide_ = DType::kInt64;  // The sum may overflow where the mean doesn't.
+  loops_ = FindLoops(reduction, wide_);
+  passes_ = PlanPasses(shape, ReducedAxes(axes, shape.rank()));
+  if (!is_mean) return;
+  count_ = Tensor::Scalar(shape.size() / result_.size()).Cast(wide_);
+  divide_ = ElementFunction::Of("Div", wide_);
+}
+
+Tensor Reducer::operator()(KernelContext& k, const Tensor& x) const {
+  if (x.size() == result_.size()) return x.Reshaped(result_);
+  if (x.size() == 0) {
+    const Tensor nan = Tensor::Scalar(std::numeric_limits<float>::quiet_NaN());  // Becomes 0 as an integer.
+    Tensor filled = k.Allocate(x.dtype(), result_);
+    FillWith(is_mean_ ? nan.Cast(x.dtype()) : IdentityOf(reduction_, x.dtype()), filled, k.pool());
+    return filled;
+  }
+  Tensor result = Converted(k, x, wide_);
+  for (const ReducePass& pass : passes_) {
+    Tensor next = k.Allocate(wide_, &pass == &passes_.back() ? result_ : Shape{pass.outer, pass.pieces(), pass.inner});
+    RunPass(pass, loops_, result, next, k.pool());
+    result = std::move(next);
+  }
+  if (is_mean_) {
+    LoopArgs args{.in = {{{result.data()}, {count_.data(), 0}}}, .out = result.mutable_data(), .count = result.size()};
+    (*divide_)(args);
+  }
+  return wide_ == x.dtype() ? result : Converted(k, result, x.dtype());
+}
 
 std::vector<ReducePass> PlanPasses(const Shape& shape, const Dims& reduced) {
   constexpr int64_t kPieceElements = 8192, kFewestRows = 128;

@@ -41,8 +41,7 @@ std::vector<Lifetime> Lifetimes(const Buffers& buffers, const std::vector<const 
       const int buffer = buffers.Of(node.output(i));
       if (buffers.IsMadeBy(buffer, node)) lifetimes[buffer] = {step, buffers.IsFetched(buffer) ? order.size() : step};
     }
-    // These write their result over an input that they are the last to read.
-    const bool in_place = node.Is(Trait::kElementwise) || node.Is(Trait::kSum) || node.def->view;
+    const bool in_place = WorksInPlace(node) || node.def->view;
     for (const Output input : node.inputs) {
       const int buffer = buffers.Of(input);
       if (buffer == Buffers::kNone || IsBackEdge(input)) continue;

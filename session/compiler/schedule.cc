@@ -55,8 +55,7 @@ class MemoryGains {
   bool Frees(const Node& node) const {
     // An output of unknown rank may be any size, unless the op says otherwise.
     const auto has_rank = [](const TensorInfo& output) { return output.shape.has_rank(); };
-    const bool bounded =
-        node.Is(Trait::kElementwise) || node.Is(Trait::kSum) || std::ranges::all_of(node.outputs, has_rank);
+    const bool bounded = WorksInPlace(node) || std::ranges::all_of(node.outputs, has_rank);
     return bounded && gains_[node.id] >= 0;
   }
 

@@ -35,4 +35,10 @@ class Buffers {
   bool ignores_first_size_ = false;
 };
 
+// Whether the node's results are no larger than its inputs broadcast, and may be written over one that it is last to
+// read.
+inline bool WorksInPlace(const Node& node) {
+  return node.Is(Trait::kElementwise) || node.Is(Trait::kSum) || node.op == "_ElementProgram";
+}
+
 }  // namespace sluice::internal

@@ -1,4 +1,4 @@
-// When each tensor is live, worked out so that a pass can tell when a control edge carries no deadness.
+// When each tensor is live, worked out so that a pass can tell when an edge carries no deadness.
 //
 // A node is live when all of a set of conditions hold. A Switch adds the condition that its predicate is true or false,
 // and a Merge of both sides takes it away again. Whatever can't be followed gets a new condition of its own.
@@ -14,7 +14,15 @@ class Liveness {
  public:
   using Conditions = std::vector<int>;  // Sorted.
 
-  explicit Liveness(const PlanGraph& graph);
+  enum class Loops : uint8_t {
+    // Each loop variable has a condition of its own, so no edge from one is implied by another.
+    kOpaque,
+    // Those of a loop in the usual form share one. That hides what each has waited for, outside the loop and in earlier
+    // iterations, so it is only for edges into nodes that have no effects.
+    kFollowed,
+  };
+
+  explicit Liveness(const PlanGraph& graph, Loops loops = Loops::kOpaque);
 
   const Conditions& Of(const Node& node) const { return conditions_[node.id]; }
   Conditions Of(Output tensor) const;
@@ -23,6 +31,9 @@ class Liveness {
   static Conditions Both(const Conditions& a, const Conditions& b);
 
  private:
+  class LoopForms;
+
+  void Find(const PlanGraph& graph, LoopForms* loops);
   Conditions OfMerge(const Node& merge);
   int NewCondition() { return 2 * count_++; }
 

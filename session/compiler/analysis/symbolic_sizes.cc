@@ -8,14 +8,13 @@
 namespace sluice::internal {
 namespace {
 
-// Symbols survive a cast to int32, and lie far from the small negative numbers that shapes and axes hold.
-constexpr int64_t kFirstSymbol = kUnknownInt + 1, kLastSymbol = INT32_MIN / 2;
 // Two large stand-ins still multiply without overflow. An op that compares a size with a larger number isn't probed.
 constexpr int64_t kSmallStandIn = 2, kLargeStandIn = (1 << 24) + 1;
 // Longer vectors are data, and not shapes.
 constexpr int64_t kLongestValue = 16;
+// Each round finds the loop variables whose sizes change because those of the last round do.
+constexpr int kTrustingRounds = 4;
 
-bool IsSymbol(int64_t size) { return size >= kFirstSymbol && size <= kLastSymbol; }
 bool IsIndexType(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
 
 bool CanHoldSymbols(const TensorInfo& info) {
@@ -29,20 +28,29 @@ bool HasLargeNumbers(const TensorInfo& info) {
   return std::ranges::any_of(info.value.ToInts(), is_large);
 }
 
+bool IsOpen(const TensorInfo& info) { return info.shape.has_rank() && !info.shape.IsFullyKnown(); }
+
 Tensor TensorOf(const TensorInfo& info, const Dims& elements) {
   return Tensor::OfInts(info.dtype, elements).Reshaped(info.shape.ToShape());
 }
 
+// What the two agree on.
+std::optional<Dims> Common(std::optional<Dims> a, const std::optional<Dims>& b) {
+  if (!a || !b || a->size() != b->size()) return std::nullopt;
+  for (int i = 0; i < a->size(); ++i) {
+    if ((*a)[i] != (*b)[i]) (*a)[i] = kUnknownInt;
+  }
+  return a;
+}
+
 }  // namespace
 
-SymbolicSizes::SymbolicSizes(const PlanGraph& graph) : first_tensors_(graph.size()), next_symbol_(kFirstSymbol) {
-  for (const auto& node : graph.nodes()) {
-    first_tensors_[node->id] = static_cast<int>(facts_.size());
-    facts_.resize(facts_.size() + node->outputs.size());
-    const std::span<Facts> outputs = std::span(facts_).last(node->outputs.size());
-    InferShapes(*node, outputs);
-    InferValues(*node, outputs);
+SymbolicSizes::SymbolicSizes(const PlanGraph& graph) : frames_(graph), stores_(graph), first_tensors_(graph.size()) {
+  for (int round = 0; round < kTrustingRounds; ++round) {
+    Follow(graph, /*trusts_loops=*/true);
+    if (!FindChangingSizes(graph)) return;
   }
+  Follow(graph, /*trusts_loops=*/false);
 }
 
 std::optional<Dims> SymbolicSizes::ValueOf(Output tensor) const {
@@ -50,12 +58,170 @@ std::optional<Dims> SymbolicSizes::ValueOf(Output tensor) const {
   return value && std::ranges::count(*value, kUnknownInt) == 0 ? value : std::nullopt;
 }
 
+void SymbolicSizes::Follow(const PlanGraph& graph, bool trusts_loops) {
+  facts_.clear();
+  stored_.clear();
+  symbols_ = {};
+  for (const auto& node : graph.nodes()) {
+    std::vector<Facts> outputs(node->outputs.size());
+    if (const std::optional<Facts> same = HandedOn(*node, trusts_loops)) {
+      std::fill_n(outputs.begin(), node->flow == Flow::kSwitch ? 2 : 1, *same);
+    } else if (const std::optional<Stores::Read> read = stores_.ReadBy(*node)) {
+      outputs[read->output] = Stored(*node, *read);
+    } else if (const std::optional<Dims> reshaped = Reshaped(*node)) {
+      outputs[0].shape = reshaped;
+    } else {
+      outputs = Probed(*node);
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const TensorInfo& info = node->outputs[i];
+      const std::optional<Dims> found = std::exchange(outputs[i].shape, std::nullopt);
+      if (!CanHoldSymbols(info)) outputs[i].value.reset();
+      if (!info.shape.has_rank() || (info.is_ref && !info.shape.IsFullyKnown())) continue;
+      Dims& sizes = outputs[i].shape.emplace(info.shape.dims());
+      for (int axis = 0; axis < sizes.size(); ++axis) {
+        if (sizes[axis] >= 0) continue;
+        const bool known = found && found->size() == sizes.size() && (*found)[axis] != kUnknownInt;
+        sizes[axis] = known ? (*found)[axis] : symbols_.New(frames_.ReadIn(*node) == 0);
+      }
+    }
+    InferValues(*node, outputs);
+    first_tensors_[node->id] = static_cast<int>(facts_.size());
+    facts_.insert(facts_.end(), outputs.begin(), outputs.end());
+  }
+}
+
+// Returns whether it found any more.
+bool SymbolicSizes::FindChangingSizes(const PlanGraph& graph) {
+  const size_t known = changing_.size();
+  for (const auto& node : graph.nodes()) {
+    if (node->flow != Flow::kMerge || !ShapeOf(node->output())) continue;
+    const Dims& sizes = *ShapeOf(node->output());
+    for (const Output input : node->inputs) {
+      const std::optional<Dims> common = Common(sizes, ShapeOf(input));
+      for (int axis = 0; IsBackEdge(input) && axis < sizes.size(); ++axis) {
+        if (!common || (*common)[axis] == kUnknownInt) changing_.emplace(node->id, axis);
+      }
+    }
+  }
+  return changing_.size() > known;
+}
+
+SymbolicSizes::Facts SymbolicSizes::Lasting(Facts facts) const {
+  for (std::optional<Dims>* sizes : {&facts.shape, &facts.value}) {
+    if (*sizes) std::ranges::replace_if(**sizes, [&](int64_t size) { return !symbols_.Lasts(size); }, kUnknownInt);
+  }
+  return facts;
+}
+
+std::optional<SymbolicSizes::Facts> SymbolicSizes::HandedOn(const Node& node, bool trusts_loops) const {
+  if (node.outputs.empty() || (node.flow == Flow::kNone && node.op != "Identity")) return std::nullopt;
+  if (node.flow == Flow::kExit) return Lasting(FactsOf(node.inputs[0]));
+  if (node.flow != Flow::kMerge) return FactsOf(node.inputs[0]);
+  const bool goes_round = std::ranges::any_of(node.inputs, IsBackEdge);
+  if (goes_round && !trusts_loops) return Facts();
+  std::optional<Facts> facts;
+  for (const Output input : node.inputs) {
+    if (!IsBackEdge(input)) facts = {facts ? Common(facts->shape, ShapeOf(input)) : ShapeOf(input)};
+  }
+  for (int axis = 0; facts && facts->shape && axis < facts->shape->size(); ++axis) {
+    if (changing_.contains({node.id, axis})) (*facts->shape)[axis] = kUnknownInt;
+  }
+  return facts.value_or(Facts());
+}
+
+SymbolicSizes::Facts SymbolicSizes::Stored(const Node& reader, const Stores::Read& read) {
+  const auto [found, is_new] = stored_.try_emplace(read.writes);
+  Facts& common = found->second;
+  for (size_t i = 0; is_new && i < read.writes->size(); ++i) {
+    const auto [value, by_rows] = (*read.writes)[i];
+    Facts element = value.op().id() < reader.id ? Lasting(FactsOf(value)) : Facts();
+    const bool has_rows = element.shape && !element.shape->empty();
+    if (by_rows) element = has_rows ? Facts{Dims(std::span(*element.shape).subspan(1))} : Facts();
+    common = i == 0 ? element : Facts{Common(common.shape, element.shape), Common(common.value, element.value)};
+  }
+  // An array's element that was never written reads as zeros.
+  Facts facts{common.shape, reader.op.starts_with("TensorArray") ? std::nullopt : common.value};
+  if (read.by_rows && facts.shape) facts.shape->insert(0, kUnknownInt);
+  return facts;
+}
+
+// A size of -1 is what the others leave. If a symbol among them is 0, and the quotient is too, it is 1 instead, but
+// then every tensor concerned is empty.
+std::optional<Dims> SymbolicSizes::Reshaped(const Node& node) {
+  if (node.op != "Reshape") return std::nullopt;
+  std::optional<Dims> sizes = PartialValueOf(node.inputs[1]);
+  if (!sizes) return std::nullopt;
+  const auto is_open = [](int64_t size) { return size < 0 && !Symbols::Is(size); };
+  Dims others;
+  for (const int64_t size : *sizes) {
+    if (!is_open(size)) others.push_back(size);
+  }
+  const std::optional<Dims>& input = ShapeOf(node.inputs[0]);
+  const std::optional<int64_t> rest = input && others.size() + 1 == sizes->size() && std::ranges::count(*sizes, -1) == 1
+                                          ? symbols_.Quotient(*input, others)
+                                          : std::nullopt;
+  std::ranges::replace_if(*sizes, is_open, rest.value_or(kUnknownInt));
+  return sizes;
+}
+
+std::vector<SymbolicSizes::Facts> SymbolicSizes::Probed(const Node& node) const {
+  std::vector<Facts> outputs(node.outputs.size());
+  // A reference's shape may change under it.
+  const auto is_plain = [](Output input) { return !InfoOf(input).is_ref && !HasLargeNumbers(InfoOf(input)); };
+  if (!node.def->shape || std::ranges::none_of(node.outputs, IsOpen) || !std::ranges::all_of(node.inputs, is_plain))
+    return outputs;
+  if (node.def->shape == SameShape) {
+    // Taking the oldest symbol lets sizes that are known to be equal downstream meet in it.
+    Dims& oldest = outputs[0].shape.emplace(node.outputs[0].shape.rank(), kUnknownInt);
+    for (const Output input : node.inputs) {
+      const std::optional<Dims>& sizes = ShapeOf(input);
+      for (int axis = 0; sizes && sizes->size() == oldest.size() && axis < oldest.size(); ++axis) {
+        oldest[axis] = oldest[axis] == kUnknownInt ? (*sizes)[axis] : std::min(oldest[axis], (*sizes)[axis]);
+      }
+    }
+    return outputs;
+  }
+
+  Dims symbols;
+  for (const Output input : node.inputs) {
+    for (const Dims& sizes : {FactsOf(input).shape.value_or(Dims()), FactsOf(input).value.value_or(Dims())}) {
+      for (const int64_t size : sizes) {
+        if (Symbols::Is(size) && std::ranges::count(symbols, size) == 0) symbols.push_back(size);
+      }
+    }
+  }
+  // With no stand-ins, the op shows the sizes that follow from numbers alone.
+  const std::vector<TensorInfo> plain = Probe(node, {}, 0, StandIns::kEverywhere);
+  std::vector<TensorInfo> small, large;
+  // Distinct stand-ins don't fit an op that needs two symbols to be equal.
+  for (const StandIns where : {StandIns::kEverywhere, StandIns::kInValues}) {
+    if (symbols.empty() || !large.empty()) break;
+    small = Probe(node, symbols, kSmallStandIn, where);
+    if (!small.empty()) large = Probe(node, symbols, kLargeStandIn, where);
+  }
+  for (size_t i = 0; i < plain.size(); ++i) {
+    const int rank = plain[i].shape.rank();
+    if (rank < 0) continue;
+    Dims& sizes = outputs[i].shape.emplace(plain[i].shape.dims());
+    std::ranges::replace(sizes, -1, kUnknownInt);
+    if (large.empty() || small[i].shape.rank() != rank || large[i].shape.rank() != rank) continue;
+    for (int axis = 0; axis < rank; ++axis) {
+      const int64_t place = small[i].shape.dim(axis).value() - kSmallStandIn;
+      if (place >= 0 && place < symbols.size() && large[i].shape.dim(axis).Is(kLargeStandIn + place))
+        sizes[axis] = symbols[place];
+    }
+  }
+  return outputs;
+}
+
 // The node's outputs, were each of `symbols` the next number from `first_stand_in`. None if they don't fit the op.
 std::vector<TensorInfo> SymbolicSizes::Probe(const Node& node, const Dims& symbols, int64_t first_stand_in,
                                              StandIns where) const {
-  const auto with_stand_ins = [&](Dims sizes) {
+  const auto with_stand_ins = [&](Dims sizes, int64_t unknown) {
     for (int64_t& size : sizes) {
-      if (IsSymbol(size)) size = first_stand_in + (std::ranges::find(symbols, size) - symbols.begin());
+      const auto found = std::ranges::find(symbols, size);
+      if (Symbols::Is(size)) size = found == symbols.end() ? unknown : first_stand_in + (found - symbols.begin());
     }
     return sizes;
   };
@@ -63,10 +229,11 @@ std::vector<TensorInfo> SymbolicSizes::Probe(const Node& node, const Dims& symbo
   for (const Output input : node.inputs) {
     TensorInfo& info = inputs.emplace_back(InfoOf(input));
     const Facts& facts = FactsOf(input);
-    if (facts.shape && where == StandIns::kEverywhere) info.shape = with_stand_ins(*facts.shape);
+    if (facts.shape && where == StandIns::kEverywhere) info.shape = with_stand_ins(*facts.shape, -1);
     if (!facts.value) continue;
-    info.value = TensorOf(info, with_stand_ins(*facts.value));
-    info.value_is_partial = std::ranges::count(*facts.value, kUnknownInt) > 0;
+    const Dims value = with_stand_ins(*facts.value, kUnknownInt);
+    info.value = TensorOf(info, value);
+    info.value_is_partial = std::ranges::count(value, kUnknownInt) > 0;
   }
   std::vector<const TensorInfo*> pointers;
   for (const TensorInfo& info : inputs) pointers.push_back(&info);
@@ -80,93 +247,53 @@ std::vector<TensorInfo> SymbolicSizes::Probe(const Node& node, const Dims& symbo
   return outputs;
 }
 
-// Of tensors that must have one shape. Taking the oldest lets sizes that are known to be equal downstream meet in it.
-std::optional<int64_t> SymbolicSizes::OldestSymbol(std::span<const Output> tensors, int rank, int axis) const {
-  std::optional<int64_t> oldest;
-  for (const Output tensor : tensors) {
-    const std::optional<Dims>& sizes = ShapeOf(tensor);
-    if (sizes && sizes->size() == rank) oldest = std::min(oldest.value_or(0), (*sizes)[axis]);
-  }
-  return oldest && IsSymbol(*oldest) ? oldest : std::nullopt;
-}
-
-void SymbolicSizes::InferShapes(const Node& node, std::span<Facts> outputs) {
-  // A reference's shape may change under it, and a Merge or an Exit has that of another branch or iteration.
-  const auto is_plain = [](Output input) {
-    return !InfoOf(input).is_ref && !HasLargeNumbers(InfoOf(input)) && !IsBackEdge(input);
-  };
-  const bool follows_inputs = node.def->shape && node.flow != Flow::kMerge && node.flow != Flow::kExit &&
-                              std::ranges::all_of(node.inputs, is_plain);
-  const auto is_open = [](const TensorInfo& info) { return info.shape.has_rank() && !info.shape.IsFullyKnown(); };
-  Dims symbols;
-  if (follows_inputs && std::ranges::any_of(node.outputs, is_open)) {
-    for (const Output input : node.inputs) {
-      for (const Dims& sizes : {FactsOf(input).shape.value_or(Dims()), FactsOf(input).value.value_or(Dims())}) {
-        for (const int64_t size : sizes) {
-          if (IsSymbol(size) && std::ranges::count(symbols, size) == 0) symbols.push_back(size);
-        }
-      }
-    }
-  }
-  std::vector<TensorInfo> small, large;
-  // The stand-ins don't fit a Reshape whose input has the product of two of them for a size.
-  for (const StandIns where : {StandIns::kEverywhere, StandIns::kInValues}) {
-    if (symbols.empty() || !large.empty()) break;
-    small = Probe(node, symbols, kSmallStandIn, where);
-    if (!small.empty()) large = Probe(node, symbols, kLargeStandIn, where);
-  }
-
-  const auto symbol_for = [&](size_t output, int axis) {
-    const int rank = node.outputs[output].shape.rank();
-    if (follows_inputs && node.def->shape == SameShape) {
-      if (const std::optional<int64_t> oldest = OldestSymbol(node.inputs, rank, axis)) return *oldest;
-    }
-    if (!large.empty() && small[output].shape.rank() == rank && large[output].shape.rank() == rank) {
-      const int64_t place = small[output].shape.dim(axis).value() - kSmallStandIn;
-      if (place >= 0 && place < symbols.size() && large[output].shape.dim(axis).Is(kLargeStandIn + place))
-        return symbols[place];
-    }
-    return next_symbol_++;
-  };
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const TensorInfo& info = node.outputs[i];
-    if (!info.shape.has_rank() || (info.is_ref && !info.shape.IsFullyKnown())) continue;
-    Dims& sizes = outputs[i].shape.emplace(info.shape.dims());
-    for (int axis = 0; axis < sizes.size(); ++axis) {
-      if (sizes[axis] < 0) sizes[axis] = symbol_for(i, axis);
-    }
-  }
-}
-
-void SymbolicSizes::InferValues(const Node& node, std::span<Facts> outputs) const {
+void SymbolicSizes::InferValues(const Node& node, std::span<Facts> outputs) {
   if (outputs.empty() || !std::ranges::all_of(node.outputs, CanHoldSymbols)) return;
-  if (node.op == "Shape" || node.op == "ShapeN") {
-    for (size_t i = 0; i < outputs.size(); ++i) outputs[i].value = ShapeOf(node.inputs[i]);
-    return;
-  }
-  if (node.op == "Identity" || node.flow == Flow::kSwitch || EntersInvariant(node)) {
-    for (Facts& output : outputs) output.value = FactsOf(node.inputs[0]).value;
-  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const TensorInfo& info = node.outputs[i];
+    if (node.op == "Shape" || node.op == "ShapeN") outputs[i].value = ShapeOf(node.inputs[i]);
     if (!outputs[i].value && info.value && !HasLargeNumbers(info)) outputs[i].value = info.value.ToInts();
   }
-  if (!node.def->moves_values || node.def->stateful || !node.def->cpu) return;
+  if (node.op == "ConcatOffset") return FindOffsets(node, outputs);
+  const bool multiplies = node.op == "Mul" || (node.op == "Prod" && node.inputs[0].shape().rank() == 1);
+  if (!multiplies || node.outputs[0].shape.rank() != 0) return MoveValues(node, outputs);
+  std::optional<Dims> factors = ValueOf(node.inputs[0]);
+  const std::optional<Dims> more = node.op == "Mul" ? ValueOf(node.inputs[1]) : Dims();
+  if (!factors || !more) return;
+  for (const int64_t factor : *more) factors->push_back(factor);
+  if (const std::optional<int64_t> product = symbols_.Quotient(*factors, {})) outputs[0].value = Dims{*product};
+}
 
-  // The op's own kernel moves the symbols as it would any numbers.
+void SymbolicSizes::FindOffsets(const Node& node, std::span<Facts> outputs) const {
+  const std::optional<Dims> given = ValueOf(node.inputs[0]);
+  const int64_t rank = node.outputs[0].shape.size().value();
+  if (!given || given->size() != 1 || (*given)[0] < -rank || (*given)[0] >= rank) return;
+  const int64_t axis = ((*given)[0] + rank) % rank;
+  Dims offsets(rank, 0);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i].value = offsets;
+    const std::optional<Dims>& sizes = PartialValueOf(node.inputs[i + 1]);
+    if (!sizes || sizes->size() != rank || (*sizes)[axis] < 0) return;
+    offsets[axis] += (*sizes)[axis];
+  }
+}
+
+// The op's own kernel moves the symbols as it would any numbers.
+void SymbolicSizes::MoveValues(const Node& node, std::span<Facts> outputs) const {
+  if (!node.def->moves_values || node.def->stateful || !node.def->cpu) return;
   std::vector<Tensor> inputs;
-  bool has_symbols = false;
+  bool knows_more = false;
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
     const TensorInfo& info = InfoOf(node.inputs[i]);
     if (!CanHoldSymbols(info)) return;
     const Dims value = FactsOf(node.inputs[i]).value.value_or(Dims(info.shape.size().value(), kUnknownInt));
     const bool is_moved = node.inputs.size() == 1 || node.input_arg(i).type_attr == node.def->outputs[0].type_attr;
-    const bool has_own_symbols = std::ranges::any_of(value, [](int64_t n) { return IsSymbol(n); });
-    if (!is_moved && (has_own_symbols || std::ranges::count(value, kUnknownInt) > 0)) return;
-    has_symbols |= has_own_symbols;
+    const bool has_symbols = std::ranges::any_of(value, Symbols::Is);
+    if (!is_moved && (has_symbols || std::ranges::count(value, kUnknownInt) > 0)) return;
+    knows_more |= has_symbols || (FactsOf(node.inputs[i]).value && !info.value);
     inputs.push_back(TensorOf(info, value));
   }
-  if (!has_symbols) return;
+  if (!knows_more) return;
   try {
     const std::vector<Tensor> moved = EvaluateNode(node, std::move(inputs));
     for (size_t i = 0; i < outputs.size(); ++i) outputs[i].value = moved[i].ToInts();

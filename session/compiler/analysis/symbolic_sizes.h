@@ -3,14 +3,18 @@
 // Each open size is a symbol. To learn what an op does with symbols, its own shape function is called twice, with a
 // small stand-in for each and then a large one. An output size that equals one symbol's stand-in both times is that
 // symbol, and any other gets a new one. Integer vectors that are made of shapes hold symbols too. Within a loop, a
-// symbol stands for the size in the same iteration.
+// symbol stands for the size in the same iteration. A loop variable is taken to keep the sizes that it enters with, and
+// if its next value shows otherwise, the analysis starts again.
 #pragma once
 
-#include "session/compiler/plan_graph.h"
+#include <set>
+
+#include "session/compiler/analysis/frames.h"
+#include "session/compiler/analysis/stores.h"
+#include "session/compiler/analysis/symbols.h"
 
 namespace sluice::internal {
 
-// Sizes here are Dims in which a symbol is a very negative number.
 class SymbolicSizes {
  public:
   explicit SymbolicSizes(const PlanGraph& graph);
@@ -19,23 +23,38 @@ class SymbolicSizes {
   const std::optional<Dims>& ShapeOf(Output tensor) const { return FactsOf(tensor).shape; }
   // The elements of an integer scalar or vector, if they are all numbers or symbols.
   std::optional<Dims> ValueOf(Output tensor) const;
+  // The same, but some may be kUnknownInt.
+  const std::optional<Dims>& PartialValueOf(Output tensor) const { return FactsOf(tensor).value; }
 
  private:
   struct Facts {
-    std::optional<Dims> shape;
-    std::optional<Dims> value;  // It may have elements that are kUnknownInt.
+    std::optional<Dims> shape, value;
   };
+  enum class StandIns : uint8_t { kEverywhere, kInValues };
 
   const Facts& FactsOf(Output tensor) const { return facts_[first_tensors_[tensor.op().id()] + tensor.index()]; }
-  enum class StandIns : uint8_t { kEverywhere, kInValues };
-  std::vector<TensorInfo> Probe(const Node& node, const Dims& symbols, int64_t first_stand_in, StandIns where) const;
-  std::optional<int64_t> OldestSymbol(std::span<const Output> tensors, int rank, int axis) const;
-  void InferShapes(const Node& node, std::span<Facts> outputs);
-  void InferValues(const Node& node, std::span<Facts> outputs) const;
+  void Follow(const PlanGraph& graph, bool trusts_loops);
+  bool FindChangingSizes(const PlanGraph& graph);
 
-  std::vector<int> first_tensors_;  // By node.
+  // In these, a size that isn't known is kUnknownInt.
+  Facts Lasting(Facts facts) const;
+  std::optional<Facts> HandedOn(const Node& node, bool trusts_loops) const;
+  Facts Stored(const Node& reader, const Stores::Read& read);
+  std::optional<Dims> Reshaped(const Node& node);
+  std::vector<Facts> Probed(const Node& node) const;
+  std::vector<TensorInfo> Probe(const Node& node, const Dims& symbols, int64_t first_stand_in, StandIns where) const;
+
+  void InferValues(const Node& node, std::span<Facts> outputs);
+  void FindOffsets(const Node& node, std::span<Facts> outputs) const;
+  void MoveValues(const Node& node, std::span<Facts> outputs) const;
+
+  const Frames frames_;
+  const Stores stores_;
+  std::set<std::pair<int, int>> changing_;  // A loop variable's id, and an axis.
+  std::vector<int> first_tensors_;          // By node.
   std::vector<Facts> facts_;
-  int64_t next_symbol_;
+  std::unordered_map<const Stores::Writes*, Facts> stored_;
+  Symbols symbols_;
 };
 
 }  // namespace sluice::internal

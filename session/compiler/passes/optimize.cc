@@ -10,11 +10,11 @@ namespace {
 constexpr int kBranchRounds = 3;
 
 // A merged subexpression lives until the last use of either copy, and a fused node holds all its inputs at once.
-enum class Effort : uint8_t { kFull, kKeepLifetimes };
+enum class Effort : uint8_t { kFull, kOneResultEach, kKeepLifetimes };
 
-// The promise is twice the plain plan's peak. The first try leaves room for what the estimate misses, since the second
+// The promise is twice the plain plan's peak. The first tries leave room for what the estimate misses, since the last
 // is nearly as fast.
-double MostGrowth(Effort effort) { return effort == Effort::kFull ? 1.5 : 2; }
+double MostGrowth(Effort effort) { return effort == Effort::kKeepLifetimes ? 2 : 1.5; }
 
 // None of these makes a value live longer. They also learn shapes, so only after them can two plans be compared.
 void RemoveNeedlessWork(PlanGraph& graph) {
@@ -32,11 +32,12 @@ void RemoveNeedlessWork(PlanGraph& graph) {
 }
 
 void MergeAndFuse(PlanGraph& graph, Effort effort) {
+  ReadRepeatedElementsOnce(graph);
   MoveChannelsLast(graph);
   SimplifyShapes(graph);
   Simplify(graph);
   ForwardIdentities(graph);
-  if (effort == Effort::kFull) MergeCommonSubexpressions(graph);
+  if (effort != Effort::kKeepLifetimes) MergeCommonSubexpressions(graph);
   FindActivations(graph);
   FuseAttention(graph);
   AddBiasesBeforeReshapes(graph);
@@ -50,7 +51,8 @@ void MergeAndFuse(PlanGraph& graph, Effort effort) {
   FoldConstants(graph);
   ChainDepthwise(graph);
   ConcatInPlace(graph);
-  if (effort == Effort::kFull) FuseElementwise(graph);
+  if (effort != Effort::kKeepLifetimes)
+    FuseElementwise(graph, effort == Effort::kFull ? Results::kSeveral : Results::kOne);
   LowerAccumulateN(graph);
 }
 
@@ -66,7 +68,7 @@ void Optimize(PlanGraph& graph) {
   graph.Infer();
   RemoveNeedlessWork(graph);
   std::optional<PeakMemory> plain_memory;
-  for (const Effort effort : {Effort::kFull, Effort::kKeepLifetimes}) {
+  for (const Effort effort : {Effort::kFull, Effort::kOneResultEach, Effort::kKeepLifetimes}) {
     PlanGraph optimized = graph;
     MergeAndFuse(optimized, effort);
     const PeakMemory memory = EstimatePeakMemory(optimized);

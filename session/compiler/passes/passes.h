@@ -29,6 +29,8 @@ void InferStoredShapes(PlanGraph& graph);
 
 // Turns a loop variable that every iteration passes on unchanged into an invariant.
 void EnterUnchangedVariablesOnce(PlanGraph& graph);
+// Does the same for a list that a loop pops, if all its elements are one value.
+void ReadRepeatedElementsOnce(PlanGraph& graph);
 // These two leave slices of constant weights, for FoldConstants.
 void SplitRecurrentProducts(PlanGraph& graph);
 void MultiplyPiecesInTurn(PlanGraph& graph);
@@ -37,13 +39,16 @@ void FoldTransposes(PlanGraph& graph);
 void AddBiasesBeforeReshapes(PlanGraph& graph);
 void FoldPadding(PlanGraph& graph);
 void FoldDilation(PlanGraph& graph);
+// The first calls the second.
 void FuseAttention(PlanGraph& graph);
+void FuseAttentionGradients(PlanGraph& graph);
 void SumProducts(PlanGraph& graph);
 // Leaves nodes that compute scales and biases, for FoldConstants.
 void FuseEpilogues(PlanGraph& graph);
 void ChainDepthwise(PlanGraph& graph);
 void ConcatInPlace(PlanGraph& graph);
-void FuseElementwise(PlanGraph& graph);
+enum class Results : uint8_t { kOne, kSeveral };  // Of each program.
+void FuseElementwise(PlanGraph& graph, Results results);
 
 // Turns each AccumulateNV2 into a chain of _Accumulate steps, in the order that the terms are made.
 // This one is no optimisation: every plan needs it.

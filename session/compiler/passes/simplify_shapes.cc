@@ -3,6 +3,7 @@
 // Each rule stops reading a tensor of sizes, so it applies only if that told the node nothing about deadness or
 // effects.
 #include <algorithm>
+#include <numeric>
 
 #include "session/compiler/analysis/effect_order.h"
 #include "session/compiler/analysis/frames.h"
@@ -56,7 +57,7 @@ class ShapeSimplifier {
         sizes_(graph),
         fusibility_(graph, /*on_gpus=*/true),
         frames_(graph),
-        liveness_(graph),
+        liveness_(graph, Liveness::Loops::kFollowed),
         effects_(graph),
         changed_(graph.nodes()) {}
 
@@ -68,7 +69,7 @@ class ShapeSimplifier {
       const auto is_changed = [&](Output input) { return changed_.Contains(NodeOf(input)); };
       if (node.outputs.size() != 1 || node.def->stateful || std::ranges::any_of(node.inputs, is_changed)) continue;
       if (DropNeedlessReshape(node) || SettleBroadcastAxes(node) || ReadThroughRepetition(node) ||
-          UnflattenProduct(node)) {
+          UnflattenProduct(node) || FlattenSumOfProducts(node) || SettleSlice(node) || MeasureEarlier(node)) {
         changed_.Insert(node);
         any = true;
       }
@@ -87,11 +88,15 @@ class ShapeSimplifier {
   bool DropNeedlessReshape(Node& node) const {
     if (node.op != "Reshape" && node.op != "BroadcastTo") return false;
     const Output x = node.inputs[0];
-    if (!sizes_.ShapeOf(x) || sizes_.ShapeOf(x) != sizes_.ShapeOf(node.output()) || x.shape().IsFullyKnown())
+    const std::optional<Dims>& shape = sizes_.ShapeOf(x);
+    const std::optional<Dims> wanted = sizes_.ValueOf(node.inputs[1]);
+    const auto agree = [&](int64_t size, int64_t asked) {
+      return size == asked || (asked == -1 && node.op == "Reshape");
+    };
+    if (!shape || !wanted || shape != sizes_.ShapeOf(node.output()) || !std::ranges::equal(*shape, *wanted, agree) ||
+        std::ranges::count(*wanted, -1) > 1 || fusibility_.ViewsAVariable(x) || !CanStopReading(node.inputs[1], {x})) {
       return false;
-    if (sizes_.ValueOf(node.inputs[1]) != sizes_.ShapeOf(x) || fusibility_.ViewsAVariable(x) ||
-        !CanStopReading(node.inputs[1], {x}))
-      return false;
+    }
     PlanGraph::Rewrite(node, "Identity", {x});
     return true;
   }
@@ -184,6 +189,79 @@ class ShapeSimplifier {
     return true;
   }
 
+  // The gradient of one matrix that multiplies a whole batch is a sum of products A' B, which is one deep product.
+  bool FlattenSumOfProducts(Node& sum) const {
+    if (sum.op != "Sum" || !sum.outputs[0].shape.IsFullyKnown() || sum.outputs[0].shape.size().Is(0)) return false;
+    const Node& products = NodeOf(sum.inputs[0]);
+    if (products.op != "BatchMatMulV2" || !products.attrs.Get<bool>("adj_x") || products.attrs.Get<bool>("adj_y") ||
+        products.outputs[0].dtype != DType::kFloat || !fusibility_.CanAbsorb(products.output(), sum)) {
+      return false;
+    }
+    const std::optional<Dims>&a = sizes_.ShapeOf(products.inputs[0]), &b = sizes_.ShapeOf(products.inputs[1]);
+    if (!a || !b || a->size() < 3 || a->size() != b->size() || !std::equal(a->begin(), a->end() - 1, b->begin()) ||
+        a->back() <= 0 || b->back() <= 0) {
+      return false;
+    }
+    Dims batch_axes(a->size() - 2);
+    std::iota(batch_axes.begin(), batch_axes.end(), 0);
+    if (BareInts(sum.inputs[1]) != batch_axes) return false;
+    const auto sizes = [&](const Dims& dims) { return graph_.AddConstant(sum, Tensor::OfInts(DType::kInt64, dims)); };
+    const auto flat = [&](int i, int64_t width) {
+      return graph_.Add(products, "Reshape", {products.inputs[i], sizes({-1, width})}).output();
+    };
+    Node& product = graph_.Add(products, "MatMul", {flat(0, a->back()), flat(1, b->back())}, {{"transpose_a", true}});
+    TakeOver(product, products);
+    PlanGraph::Rewrite(sum, "Reshape", {product.output(), sizes(sum.outputs[0].shape.dims())});
+    return true;
+  }
+
+  // A join's gradient cuts it where its parts' shapes say. The cuts that are known become a Slice with constant bounds.
+  bool SettleSlice(Node& node) const {
+    if (node.op != "Slice" || (BareInts(node.inputs[1]) && BareInts(node.inputs[2]))) return false;
+    const Output x = node.inputs[0];
+    const std::optional<Dims> begin = sizes_.ValueOf(node.inputs[1]), &shape = sizes_.ShapeOf(x);
+    std::optional<Dims> size = sizes_.PartialValueOf(node.inputs[2]);
+    if (!begin || !size || !shape || begin->size() != shape->size() || size->size() != shape->size()) return false;
+    bool is_exact = true;
+    for (int axis = 0; axis < shape->size(); ++axis) {
+      int64_t& length = (*size)[axis];
+      if ((*begin)[axis] < 0 || (length < -1 && (*begin)[axis] != 0)) return false;
+      is_exact &= length >= -1 || length == (*shape)[axis];
+      length = std::max<int64_t>(length, -1);
+    }
+    // What is left of a Slice that was settled before cuts nothing that is known.
+    const bool gains = is_exact || !BareInts(node.inputs[1]);
+    if (!gains || !CanStopReading(node.inputs[1], {x}) || !CanStopReading(node.inputs[2], {x})) return false;
+    const auto constant = [&](const Dims& dims) {
+      return graph_.AddConstant(node, Tensor::OfInts(node.inputs[1].dtype(), dims));
+    };
+    std::vector<Output> inputs = {x, constant(*begin), constant(*size)};
+    if (!is_exact)
+      inputs = {graph_.Add(node, "Slice", inputs).output(), constant(Dims(shape->size(), 0)), node.inputs[2]};
+    node.inputs = inputs;
+    return true;
+  }
+
+  // A tensor whose shape is asked for has to exist, so fusion goes further if an earlier one of that shape is asked.
+  bool MeasureEarlier(Node& node) const {
+    constexpr int kFurthest = 12;
+    if (!node.def->reads_only_shapes || node.inputs.size() != 1 || !sizes_.ShapeOf(node.inputs[0])) return false;
+    const Output asked = node.inputs[0];
+    const auto will_do = [&](Output other) {
+      return other.dtype() == asked.dtype() && sizes_.ShapeOf(other) == sizes_.ShapeOf(asked) &&
+             !fusibility_.ViewsAVariable(other) && NodeOf(other).device == NodeOf(asked).device &&
+             !IsPreloaded(NodeOf(other)) && CanStopReading(asked, {other});
+    };
+    for (int step = 0; step < kFurthest; ++step) {
+      const Node& source = NodeOf(node.inputs[0]);
+      if (!source.Is(Trait::kElementwise) || changed_.Contains(source)) break;
+      const auto earlier = std::ranges::find_if(source.inputs, will_do);
+      if (earlier == source.inputs.end()) break;
+      node.inputs[0] = *earlier;
+    }
+    return node.inputs[0] != asked;
+  }
+
   PlanGraph& graph_;
   const SymbolicSizes sizes_;
   const Fusibility fusibility_;
@@ -198,7 +276,9 @@ class ShapeSimplifier {
 void SimplifyShapes(PlanGraph& graph) {
   // A gradient of a mean takes three: through its division, through a product, and into its sum.
   constexpr int kMostRounds = 4;
-  const auto has_a_rule = [](const auto& node) { return node->op == "Reshape" || AsRepetition(*node); };
+  const auto has_a_rule = [](const auto& node) {
+    return node->op == "Reshape" || node->def->reads_only_shapes || AsRepetition(*node);
+  };
   if (std::ranges::none_of(graph.nodes(), has_a_rule)) return;
   for (int round = 0; round < kMostRounds && ShapeSimplifier(graph).Run(); ++round) graph.Infer();
 }

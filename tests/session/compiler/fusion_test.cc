@@ -127,7 +127,7 @@ TEST_F(FusionTest, RunsElementwiseNodesAsOneProgram) {
                                             {{4, 3, 5}, {4, 1, 5}}, {{6, 1}, {1, 5}},    {{0, 3}, {3}}};
   for (const auto& [large, small] : shapes) {
     const Output x = Fed(large), y = ops::Tanh(s_, x * ops::Exp(s_, Fed(small)));
-    EXPECT_THAT(Kernels({ops::LeakyRelu(s_, y * y - x, 0.3F) + y}), ElementsAre("_ElementwiseProgram"));
+    EXPECT_THAT(Kernels({ops::LeakyRelu(s_, y * y - x, 0.3F) + y}), ElementsAre("_ElementProgram"));
   }
 }
 

@@ -91,7 +91,7 @@ TEST_F(OpenSizesTest, GatedActivationsJoinEveryKindOfProduct) {
     EXPECT_EQ(Kernels({activation(edges)}).size(), 1);
   }
   const Output x = Product();
-  EXPECT_THAT(Kernels({x * (ops::Relu6(s_, x + 2) / 6)}), Contains("_ElementwiseProgram"));
+  EXPECT_THAT(Kernels({x * (ops::Relu6(s_, x + 2) / 6)}), Contains("_ElementProgram"));
 }
 
 TEST_F(OpenSizesTest, AGradientMakesNoTensorOnlyToRepeatAValue) {

@@ -1,0 +1,114 @@
+#include "ops/fused/program_steps.h"
+
+#include <algorithm>
+
+#include "graph/schema/op_def.h"
+
+namespace sluice::internal {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+// Hands out the numbers of a list in turn.
+class Numbers {
+ public:
+  explicit Numbers(const Dims& numbers) : left_(numbers) {}
+
+  int64_t Next() {
+    if (left_.empty()) throw InvalidArgument("a step lacks an operand or an axis");
+    return std::exchange(left_, left_.subspan(1)).front();
+  }
+
+ private:
+  std::span<const int64_t> left_;
+};
+
+ElementFunction FunctionOf(const std::string& op, DType first_operand, float alpha) {
+  if (op != "Cast") return ElementFunction::Of(op == "AddN" ? "Add" : op, DType::kFloat, {{"alpha", alpha}});
+  return *ElementFunction::FindCast(first_operand, DType::kFloat);
+}
+
+PartialShape ReducedShape(const PartialShape& shape, const ProgramStep::Reducing& reducing) {
+  if (!shape.has_rank()) return shape;
+  const Dims reduced = ReducedAxes(reducing.axes, shape.rank());
+  Dims dims;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (!reduced[axis] || reducing.keep_dims) dims.push_back(reduced[axis] ? 1 : shape.dims()[axis]);
+  }
+  return dims;
+}
+
+}  // namespace
+
+std::optional<ProgramStep::Reducing> ProgramStep::ReducingOf(std::string_view op) {
+  if (op == "Sum" || op == "Mean") return Reducing{Reduction::kSum, op == "Mean"};
+  if (op == "Max") return Reducing{Reduction::kMax};
+  if (op == "Min") return Reducing{Reduction::kMin};
+  return std::nullopt;
+}
+
+std::vector<ProgramStep> ReadSteps(const Attrs& attrs) {
+  const Strings& ops = attrs.Get<Strings>("ops");
+  const auto& alphas = attrs.Get<std::vector<float>>("alphas");
+  std::vector<DType> types = attrs.Get<std::vector<DType>>("Tin");
+  const auto inputs = std::ssize(types);
+  if (ops.empty() || inputs + ops.size() > kMostProgramValues || alphas.size() != ops.size() ||
+      attrs.Get<Strings>("names").size() != ops.size()) {
+    throw InvalidArgument("the program must have from 1 to ", kMostProgramValues,
+                          " values, and a name and alpha for each step");
+  }
+  Numbers operands(attrs.Get<Dims>("operands")), reductions(attrs.Get<Dims>("reductions"));
+  const auto next_operand = [&] {
+    const int64_t value = operands.Next();
+    if (value < 0 || value >= std::ssize(types)) throw InvalidArgument("a step must work on earlier values");
+    return static_cast<int>(value);
+  };
+  std::vector<ProgramStep> steps(ops.size());
+  for (size_t i = 0; i < ops.size(); ++i) {
+    ProgramStep& step = steps[i];
+    step.operand_values[0] = next_operand();
+    step.reducing = ProgramStep::ReducingOf(ops[i]);
+    if (step.reducing) {
+      step.reducing->keep_dims = reductions.Next() != 0;
+      for (int64_t count = reductions.Next(); count > 0; --count) step.reducing->axes.push_back(reductions.Next());
+    }
+    step.function = step.reducing ? ElementFunction::Of(CombiningOp(step.reducing->reduction), DType::kFloat)
+                                  : FunctionOf(ops[i], types[step.operand_values[0]], alphas[i]);
+    for (int n = 0; n < std::ssize(step.operands()); ++n) {
+      if (n > 0) step.operand_values[n] = next_operand();
+      if (types[step.operand_values[n]] != step.function.operand_type(n))
+        throw InvalidArgument("step ", i, " can't take its operands' types");
+    }
+    types.push_back(step.result_type());
+  }
+  std::vector<DType> made;
+  const Dims& results = attrs.Get<Dims>("results");
+  for (const int64_t value : results) {
+    if (value >= inputs && value < std::ssize(types) && std::ranges::count(results, value) == 1)
+      made.push_back(types[value]);
+  }
+  if (std::ssize(made) != results.size() || made != attrs.Get<std::vector<DType>>("Tout")) {
+    throw InvalidArgument("each output must be the result of a step of its own");
+  }
+  return steps;
+}
+
+void InferSteps(const Attrs& attrs, const std::vector<ProgramStep>& steps, std::vector<PartialShape>& shapes) {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const std::string& op = attrs.Get<Strings>("ops")[i];
+    const OpDef* def = OpRegistry::Global().Find(op);
+    const bool broadcasts = def && def->shape == BroadcastShape;
+    PartialShape shape = shapes[steps[i].operands()[0]];
+    try {
+      if (steps[i].reducing) shape = ReducedShape(shape, *steps[i].reducing);
+      for (const int other : steps[i].operands().subspan(1)) {
+        shape = broadcasts ? ShapeContext::Broadcast(shape, shapes[other]) : ShapeContext::Merge(shape, shapes[other]);
+      }
+    } catch (const Error& error) {
+      throw error.WithContext(StrCat("node '", attrs.Get<Strings>("names")[i], "' (", op, ")"));
+    }
+    shapes.push_back(shape);
+  }
+}
+
+}  // namespace sluice::internal

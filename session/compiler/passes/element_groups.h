@@ -1,0 +1,19 @@
+// Sets of nodes that become one _ElementProgram each. See ops/fused/program_steps.h.
+#pragma once
+
+#include "ops/fused/program_steps.h"
+#include "session/compiler/passes/fusion.h"
+
+namespace sluice::internal {
+
+// In order, so the last is one whose result is read from outside.
+using ElementGroup = std::vector<const Node*>;
+
+// What `node` does as a step of a program, if it is a reduction of leading or of trailing axes, which then count from
+// 0.
+std::optional<ProgramStep::Reducing> ReducingOf(const Node& node);
+
+// Joins groups that work on the same large tensors, where no cycle comes of it. Such a group has several results.
+void MergeGroups(const PlanGraph& graph, const Fusibility& fusibility, std::vector<ElementGroup>& groups);
+
+}  // namespace sluice::internal
