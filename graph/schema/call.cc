@@ -198,6 +198,11 @@ DType KernelContext::output_type(int i) const { return node().outputs[i].dtype; 
 bool KernelContext::needs_output(int i) const { return !std::ranges::binary_search(call_.unread_outputs, i); }
 bool KernelContext::OwnsInput(int i) const { return inputs_[i].last_use && TensorAccess::IsExclusive(input(i)); }
 
+bool KernelContext::ReleaseInput(int i) {
+  if (inputs_[i].last_use) slots_[inputs_[i].slot].Reset();
+  return inputs_[i].last_use;
+}
+
 const Shape& KernelContext::output_shape(int i) const {
   const std::optional<Shape>& shape = state_.output_shapes[i];
   if (!shape) throw Internal("the shape function didn't give the full shape of output ", i);

@@ -91,6 +91,8 @@ class KernelContext {
   const internal::Node& node() const;
   // Whether input `i` may be overwritten or kept, since nothing else will read its memory.
   bool OwnsInput(int i) const;
+  // Lets go of input `i`, if no later node reads it. Returns whether it did.
+  bool ReleaseInput(int i);
 
  private:
   friend class PrepareContext;

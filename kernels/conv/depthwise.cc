@@ -8,6 +8,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/depthwise.cc"
 #include <hwy/foreach_target.h>
+#include <array>
 
 #include "kernels/vector/vector-inl.h"
 
@@ -73,32 +74,56 @@ HWY_NOINLINE void ConvolveRun(const ConvShape& s, const Run run, const ImageView
                        });
 }
 
-constexpr int kSlidingPixels = 7;  // With three weights and an input, as many sums as 16 registers hold with ease.
-
-// For a filter three taps wide: each input is loaded once for all the windows that it is under. The run's first and
-// last columns of input may be padding.
-template <int kStride>
-HWY_NOINLINE void SlideRun(const ConvShape& s, const Run run, bool pad_first, bool pad_last, const ImageView& output,
+// Each input is loaded once for all the windows that it is under. `inside` has the run's columns of input that aren't
+// padding, which is at most half a window at either end.
+template <int kTaps, int kStride, int kPixels>
+HWY_NOINLINE void SlideRun(const ConvShape& s, const Run run, Range inside, const ImageView& output,
                            const Epilogue& epilogue) {
-  constexpr int kColumns = (kSlidingPixels - 1) * kStride + 3;
+  constexpr int kColumns = (kPixels - 1) * kStride + kTaps;
   const int64_t channels = s.in_channels, y_step = s.y.dilation * s.x.input * channels;
-  ForChannels<kSlidingPixels>(
+  ForChannels<kPixels>(
       channels, run, output, epilogue, [&](int64_t c, int64_t count, Vector* sums) SLUICE_INLINE_LAMBDA {
         const float *row = run.input + c, *filter = run.filter + c;
         for (int64_t i = 0; i < run.y_taps; ++i, row += y_step) {
-          Vector weights[3];
+          Vector weights[kTaps];
           SLUICE_UNROLL for (Vector& weight : weights) weight = Load(filter, count), filter += channels;
           const float* in = row;
-          SLUICE_UNROLL for (int column = 0; column < kColumns; ++column, in = Pinned(in + channels)) {
-            if ((column == 0 && pad_first) || (column == kColumns - 1 && pad_last)) continue;
+          _Pragma("GCC unroll 32") for (int column = 0; column < kColumns; ++column, in = Pinned(in + channels)) {
+            if ((column < kTaps / 2 && column < inside.begin) ||
+                (column >= kColumns - kTaps / 2 && column >= inside.end))
+              continue;
             const Vector v = Load(in, count);
-            SLUICE_UNROLL for (int tap = 0; tap < 3; ++tap) {
+            SLUICE_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
               const int at = column - tap, p = at / kStride;
-              if (at >= 0 && at % kStride == 0 && p < kSlidingPixels) sums[p] = hn::MulAdd(v, weights[tap], sums[p]);
+              if (at >= 0 && at % kStride == 0 && p < kPixels) sums[p] = hn::MulAdd(v, weights[tap], sums[p]);
             }
           }
         }
       });
+}
+
+// With the weights and an input, 16 registers hold up to eight sums. Images are mostly multiples of seven or eight
+// wide.
+constexpr int kRunLengths[] = {8, 7, 4};
+using Slide = decltype(&SlideRun<3, 1, 8>);
+using Slides = std::array<Slide, std::size(kRunLengths)>;
+
+template <int kTaps, int kStride>
+constexpr Slides kSlides = {SlideRun<kTaps, kStride, kRunLengths[0]>, SlideRun<kTaps, kStride, kRunLengths[1]>,
+                            SlideRun<kTaps, kStride, kRunLengths[2]>};
+
+// Null if the window has none.
+const Slides* SlidesFor(const Window& x) {
+  if (x.dilation != 1 || x.stride > 2) return nullptr;
+  if (x.taps == 3) return x.stride == 1 ? &kSlides<3, 1> : &kSlides<3, 2>;
+  if (x.taps == 5) return x.stride == 1 ? &kSlides<5, 1> : &kSlides<5, 2>;
+  return x.taps == 7 && x.stride == 1 ? &kSlides<7, 1> : nullptr;
+}
+
+// The place in kRunLengths of the best for what is left of a row.
+size_t RunFor(int64_t pixels) {
+  if (pixels < kRunLengths[1]) return 2;
+  return pixels % kRunLengths[1] == 0 && pixels % kRunLengths[0] != 0 ? 1 : 0;
 }
 
 }  // namespace
@@ -106,7 +131,7 @@ HWY_NOINLINE void SlideRun(const ConvShape& s, const Run run, bool pad_first, bo
 void ConvolveRows(const ConvShape& s, const float* input, const float* filter, const ImageView& output,
                   const Epilogue& epilogue, Range rows) {
   const Range whole{s.x.Outputs(0).begin, s.x.Outputs(s.x.taps - 1).end};
-  const bool slides = s.x.taps == 3 && s.x.dilation == 1 && s.x.stride <= 2;
+  const Slides* slides = SlidesFor(s.x);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const int64_t image = row / s.y.output, y = row % s.y.output;
     const Range y_taps = s.y.Taps(y);
@@ -116,11 +141,11 @@ void ConvolveRows(const ConvShape& s, const float* input, const float* filter, c
                  y_taps.size(), x_taps.size(), image * output.image + y * output.y + x * output.x};
     };
     for (int64_t x = 0, done = 0; x < s.x.output; x += done) {
-      const int64_t first = s.x.Input(x), last = s.x.Input(x + kSlidingPixels - 1, 2);
-      if (slides && x + kSlidingPixels <= s.x.output && first >= -1 && last <= s.x.input) {
-        done = kSlidingPixels;
-        (s.x.stride == 1 ? SlideRun<1> : SlideRun<2>)(s, run(x, {0, 3}), first < 0, last == s.x.input, output,
-                                                      epilogue);
+      const size_t kind = RunFor(s.x.output - x);
+      done = kRunLengths[kind];
+      const int64_t first = s.x.Input(x), end = first + s.x.Span(done), margin = s.x.taps / 2;
+      if (slides && x + done <= s.x.output && first >= -margin && end <= s.x.input + margin) {
+        (*slides)[kind](s, run(x, {0, s.x.taps}), {-first, s.x.input - first}, output, epilogue);
       } else {
         done = x >= whole.begin && x + 4 <= whole.end ? 4 : 1;
         (done == 4 ? ConvolveRun<4> : ConvolveRun<1>)(s, run(x, s.x.Taps(x)), output, epilogue);
@@ -129,33 +154,59 @@ void ConvolveRows(const ConvShape& s, const float* input, const float* filter, c
   }
 }
 
+// Adds to the sums of one row of the filter's taps, for `count` channels. Each gradient is loaded once for all of them.
+template <int kTaps>
+HWY_INLINE void AddToTaps(const ConvShape& s, const float* in, const float* grad, Range inner, int64_t count,
+                          float* taps) {
+  const int64_t channels = s.in_channels, step = s.x.stride * channels, tap_step = s.x.dilation * channels;
+  Vector even[kTaps], odd[kTaps];
+  SLUICE_UNROLL for (int j = 0; j < kTaps; ++j) even[j] = Load(taps + j * channels, count), odd[j] = Splat(0);
+  const auto add = [&](Vector* sums, int64_t p) SLUICE_INLINE_LAMBDA {
+    const Vector gradient = Load(grad + p * channels, count);
+    const float* first = Pinned(in + p * step);
+    SLUICE_UNROLL for (int j = 0; j < kTaps; ++j) sums[j] =
+        hn::MulAdd(Load(first + j * tap_step, count), gradient, sums[j]);
+  };
+  int64_t p = inner.begin;
+  for (; p + 2 <= inner.end; p += 2) add(even, p), add(odd, p + 1);
+  if (p < inner.end) add(even, p);
+  const auto add_at_edge = [&](int64_t at) SLUICE_INLINE_LAMBDA {
+    const Vector gradient = Load(grad + at * channels, count);
+    SLUICE_UNROLL for (int j = 0; j < kTaps; ++j) {
+      const int64_t x = s.x.Input(at, j);
+      if (x >= 0 && x < s.x.input) odd[j] = hn::MulAdd(Load(in + at * step + j * tap_step, count), gradient, odd[j]);
+    }
+  };
+  for (p = 0; p < inner.begin; ++p) add_at_edge(p);
+  for (p = inner.end; p < s.x.output; ++p) add_at_edge(p);
+  SLUICE_UNROLL for (int j = 0; j < kTaps; ++j) Store(even[j] + odd[j], taps + j * channels, count);
+}
+
+// For the first `kTaps` of `s.x`. `in` is where the first of those would meet the row.
+template <int kTaps>
+void AddRowToTaps(const ConvShape& s, const float* in, const float* grad, float* taps) {
+  const int64_t begin = s.x.Outputs(0).begin, channels = s.in_channels;
+  const Range inner{begin, std::max(begin, s.x.Outputs(kTaps - 1).end)};
+  int64_t c = 0;
+  for (; c + kLanes <= channels; c += kLanes) AddToTaps<kTaps>(s, in + c, grad + c, inner, kLanes, taps + c);
+  if (c < channels) AddToTaps<kTaps>(s, in + c, grad + c, inner, channels - c, taps + c);
+}
+
 void BackpropFilterRows(const ConvShape& s, const float* input, const float* output_grad, Range rows, float* sums) {
-  const int64_t channels = s.in_channels, step = s.x.stride * channels;
+  constexpr decltype(&AddRowToTaps<1>) kByTaps[] = {AddRowToTaps<1>, AddRowToTaps<2>, AddRowToTaps<3>};
+  const int64_t channels = s.in_channels, most_taps = std::ssize(kByTaps);
   std::fill_n(sums, s.filter_size(), 0.0F);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const int64_t image = row / s.y.output, y = row % s.y.output;
     const Range y_taps = s.y.Taps(y);
     for (int64_t i = y_taps.begin; i < y_taps.end; ++i) {
-      for (int64_t j = 0; j < s.x.taps; ++j) {
-        const Range xs = s.x.Outputs(j);
-        if (xs.size() <= 0) continue;
-        const float* in =
-            input + ((image * s.y.input + s.y.Input(y, i)) * s.x.input + s.x.Input(xs.begin, j)) * channels;
-        const float* grad = output_grad + (row * s.x.output + xs.begin) * channels;
-        float* tap = sums + (i * s.x.taps + j) * channels;
-        for (int64_t c = 0; c < channels; c += kLanes) {
-          const int64_t count = channels - c;
-          Vector chains[] = {Load(tap + c, count), Splat(0), Splat(0), Splat(0)};
-          const auto add = [&](Vector& sum, int64_t p) SLUICE_INLINE_LAMBDA {
-            sum = hn::MulAdd(Load(in + p * step + c, count), Load(grad + p * channels + c, count), sum);
-          };
-          int64_t p = 0;
-          for (; p + 4 <= xs.size(); p += 4) {
-            SLUICE_UNROLL for (int n = 0; n < 4; ++n) add(chains[n], p + n);
-          }
-          for (; p < xs.size(); ++p) add(chains[0], p);
-          Store((chains[0] + chains[1]) + (chains[2] + chains[3]), tap + c, count);
-        }
+      for (int64_t j = 0; j < s.x.taps; j += most_taps) {
+        ConvShape from_tap = s;
+        from_tap.x.padding -= j * s.x.dilation;
+        const int64_t pixel = (image * s.y.input + s.y.Input(y, i)) * s.x.input + s.x.Input(0, j);
+        kByTaps[std::min(most_taps, s.x.taps - j) - 1](from_tap, input + pixel * channels,
+                                                       output_grad + row * s.x.output * channels,
+                                                       sums + (i * s.x.taps + j) * channels);
       }
     }
   }

@@ -50,8 +50,13 @@ HWY_INLINE void StoreFirst(Floats x, float* to, int64_t count) {
 }
 
 // Unlike hn::Max and hn::Min, these let NaN through.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3  // These instructions return their second operand if either is NaN.
+HWY_INLINE Floats AtLeast(Floats x, float low) { return hn::Max(Splat(low), x); }
+HWY_INLINE Floats AtMost(Floats x, float high) { return hn::Min(Splat(high), x); }
+#else
 HWY_INLINE Floats AtLeast(Floats x, float low) { return hn::IfThenElse(x < Splat(low), Splat(low), x); }
 HWY_INLINE Floats AtMost(Floats x, float high) { return hn::IfThenElse(x > Splat(high), Splat(high), x); }
+#endif
 
 // Coefficients run from the highest power down.
 template <typename... Rest>
@@ -87,6 +92,24 @@ HWY_INLINE Floats Exp(Floats x) {
   const auto half = hn::ShiftRight<1>(exponent);
   const Floats scale = PowerOfTwo(half);
   return hn::MulAdd(fraction, scale, scale) * PowerOfTwo(exponent - half);
+}
+
+// exp(-x) = power * series, for x in [-89, 88] or NaN. The power of two is infinite at one end and 0 at the other. It
+// is quicker than Exp, and less exact by a unit in the last place.
+struct ExpFactors {
+  Floats power, series;
+};
+HWY_INLINE ExpFactors ExpOfMinus(Floats x) {
+  const Floats rounder = Splat(0x1.8p23f + 127);  // A sum with it holds a float's exponent in its low bits.
+  const Floats shifted = hn::MulAdd(x, Splat(-1.44269504f), rounder), n = shifted - rounder;
+  const Floats r = hn::MulAdd(n, Splat(kLog2Low), hn::MulAdd(n, Splat(kLog2High), x));
+  return {hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(IntTag(), shifted))),
+          Polynomial(r, -0.0082902295f, 0.0418983908f, -0.166676401f, 0.499991461f, -0.999999705f, 1.f)};
+}
+
+HWY_INLINE Floats OnePlusExpOfMinus(Floats x) {
+  const auto [power, series] = ExpOfMinus(AtMost(AtLeast(x, -89), 88));
+  return hn::MulAdd(power, series, Splat(1));
 }
 
 // For x in [-87, 88], or NaN.
@@ -147,12 +170,13 @@ HWY_INLINE Floats Erfc(Floats x) {
   const Floats a = AtMost(hn::Abs(x), 10.2f), t = Splat(2) / (a + Splat(2)), square = a * a;
   const Floats fit = Polynomial(t, -0.0601549409f, 0.289665937f, -0.497271866f, 0.289005101f, -0.0337246135f,
                                 0.205492795f, 0.242447361f, 0.282458037f, 0.28208214f);
-  const Floats y = Exp(hn::Neg(square)) * (Splat(1) + RoundingOfSquare(a, square)) * (t * fit);
+  const auto [power, series] = ExpOfMinus(AtMost(square, 88));
+  const Floats y = hn::MulAdd(series, RoundingOfSquare(a, square), series) * (t * fit) * power;
   return hn::IfThenElse(x < Splat(0), Splat(2) - y, y);
 }
 
 // Activations that multiply x by a gate between 0 and 1.
-HWY_INLINE Floats Swish(Floats x) { return x / (Splat(1) + Exp(hn::Neg(x))); }
+HWY_INLINE Floats Swish(Floats x) { return x / OnePlusExpOfMinus(x); }
 HWY_INLINE Floats HardSwish(Floats x) { return x * (AtMost(AtLeast(x + Splat(3), 0), 6) * Splat(1.0F / 6)); }
 HWY_INLINE Floats Gelu(Floats x) { return Splat(0.5F) * x * Erfc(x * Splat(-0.70710678F)); }
 

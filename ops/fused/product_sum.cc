@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/allocator.h"
+#include "core/copy.h"
 #include "kernels/gemm/gemm.h"
 #include "ops/fused/fused.h"
 #include "ops/linalg/fused.h"
@@ -32,8 +33,8 @@ class ProductSum final : public Resource {
       a_ = k.Allocate(DType::kFloat, {room, a.dim(1)});
       b_ = k.Allocate(DType::kFloat, {room, b.dim(1)});
     }
-    std::ranges::copy(a.values<float>(), a_.mutable_values<float>().begin() + waiting_ * a.dim(1));
-    std::ranges::copy(b.values<float>(), b_.mutable_values<float>().begin() + waiting_ * b.dim(1));
+    CopyElements(a, 0, a_, waiting_ * a.dim(1), a.size());
+    CopyElements(b, 0, b_, waiting_ * b.dim(1), b.size());
     waiting_ += depth;
   }
 
@@ -85,7 +86,7 @@ ProductSum& Begin(KernelContext& k, Tensor initial) {
 void BeginCpu(KernelContext& k) {
   if (!TensorAccess::Is(k.input(0), Buffer::Kind::kVariable)) return void(Begin(k, k.input(0)));
   Tensor copy = k.Allocate(DType::kFloat, k.input(0).shape());
-  std::ranges::copy(k.input(0).values<float>(), copy.mutable_values<float>().begin());
+  CopyElements(k.input(0), 0, copy, 0, copy.size());
   Begin(k, std::move(copy));
 }
 

@@ -10,15 +10,28 @@ constexpr int64_t kLongestReducedRow = 1 << 15;
 
 }  // namespace
 
-ProgramLayout::ProgramLayout(const std::vector<ProgramStep>& steps, const std::vector<PartialShape>& shapes) {
+ProgramLayout::ProgramLayout(const std::vector<ProgramStep>& steps, const std::vector<PartialShape>& shapes,
+                             bool has_parts) {
   for (const PartialShape& shape : shapes) values.push_back({shape.ToShape()});
   const Shape full =
       std::ranges::max(values, {}, [](const Value& v) { return std::pair(v.shape.size(), v.shape.rank()); }).shape;
   const bool has_elements = std::ranges::all_of(values, [](const Value& v) { return v.shape.size() > 0; });
+  // Parts of inputs lie evenly only along the last axis.
+  if (has_elements && has_parts && full.rank() > 0 && TryMatrix(steps, full, full.rank() - 1)) return;
   for (int split = 0; has_elements && split <= full.rank(); ++split) {
     if (TryMatrix(steps, full, split)) return;
   }
   roles.assign(steps.size(), Role::kWhole);
+}
+
+bool ProgramLayout::ReadInPlace(const std::vector<ProgramStep>& steps, const InputPart& part) {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (roles[i] != Role::kEachElement && std::ranges::count(steps[i].operands(), part.input) > 0) return false;
+  }
+  Value& value = values[part.input];
+  if (cols != part.count || cols == 1 || value.step != 1) return false;
+  if (value.row_step != 0) value.row_step = part.length;
+  return true;
 }
 
 bool ProgramLayout::Has(Role role) const { return std::ranges::count(roles, role) > 0; }

@@ -24,8 +24,10 @@ struct ProgramLayout {
   };
 
   // `shapes` are those of all the values.
-  ProgramLayout(const std::vector<ProgramStep>& steps, const std::vector<PartialShape>& shapes);
+  ProgramLayout(const std::vector<ProgramStep>& steps, const std::vector<PartialShape>& shapes, bool has_parts);
 
+  // Whether a part of an input can be read where it lies. If so, it is placed so.
+  bool ReadInPlace(const std::vector<ProgramStep>& steps, const InputPart& part);
   bool Has(Role role) const;
 
   std::vector<Value> values;

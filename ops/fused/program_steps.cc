@@ -52,6 +52,7 @@ std::vector<ProgramStep> ReadSteps(const Attrs& attrs) {
   const auto& alphas = attrs.Get<std::vector<float>>("alphas");
   std::vector<DType> types = attrs.Get<std::vector<DType>>("Tin");
   const auto inputs = std::ssize(types);
+  if (attrs.Get<Dims>("results").empty() && types.back() == DType::kResource) types.back() = DType::kFloat;
   if (ops.empty() || inputs + ops.size() > kMostProgramValues || alphas.size() != ops.size() ||
       attrs.Get<Strings>("names").size() != ops.size()) {
     throw InvalidArgument("the program must have from 1 to ", kMostProgramValues,
@@ -93,7 +94,29 @@ std::vector<ProgramStep> ReadSteps(const Attrs& attrs) {
   return steps;
 }
 
+std::vector<InputPart> ReadParts(const Attrs& attrs) {
+  const Dims& numbers = attrs.Get<Dims>("parts");
+  std::vector<InputPart> parts;
+  for (int i = 0; i + 4 <= numbers.size(); i += 4) {
+    const InputPart& part =
+        parts.emplace_back(InputPart{static_cast<int>(numbers[i]), numbers[i + 1], numbers[i + 2], numbers[i + 3]});
+    const auto& types = attrs.Get<std::vector<DType>>("Tin");
+    const bool is_next = part.input > (i == 0 ? -1 : numbers[i - 4]) && part.input < std::ssize(types);
+    if (!is_next || types[part.input] != DType::kFloat || part.first < 0 || part.count <= 0 || part.length <= 0 ||
+        part.count > part.length - part.first) {
+      throw InvalidArgument("a part must lie within a float32 input");
+    }
+  }
+  return parts;
+}
+
 void InferSteps(const Attrs& attrs, const std::vector<ProgramStep>& steps, std::vector<PartialShape>& shapes) {
+  for (const InputPart& part : ReadParts(attrs)) {
+    PartialShape& shape = shapes[part.input];
+    if (shape.rank() == 0 || !shape.dim(-1).CouldBe(part.length))
+      throw InvalidArgument("can't split ", shape, " into parts of ", part.length, " in all");
+    shape = shape.WithDim(-1, part.count);
+  }
   for (size_t i = 0; i < steps.size(); ++i) {
     const std::string& op = attrs.Get<Strings>("ops")[i];
     const OpDef* def = OpRegistry::Global().Find(op);

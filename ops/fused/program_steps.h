@@ -2,6 +2,8 @@
 //
 // Values are numbered: the inputs first, then the result of each step. Step i applies `ops[i]` to the next few of
 // `operands`. A reduction takes its next few numbers from `reductions`: keep_dims, a count, and so many axes.
+// An input may stand for a part of its tensor, which `parts` gives as four numbers: the input, the first of its places
+// along the last axis and their count, and the length that the axis must have.
 #pragma once
 
 #include <optional>
@@ -36,7 +38,14 @@ struct ProgramStep {
 // Throws kInvalidArgument if the attributes make no program.
 std::vector<ProgramStep> ReadSteps(const Attrs& attrs);
 
-// Extends the shapes of the inputs to those of all the values. An error names the node that the step stands for.
+struct InputPart {
+  int input;
+  int64_t first, count, length;
+};
+std::vector<InputPart> ReadParts(const Attrs& attrs);
+
+// Cuts the shapes of the inputs to their parts, and extends them to those of all the values. An error names the node
+// that the step stands for.
 void InferSteps(const Attrs& attrs, const std::vector<ProgramStep>& steps, std::vector<PartialShape>& shapes);
 
 }  // namespace sluice::internal

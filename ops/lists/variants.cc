@@ -114,7 +114,7 @@ void ZerosLikeVariants(KernelContext& k) { k.set_output(0, ZerosLike(k, k.input(
 void AddVariants(KernelContext& k) {
   const bool in_place = k.OwnsInput(0);
   Tensor total = k.input(0);
-  if (in_place) const_cast<Tensor&>(k.input(0)).Reset();  // Leaves the sum with one holder.
+  if (in_place) k.ReleaseInput(0);  // Leaves the sum with one holder.
   for (int i = 1; i < k.num_inputs(); ++i) AddInto(k, total, k.input(i));
   k.set_output(0, std::move(total));
 }

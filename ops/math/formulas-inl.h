@@ -71,7 +71,7 @@ SLUICE_FORMULA(Relu6, (T x), If(x > 6, T(6), Relu()(x)));
 SLUICE_FORMULA(LeakyRelu, (T x, Parameter alpha), If(x > 0, x, x * alpha.value));
 SLUICE_FORMULA(Elu, (T x), If(x < 0, Expm1OfNegative(x), x));
 SLUICE_FORMULA(Selu, (T x), Elu()(x) * If(x < 0, T(kSeluFloor), T(kSeluScale)));
-SLUICE_FORMULA(Sigmoid, (T x), T(1) / (T(1) + exp(-x)));
+SLUICE_FORMULA(Sigmoid, (T x), T(1) / OnePlusExpOfMinus(x));
 SLUICE_FORMULA(Softplus, (T x), Relu()(x) + log1p(exp(-Magnitude(x))));
 SLUICE_FORMULA(Softsign, (T x), x / (1 + Magnitude(x)));
 

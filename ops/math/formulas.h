@@ -88,6 +88,11 @@ template <typename T>
 SLUICE_HOST_DEVICE bool IsUnordered(T x) {
   return x != x;
 }
+// A vector has a quicker way to this than through exp.
+template <typename T>
+SLUICE_HOST_DEVICE T OnePlusExpOfMinus(T x) {
+  return T(1) + std::exp(-x);
+}
 // expm1, where only a negative x matters, which spares a vector some work.
 template <typename T>
 SLUICE_HOST_DEVICE T Expm1OfNegative(T x) {

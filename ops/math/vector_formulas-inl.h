@@ -53,6 +53,7 @@ HWY_INLINE Numbers Wrapping(Numbers x) { return x; }
 HWY_INLINE Numbers Magnitude(Numbers x) { return hn::Abs(x.lanes); }
 HWY_INLINE Truths IsNegative(Numbers x) { return x < 0; }
 HWY_INLINE Truths IsUnordered(Numbers x) { return {hn::IsNaN(x.lanes)}; }
+HWY_INLINE Numbers OnePlusExpOfMinus(Numbers x) { return vec::OnePlusExpOfMinus(x.lanes); }
 // Below -20 the result rounds to -1.
 HWY_INLINE Numbers Expm1OfNegative(Numbers x) { return Expm1InRange(AtLeast(x.lanes, -20)); }
 

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/limits.h"
+#include "core/variable.h"
 #include "ops/state/state.h"
 #include "session/compiler/analysis/loop_stages.h"
 #include "session/compiler/schedule.h"
@@ -70,6 +71,7 @@ class Compiler {
     bool may_be_dead = false;
     bool is_alias = false;     // It has its input's slot, and no instruction.
     bool is_constant = false;  // The same in every run, whenever it is live.
+    bool in_preamble = false;
   };
 
   enum class Lifetime : uint8_t {
@@ -112,6 +114,7 @@ class Compiler {
   }
 
   SlotFacts OutputFacts(const Node& node) const {
+    if (facts_[node.id].in_preamble) return {.lifetime = Lifetime::kWholeRun};
     return {.frame = frames_.ReadIn(node),
             .lifetime = EntersInvariant(node) ? Lifetime::kWholeLoop : Lifetime::kUntilLastUse,
             .stage = node.flow == Flow::kExit ? 0 : stages_.Of(node),
@@ -119,6 +122,33 @@ class Compiler {
   }
 
   std::vector<Instruction>& CodeOf(int frame, int stage) { return program_.frames[frame].stages[stage].code; }
+
+  std::vector<Instruction>& CodeOf(const Node& node) {
+    return facts_[node.id].in_preamble ? program_.preamble : CodeOf(frames_.RunsIn(node), stages_.Of(node));
+  }
+
+  // Holding the value of a variable makes its next write copy it, so only small ones are held.
+  bool FitsPreamble(const Node& node) const {
+    constexpr int64_t kMostElements = 4096;
+    const auto is_small = [](const TensorInfo& output) {
+      return IsPlain(output.dtype) && !output.is_ref && output.shape.IsFullyKnown() &&
+             output.shape.size().value() <= kMostElements;
+    };
+    const auto is_ready = [&](Output input) {
+      return IsPreloaded(NodeOf(input)) || facts_[input.op().id()].in_preamble;
+    };
+    return !devices_ && CachesAcrossRuns(node) && invariance_.IsRunInvariant(node) && node.flow == Flow::kNone &&
+           node.control_inputs.empty() && std::ranges::all_of(node.outputs, is_small) &&
+           std::ranges::all_of(node.inputs, is_ready);
+  }
+
+  void WatchVariablesOf(const Node& node) {
+    for (const Output input : node.inputs) {
+      if (!IsVariable(NodeOf(input))) continue;
+      const Handle& handle = program_.slots[SlotOf(input)].scalar<Handle>();
+      program_.preamble_variables.push_back(static_cast<const VariableState*>(handle.get()));
+    }
+  }
 
   // A loop's condition, and the Identity on which its body's constants hang. The slot serves as the token too.
   static bool CanAlias(const Node& node) {
@@ -139,6 +169,8 @@ class Compiler {
       facts.is_alias = true;
       facts.first_slot = facts.token = SlotOf(node.inputs[0]);
     } else {
+      facts.in_preamble = FitsPreamble(node);
+      if (facts.in_preamble) WatchVariablesOf(node);
       for (size_t i = 0; i < node.outputs.size(); ++i) NewSlot(OutputFacts(node));
     }
     std::vector<Stage>& stages = program_.frames[frames_.RunsIn(node)].stages;
@@ -228,7 +260,7 @@ class Compiler {
     if (IsVariable(node) || node.op == "Const") instruction.call.inputs.push_back({Preload(node)});
     for (int i = 0; i < std::ssize(node.inputs); ++i) AddInput(node, i, instruction);
     if (instruction.opcode == Opcode::kCall) CompleteCall(node, instruction);
-    CodeOf(frames_.RunsIn(node), stages_.Of(node)).push_back(std::move(instruction));
+    CodeOf(node).push_back(std::move(instruction));
   }
 
   // Emits a kRead first, if the node wants the value behind a reference.
@@ -242,12 +274,11 @@ class Compiler {
       const int reference = std::exchange(slot, NewSlot({.frame = frame, .stage = stage}));
       version = run_invariant ? NewVersion() : kNeverChanges;
       if (i == 0 && ForwardsInput(node)) facts_[node.id].version = version;
-      CodeOf(frame, stage)
-          .push_back({.opcode = Opcode::kRead,
-                      .guards = node.flow == Flow::kMerge ? std::vector{reference} : instruction.guards,
-                      .call = {.node = &node, .inputs = {{reference}}, .first_output = slot},
-                      .sets_version = version,
-                      .for_packing = run_invariant && invariance_.InputIsOnlyPacked(node, i)});
+      CodeOf(node).push_back({.opcode = Opcode::kRead,
+                              .guards = node.flow == Flow::kMerge ? std::vector{reference} : instruction.guards,
+                              .call = {.node = &node, .inputs = {{reference}}, .first_output = slot},
+                              .sets_version = version,
+                              .for_packing = run_invariant && invariance_.InputIsOnlyPacked(node, i)});
     }
     Call& call = instruction.call;
     call.inputs.push_back({slot});
@@ -313,17 +344,6 @@ class Compiler {
     program_.batches.push_back({std::move(product), tape});
   }
 
-  static size_t OutputsOf(const Instruction& instruction) {
-    switch (instruction.opcode) {
-      case Opcode::kRead:
-      case Opcode::kLoad: return 1;
-      case Opcode::kLoop:
-      case Opcode::kBatchedCall:
-      case Opcode::kSave: return 0;
-      default: return instruction.call.node->outputs.size();
-    }
-  }
-
   void NoteAccesses(Instruction& instruction) {
     for (const int slot : instruction.guards) slots_[slot].last_reader = &instruction;
     for (const Operand& input : instruction.call.inputs) slots_[input.slot].last_reader = &instruction;
@@ -332,6 +352,7 @@ class Compiler {
   }
 
   void ForEachInstruction(FunctionRef<void(Instruction&)> visit) {
+    std::ranges::for_each(program_.preamble, visit);
     for (Frame& frame : program_.frames) {
       for (Stage& stage : frame.stages) std::ranges::for_each(stage.code, visit);
     }

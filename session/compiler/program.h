@@ -9,6 +9,8 @@
 
 namespace sluice::internal {
 
+class VariableState;
+
 enum class Opcode : uint8_t {
   kCall,           // Runs a kernel.
   kForward,        // Hands its input on: Identity, Enter, Exit, a copy between devices, a fetch.
@@ -66,6 +68,17 @@ struct Instruction {
   bool leaves_on_tape = false;  // Of kLoad: a later stage reads the tape too.
 };
 
+inline size_t OutputsOf(const Instruction& instruction) {
+  switch (instruction.opcode) {
+    case Opcode::kRead:
+    case Opcode::kLoad: return 1;
+    case Opcode::kLoop:
+    case Opcode::kBatchedCall:
+    case Opcode::kSave: return 0;
+    default: return instruction.call.node->outputs.size();
+  }
+}
+
 // See session/compiler/analysis/loop_stages.h.
 struct Stage {
   std::vector<Instruction> code;
@@ -94,6 +107,10 @@ struct Program {
     TapeId tape;
   };
 
+  // Small weights, such as biases, and what follows from them. Its results stay in their slots from run to run, and it
+  // runs again only when one of `preamble_variables` has been written.
+  std::vector<Instruction> preamble;
+  std::vector<const VariableState*> preamble_variables;
   std::vector<Frame> frames;  // The root first.
   std::vector<Batch> batches;
   // The slots as a run finds them: constants and variables' handles, and otherwise empty.

@@ -76,6 +76,7 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
 
   const auto abandon = [&] {
     slots_ = program_.slots;
+    preamble_writes_.reset();
     for (const Frame& frame : program_.frames) EndLoop(frame);
     for (ProductBatch& batch : batches_) batch.Clear();
     for (std::vector<Tensor>& tape : tapes_) tape.clear();
@@ -83,16 +84,11 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
   };
   try {
     const FlushSubnormals flush;
-    for (size_t i = 0; i < feeds.size(); ++i) {
-      if (program_.feeds[i].slot != kNoSlot) slots_[program_.feeds[i].slot] = *feeds[i];
-    }
     may_be_stopped_ = timed || options.stop.stop_possible();
-    const bool instrumented = gpus || profiled || options.check_numerics;
-    const std::vector<Instruction>& code = program_.frames[0].stages[0].code;
-    if (instrumented) {
-      RunCode<true>(code);
+    if (gpus || profiled || options.check_numerics) {
+      RunProgram<true>(feeds);
     } else {
-      RunCode<false>(code);
+      RunProgram<false>(feeds);
     }
     running_ = nullptr;
     context_.named_resources.clear();
@@ -108,6 +104,23 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
     throw Internal(running_ ? running_->Describe() : "the run", ": ", error.what());
   }
   if (profiled) ReportTimes(*options.metadata);
+}
+
+template <bool kInstrumented>
+void Executor::RunProgram(std::span<const Tensor* const> feeds) {
+  uint64_t writes = 0;
+  for (const VariableState* variable : program_.preamble_variables) writes += variable->version();
+  if (preamble_writes_ != writes || setting_->options.check_numerics) {
+    for (const Instruction& instruction : program_.preamble) {
+      std::fill_n(slots_.begin() + instruction.call.first_output, OutputsOf(instruction), Tensor());
+    }
+    RunCode<kInstrumented>(program_.preamble);
+    preamble_writes_ = writes;
+  }
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    if (program_.feeds[i].slot != kNoSlot) slots_[program_.feeds[i].slot] = *feeds[i];
+  }
+  RunCode<kInstrumented>(program_.frames[0].stages[0].code);
 }
 
 // Returns whether a NextIteration ran.
@@ -385,17 +398,17 @@ void Executor::TakeResults(std::span<Tensor> results) {
 void Executor::ReportTimes(RunMetadata& metadata) const {
   std::vector<size_t> places(times_.size());
   const auto report = [&](const Instruction& instruction) {
+    if (instruction.opcode != Opcode::kCall && instruction.opcode != Opcode::kCachedCall) return;
     places[instruction.state] = metadata.node_times.size();
     const Node& node = *instruction.call.node;
     const auto [calls, time, multiply_adds] = times_[instruction.state];
     if (calls > 0)
       metadata.node_times.push_back({node.name, node.op, node.device, calls, time, node.parts, multiply_adds});
   };
+  std::ranges::for_each(program_.preamble, report);
   for (const Frame& frame : program_.frames) {
     for (const Stage& stage : frame.stages) {
-      for (const Instruction& instruction : stage.code) {
-        if (instruction.opcode == Opcode::kCall || instruction.opcode == Opcode::kCachedCall) report(instruction);
-      }
+      std::ranges::for_each(stage.code, report);
       for (const BatchId batch : stage.batches) report(program_.batches[batch].product);
     }
   }

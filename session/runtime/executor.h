@@ -50,6 +50,8 @@ class Executor {
 
   // An instrumented run looks at each call: to time it, check its numbers, or send it to a GPU.
   template <bool kInstrumented>
+  void RunProgram(std::span<const Tensor* const> feeds);
+  template <bool kInstrumented>
   bool RunCode(const std::vector<Instruction>& code);
   template <bool kInstrumented>
   void RunLoop(const Frame& frame);
@@ -80,6 +82,7 @@ class Executor {
   std::vector<CallState> states_;
   std::vector<Cached> cached_;  // By call.
   std::vector<uint64_t> versions_;
+  std::optional<uint64_t> preamble_writes_;  // How often its variables had been written when it last ran.
   std::vector<ProductBatch> batches_;
   std::vector<std::vector<Tensor>> tapes_;
   size_t loop_cache_bytes_ = 0, largest_in_loop_cache_ = 0;

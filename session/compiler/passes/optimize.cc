@@ -51,6 +51,7 @@ void MergeAndFuse(PlanGraph& graph, Effort effort) {
   FoldConstants(graph);
   ChainDepthwise(graph);
   ConcatInPlace(graph);
+  MeasureEarlier(graph);
   if (effort != Effort::kKeepLifetimes)
     FuseElementwise(graph, effort == Effort::kFull ? Results::kSeveral : Results::kOne);
   LowerAccumulateN(graph);

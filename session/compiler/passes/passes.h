@@ -47,6 +47,7 @@ void SumProducts(PlanGraph& graph);
 void FuseEpilogues(PlanGraph& graph);
 void ChainDepthwise(PlanGraph& graph);
 void ConcatInPlace(PlanGraph& graph);
+void MeasureEarlier(PlanGraph& graph);
 enum class Results : uint8_t { kOne, kSeveral };  // Of each program.
 void FuseElementwise(PlanGraph& graph, Results results);
 

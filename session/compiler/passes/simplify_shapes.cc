@@ -69,7 +69,7 @@ class ShapeSimplifier {
       const auto is_changed = [&](Output input) { return changed_.Contains(NodeOf(input)); };
       if (node.outputs.size() != 1 || node.def->stateful || std::ranges::any_of(node.inputs, is_changed)) continue;
       if (DropNeedlessReshape(node) || SettleBroadcastAxes(node) || ReadThroughRepetition(node) ||
-          UnflattenProduct(node) || FlattenSumOfProducts(node) || SettleSlice(node) || MeasureEarlier(node)) {
+          UnflattenProduct(node) || FlattenSumOfProducts(node) || SettleSlice(node)) {
         changed_.Insert(node);
         any = true;
       }
@@ -242,26 +242,6 @@ class ShapeSimplifier {
     return true;
   }
 
-  // A tensor whose shape is asked for has to exist, so fusion goes further if an earlier one of that shape is asked.
-  bool MeasureEarlier(Node& node) const {
-    constexpr int kFurthest = 12;
-    if (!node.def->reads_only_shapes || node.inputs.size() != 1 || !sizes_.ShapeOf(node.inputs[0])) return false;
-    const Output asked = node.inputs[0];
-    const auto will_do = [&](Output other) {
-      return other.dtype() == asked.dtype() && sizes_.ShapeOf(other) == sizes_.ShapeOf(asked) &&
-             !fusibility_.ViewsAVariable(other) && NodeOf(other).device == NodeOf(asked).device &&
-             !IsPreloaded(NodeOf(other)) && CanStopReading(asked, {other});
-    };
-    for (int step = 0; step < kFurthest; ++step) {
-      const Node& source = NodeOf(node.inputs[0]);
-      if (!source.Is(Trait::kElementwise) || changed_.Contains(source)) break;
-      const auto earlier = std::ranges::find_if(source.inputs, will_do);
-      if (earlier == source.inputs.end()) break;
-      node.inputs[0] = *earlier;
-    }
-    return node.inputs[0] != asked;
-  }
-
   PlanGraph& graph_;
   const SymbolicSizes sizes_;
   const Fusibility fusibility_;
@@ -277,7 +257,7 @@ void SimplifyShapes(PlanGraph& graph) {
   // A gradient of a mean takes three: through its division, through a product, and into its sum.
   constexpr int kMostRounds = 4;
   const auto has_a_rule = [](const auto& node) {
-    return node->op == "Reshape" || node->def->reads_only_shapes || AsRepetition(*node);
+    return node->op == "Reshape" || node->op == "Slice" || AsRepetition(*node);
   };
   if (std::ranges::none_of(graph.nodes(), has_a_rule)) return;
   for (int round = 0; round < kMostRounds && ShapeSimplifier(graph).Run(); ++round) graph.Infer();

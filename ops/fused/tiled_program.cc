@@ -1,0 +1,239 @@
+#include "ops/fused/tiled_program.h"
+
+#include <algorithm>
+
+#include "kernels/gemm/matrix_view.h"
+#include "kernels/scratch.h"
+
+namespace sluice::internal {
+namespace {
+
+// A few tiles fit the first-level cache.
+constexpr int64_t kTileElements = 2048;
+// A band of rows has a partial result for each column. Bands keep those few, and their rounding errors small.
+constexpr int64_t kBandRows = 64, kBandElements = 8192;
+
+char* AddressOf(const Tensor& tensor) { return static_cast<char*>(const_cast<void*>(tensor.data())); }
+
+}  // namespace
+
+TiledProgram::TiledProgram(std::vector<ProgramStep> steps, const std::vector<PartialShape>& shapes,
+                           const std::vector<InputPart>& parts, const Dims& results)
+    : steps_(std::move(steps)),
+      inputs_(static_cast<int>(shapes.size() - steps_.size())),
+      layout_(steps_, shapes, !parts.empty()),
+      places_(shapes.size()) {
+  for (int i = 0; i < results.size(); ++i) places_[results[i]].output = i;
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    places_[inputs_ + i].element_size = SizeOf(steps_[i].result_type());
+    for (int n = 0; n < std::ssize(steps_[i].operands()); ++n) {
+      Place& operand = places_[steps_[i].operands()[n]];
+      operand.last_use = i;
+      operand.element_size = SizeOf(steps_[i].function.operand_type(n));
+    }
+  }
+  for (const InputPart& part : parts)
+    (layout_.ReadInPlace(steps_, part) ? parts_in_place_ : parts_to_copy_).push_back(part);
+  CutTiles();
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    if (layout_.roles[i] == Role::kWhole) {
+      AddWholeStep(i);
+    } else {
+      AddTiledStep(i);
+    }
+  }
+}
+
+void TiledProgram::CutTiles() {
+  const int64_t rows = std::max<int64_t>(layout_.rows, 1), cols = std::max<int64_t>(layout_.cols, 1);
+  tile_cols_ = layout_.Has(Role::kReducesRows) ? cols : std::min(cols, kTileElements);
+  tile_rows_ = std::clamp<int64_t>(kTileElements / tile_cols_, 1, rows);
+  tile_floats_ = RoundUp(tile_rows_ * tile_cols_, ElementFunction::kBlock);
+  band_rows_ =
+      layout_.Has(Role::kReducesColumns) ? RoundUp(std::max(kBandRows, kBandElements / cols), tile_rows_) : tile_rows_;
+  band_rows_ = std::min(band_rows_, RoundUp(rows, tile_rows_));
+  bands_ = CeilDiv(rows, band_rows_);
+  strips_ = CeilDiv(cols, tile_cols_);
+}
+
+void TiledProgram::AddWholeStep(int i) {
+  const ProgramStep& step = steps_[i];
+  WholeStep& whole = whole_.emplace_back(WholeStep{i});
+  std::array<Shape, kMaxOperands> operands;
+  std::ranges::transform(step.operands(), operands.begin(), [&](int value) { return ShapeOf(value); });
+  if (!step.reducing) return void(whole.loop.emplace(step.function, operands, ShapeOf(inputs_ + i)));
+  whole.reducer.emplace(step.reducing->reduction, step.reducing->is_mean, DType::kFloat, operands[0],
+                        step.reducing->axes, ShapeOf(inputs_ + i));
+}
+
+// A result takes the tile of a value that is no longer needed, to stay in the cache.
+void TiledProgram::AddTiledStep(int i) {
+  const ProgramStep& step = steps_[i];
+  const int value = inputs_ + i;
+  const Role role = layout_.roles[i];
+  tiled_.push_back(i);
+  loops_.push_back(step.reducing ? VectorReduceLoops(step.reducing->reduction) : ReduceLoops());
+  if (role != Role::kEachRow) tile_cycles_ += step.function.block_cycles() * tile_floats_ / ElementFunction::kBlock;
+  if (role == Role::kReducesColumns) {
+    column_totals_.emplace_back(
+        i, Reducer(step.reducing->reduction, false, DType::kFloat, {bands_, layout_.cols}, {0}, ShapeOf(value)));
+  } else if (places_[value].output >= 0) {
+    return;
+  }
+  auto free = std::ranges::find_if(tile_holders_, [&](int holder) { return CanOverwrite(i, holder); });
+  if (free == tile_holders_.end()) free = tile_holders_.emplace(free);
+  *free = value;
+  places_[value].tile = static_cast<int>(free - tile_holders_.begin());
+}
+
+// Whether step `i` may write its result where `value` is.
+bool TiledProgram::CanOverwrite(int i, int value) const {
+  const Place& place = places_[value];
+  const bool in_step = !steps_[i].reducing && ShapeOf(value).size() == ShapeOf(inputs_ + i).size() &&
+                       place.element_size == places_[inputs_ + i].element_size;
+  return place.last_use < i || (place.last_use == i && in_step);
+}
+
+TiledProgram::Addresses TiledProgram::InputsOf(const KernelContext& k) {
+  Addresses data;
+  for (int i = 0; i < k.num_inputs(); ++i) data[i] = AddressOf(k.input(i));
+  return data;
+}
+
+void TiledProgram::Run(KernelContext& k, Addresses& data, void* destination) {
+  destination_ = static_cast<char*>(destination);
+  const bool needs_none = whole_.empty() && column_totals_.empty() && parts_to_copy_.empty();
+  std::vector<Tensor> temporaries(needs_none ? 0 : places_.size());
+  for (const InputPart& part : parts_in_place_) data[part.input] += part.first * sizeof(float);
+  for (const InputPart& part : parts_to_copy_) CopyPart(k, part, data, temporaries[part.input]);
+  for (WholeStep& step : whole_) RunWhole(k, step, data, temporaries);
+  if (!tiled_.empty()) RunTiles(k, data, temporaries);
+}
+
+// An input is overwritten only by a step that has read the same tile of it.
+char* TiledProgram::Output(KernelContext& k, int i) const {
+  if (destination_) return destination_;
+  const int output = places_[inputs_ + i].output;
+  const bool comes_last = layout_.roles[i] == Role::kEachElement || tiled_.empty();
+  for (int input = 0; comes_last && input < inputs_; ++input) {
+    const bool fits =
+        k.input(input).dtype() == steps_[i].result_type() && k.input(input).size() == ShapeOf(inputs_ + i).size();
+    if (fits && CanOverwrite(i, input) && k.OwnsInput(input)) return AddressOf(k.OutputReusing(output, {input}));
+  }
+  return AddressOf(k.output(output));
+}
+
+void TiledProgram::CopyPart(KernelContext& k, const InputPart& part, Addresses& data, Tensor& copy) const {
+  copy = k.Allocate(DType::kFloat, ShapeOf(part.input));
+  const float* from = k.input(part.input).values<float>().data();
+  float* to = copy.mutable_values<float>().data();
+  for (int64_t row = 0; row < copy.size() / part.count; ++row)
+    std::copy_n(from + row * part.length + part.first, part.count, to + row * part.count);
+  data[part.input] = AddressOf(copy);
+}
+
+void TiledProgram::RunWhole(KernelContext& k, WholeStep& whole, Addresses& data,
+                            std::vector<Tensor>& temporaries) const {
+  const ProgramStep& step = steps_[whole.index];
+  const int value = inputs_ + whole.index, output = places_[value].output;
+  const auto tensor_of = [&](int operand) -> const Tensor& {
+    if (temporaries[operand]) return temporaries[operand];
+    return operand < inputs_ ? k.input(operand) : k.output(places_[operand].output);
+  };
+  const auto [x, y, z] = step.operand_values;
+  if (whole.reducer && output >= 0) {
+    k.set_output(output, (*whole.reducer)(k, tensor_of(x)));
+  } else if (output < 0) {
+    temporaries[value] =
+        whole.reducer ? (*whole.reducer)(k, tensor_of(x)) : k.Allocate(step.result_type(), ShapeOf(value));
+  }
+  data[value] = output >= 0 ? Output(k, whole.index) : AddressOf(temporaries[value]);
+  if (whole.loop && whole.loop->size() > 0) whole.loop->Run({data[x], data[y], data[z]}, data[value], k.pool());
+  for (const int operand : step.operands()) {
+    if (tiled_.empty() && places_[operand].last_use == whole.index) temporaries[operand].Reset();
+  }
+}
+
+void TiledProgram::RunTiles(KernelContext& k, Addresses& data, std::vector<Tensor>& temporaries) const {
+  for (const int i : tiled_) {
+    const int value = inputs_ + i;
+    if (layout_.roles[i] == Role::kReducesColumns) {
+      temporaries[value] = k.Allocate(DType::kFloat, {bands_, layout_.cols});
+      data[value] = AddressOf(temporaries[value]);
+    } else if (places_[value].output >= 0) {
+      data[value] = Output(k, i);
+    }
+  }
+  k.pool().ParallelFor(bands_ * strips_, tile_cycles_ * (band_rows_ / tile_rows_), [&](int64_t begin, int64_t end) {
+    const Scratch scratch(std::ssize(tile_holders_) * tile_floats_);
+    for (int64_t unit = begin; unit < end; ++unit) RunBand(unit, data, scratch.data());
+  });
+  for (const auto& [i, total] : column_totals_) {
+    Tensor result = total(k, temporaries[inputs_ + i]);
+    if (steps_[i].reducing->is_mean) Divide(result.mutable_data(), result.size(), layout_.rows);
+    if (places_[inputs_ + i].output >= 0) k.set_output(places_[inputs_ + i].output, std::move(result));
+  }
+}
+
+void TiledProgram::RunBand(int64_t unit, const Addresses& data, float* scratch) const {
+  const int64_t band = strips_ == 1 ? unit : unit / strips_, col = (unit - band * strips_) * tile_cols_;
+  const int64_t end = std::min(layout_.rows, (band + 1) * band_rows_);
+  for (int64_t row = band * band_rows_; row < end; row += tile_rows_) {
+    const Tile tile{row, col, std::min(tile_rows_, end - row), std::min(tile_cols_, layout_.cols - col), band};
+    for (size_t n = 0; n < tiled_.size(); ++n) RunStep(n, tile, data, scratch);
+  }
+}
+
+LoopArgs::Source TiledProgram::Locate(int value, const Tile& tile, const Addresses& data, float* scratch) const {
+  const ProgramLayout::Value& v = layout_.values[value];
+  const Place& place = places_[value];
+  if (place.tile >= 0) return {scratch + place.tile * tile_floats_, v.step, v.step == 0 ? 1 : tile.cols};
+  return {data[value] + (tile.row * v.row_step + tile.col * v.step) * place.element_size, v.step, v.row_step};
+}
+
+void TiledProgram::RunStep(size_t n, const Tile& tile, const Addresses& data, float* scratch) const {
+  const int i = tiled_[n];
+  const ProgramStep& step = steps_[i];
+  LoopArgs args{
+      .out = const_cast<void*>(Locate(inputs_ + i, tile, data, scratch).data), .count = tile.cols, .rows = tile.rows};
+  const int arity = static_cast<int>(step.operands().size());
+  for (int j = 0; j < arity; ++j) args.in[j] = Locate(step.operand_values[j], tile, data, scratch);
+  const Role role = layout_.roles[i];
+  if (role == Role::kReducesRows) {
+    loops_[n].each_row(args.in[0].data, tile.rows, tile.cols, tile.cols, args.out);
+    if (step.reducing->is_mean) Divide(args.out, tile.rows, tile.cols);
+    return;
+  }
+  if (role == Role::kReducesColumns) {
+    float* partial = reinterpret_cast<float*>(data[inputs_ + i]) + tile.band * layout_.cols + tile.col;
+    return ReduceColumns(n, tile, args.in[0].data, args.out, partial);
+  }
+  const std::span sources = std::span(args.in).first(arity);
+  if (role == Role::kEachRow || layout_.cols == 1) {
+    for (LoopArgs::Source& source : sources) source.step = source.row_step;
+    args.count = std::exchange(args.rows, 1);
+  } else if (std::ranges::all_of(sources, [&](const auto& in) { return in.row_step == in.step * tile.cols; })) {
+    args.count *= std::exchange(args.rows, 1);  // The rows may as well be one long one.
+  }
+  step.function(args);
+}
+
+// Combines a tile with its band's `partial` results.
+void TiledProgram::ReduceColumns(size_t n, const Tile& tile, const void* values, void* spare, float* partial) const {
+  const bool is_first = tile.row == tile.band * band_rows_;
+  void* const reduced = is_first ? partial : spare;
+  if (tile.cols == 1) {
+    loops_[n].each_row(values, 1, tile.rows, tile.rows, reduced);
+  } else {
+    loops_[n].each_column(values, tile.rows, tile.cols, tile.cols, reduced);
+  }
+  if (!is_first) steps_[tiled_[n]].function(partial, reduced, partial, tile.cols);
+}
+
+void TiledProgram::Divide(void* sums, int64_t count, int64_t terms) const {
+  const auto divisor = static_cast<float>(terms);
+  LoopArgs args{.in = {{{sums}, {&divisor, 0}}}, .out = sums, .count = count};
+  divide_(args);
+}
+
+}  // namespace sluice::internal
