@@ -122,6 +122,11 @@ void TakeOverAll(Node& program, const ElementGroup& members) {
 
 }  // namespace
 
+bool IsSmaller(const PartialShape& part, const PartialShape& whole) {
+  const auto long_axes = [](const PartialShape& shape) { return shape.rank() - std::ranges::count(shape.dims(), 1); };
+  return part.has_rank() && whole.has_rank() && long_axes(part) < long_axes(whole);
+}
+
 std::string StepOf(const Node& node) {
   if (node.inputs.empty() || node.outputs.size() != 1) return "";
   const DType result = node.outputs[0].dtype, first = node.inputs[0].dtype();

@@ -9,6 +9,9 @@ namespace sluice::internal {
 // In order, so the last is one whose result is read from outside.
 using ElementGroup = std::vector<const Node*>;
 
+// Whether a tensor of shape `part` would be repeated to fill `whole`, unless an open size is 1.
+bool IsSmaller(const PartialShape& part, const PartialShape& whole);
+
 // The op as an element-wise step of a program, or an empty string if it can't be one.
 std::string StepOf(const Node& node);
 // What `node` does as a step of a program, if it is a reduction of leading or of trailing axes, which then count from

@@ -11,12 +11,6 @@ namespace {
 // All of a program's inputs exist at once, where the nodes would have freed some before others were made.
 constexpr size_t kMostSteps = 16, kMostComputedInputs = 6;
 
-// Whether a tensor of shape `part` would be repeated to fill `whole`, unless an open size is 1.
-bool IsSmaller(const PartialShape& part, const PartialShape& whole) {
-  const auto long_axes = [](const PartialShape& shape) { return shape.rank() - std::ranges::count(shape.dims(), 1); };
-  return part.has_rank() && whole.has_rank() && long_axes(part) < long_axes(whole);
-}
-
 struct Later {
   bool operator()(const Node* a, const Node* b) const { return a->id > b->id; }
 };

@@ -52,6 +52,7 @@ void MergeAndFuse(PlanGraph& graph, Effort effort) {
   ChainDepthwise(graph);
   ConcatInPlace(graph);
   MeasureEarlier(graph);
+  if (effort == Effort::kFull) RepeatCheapSteps(graph);
   if (effort != Effort::kKeepLifetimes)
     FuseElementwise(graph, effort == Effort::kFull ? Results::kSeveral : Results::kOne);
   LowerAccumulateN(graph);

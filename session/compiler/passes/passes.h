@@ -48,6 +48,7 @@ void FuseEpilogues(PlanGraph& graph);
 void ChainDepthwise(PlanGraph& graph);
 void ConcatInPlace(PlanGraph& graph);
 void MeasureEarlier(PlanGraph& graph);
+void RepeatCheapSteps(PlanGraph& graph);
 enum class Results : uint8_t { kOne, kSeveral };  // Of each program.
 void FuseElementwise(PlanGraph& graph, Results results);
 
