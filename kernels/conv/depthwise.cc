@@ -154,59 +154,33 @@ void ConvolveRows(const ConvShape& s, const float* input, const float* filter, c
   }
 }
 
-// Adds to the sums of one row of the filter's taps, for `count` channels. Each gradient is loaded once for all of them.
-template <int kTaps>
-HWY_INLINE void AddToTaps(const ConvShape& s, const float* in, const float* grad, Range inner, int64_t count,
-                          float* taps) {
-  const int64_t channels = s.in_channels, step = s.x.stride * channels, tap_step = s.x.dilation * channels;
-  Vector even[kTaps], odd[kTaps];
-  SLUICE_UNROLL for (int j = 0; j < kTaps; ++j) even[j] = Load(taps + j * channels, count), odd[j] = Splat(0);
-  const auto add = [&](Vector* sums, int64_t p) SLUICE_INLINE_LAMBDA {
-    const Vector gradient = Load(grad + p * channels, count);
-    const float* first = Pinned(in + p * step);
-    SLUICE_UNROLL for (int j = 0; j < kTaps; ++j) sums[j] =
-        hn::MulAdd(Load(first + j * tap_step, count), gradient, sums[j]);
-  };
-  int64_t p = inner.begin;
-  for (; p + 2 <= inner.end; p += 2) add(even, p), add(odd, p + 1);
-  if (p < inner.end) add(even, p);
-  const auto add_at_edge = [&](int64_t at) SLUICE_INLINE_LAMBDA {
-    const Vector gradient = Load(grad + at * channels, count);
-    SLUICE_UNROLL for (int j = 0; j < kTaps; ++j) {
-      const int64_t x = s.x.Input(at, j);
-      if (x >= 0 && x < s.x.input) odd[j] = hn::MulAdd(Load(in + at * step + j * tap_step, count), gradient, odd[j]);
-    }
-  };
-  for (p = 0; p < inner.begin; ++p) add_at_edge(p);
-  for (p = inner.end; p < s.x.output; ++p) add_at_edge(p);
-  SLUICE_UNROLL for (int j = 0; j < kTaps; ++j) Store(even[j] + odd[j], taps + j * channels, count);
-}
-
-// For the first `kTaps` of `s.x`. `in` is where the first of those would meet the row.
-template <int kTaps>
-void AddRowToTaps(const ConvShape& s, const float* in, const float* grad, float* taps) {
-  const int64_t begin = s.x.Outputs(0).begin, channels = s.in_channels;
-  const Range inner{begin, std::max(begin, s.x.Outputs(kTaps - 1).end)};
-  int64_t c = 0;
-  for (; c + kLanes <= channels; c += kLanes) AddToTaps<kTaps>(s, in + c, grad + c, inner, kLanes, taps + c);
-  if (c < channels) AddToTaps<kTaps>(s, in + c, grad + c, inner, channels - c, taps + c);
-}
-
 void BackpropFilterRows(const ConvShape& s, const float* input, const float* output_grad, Range rows, float* sums) {
-  constexpr decltype(&AddRowToTaps<1>) kByTaps[] = {AddRowToTaps<1>, AddRowToTaps<2>, AddRowToTaps<3>};
-  const int64_t channels = s.in_channels, most_taps = std::ssize(kByTaps);
+  const int64_t channels = s.in_channels, step = s.x.stride * channels;
   std::fill_n(sums, s.filter_size(), 0.0F);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const int64_t image = row / s.y.output, y = row % s.y.output;
     const Range y_taps = s.y.Taps(y);
     for (int64_t i = y_taps.begin; i < y_taps.end; ++i) {
-      for (int64_t j = 0; j < s.x.taps; j += most_taps) {
-        ConvShape from_tap = s;
-        from_tap.x.padding -= j * s.x.dilation;
-        const int64_t pixel = (image * s.y.input + s.y.Input(y, i)) * s.x.input + s.x.Input(0, j);
-        kByTaps[std::min(most_taps, s.x.taps - j) - 1](from_tap, input + pixel * channels,
-                                                       output_grad + row * s.x.output * channels,
-                                                       sums + (i * s.x.taps + j) * channels);
+      for (int64_t j = 0; j < s.x.taps; ++j) {
+        const Range xs = s.x.Outputs(j);
+        if (xs.size() <= 0) continue;
+        const float* in =
+            input + ((image * s.y.input + s.y.Input(y, i)) * s.x.input + s.x.Input(xs.begin, j)) * channels;
+        const float* grad = output_grad + (row * s.x.output + xs.begin) * channels;
+        float* tap = sums + (i * s.x.taps + j) * channels;
+        for (int64_t c = 0; c < channels; c += kLanes) {
+          const int64_t count = channels - c;
+          Vector chains[] = {Load(tap + c, count), Splat(0), Splat(0), Splat(0)};
+          const auto add = [&](Vector& sum, int64_t p) SLUICE_INLINE_LAMBDA {
+            sum = hn::MulAdd(Load(in + p * step + c, count), Load(grad + p * channels + c, count), sum);
+          };
+          int64_t p = 0;
+          for (; p + 4 <= xs.size(); p += 4) {
+            SLUICE_UNROLL for (int n = 0; n < 4; ++n) add(chains[n], p + n);
+          }
+          for (; p < xs.size(); ++p) add(chains[0], p);
+          Store((chains[0] + chains[1]) + (chains[2] + chains[3]), tap + c, count);
+        }
       }
     }
   }

@@ -42,6 +42,7 @@ TiledProgram::TiledProgram(std::vector<ProgramStep> steps, const std::vector<Par
       AddTiledStep(i);
     }
   }
+  ShareFetching();
 }
 
 void TiledProgram::CutTiles() {
@@ -84,6 +85,25 @@ void TiledProgram::AddTiledStep(int i) {
   if (free == tile_holders_.end()) free = tile_holders_.emplace(free);
   *free = value;
   places_[value].tile = static_cast<int>(free - tile_holders_.begin());
+}
+
+// Memory would be idle while the steps work in the cache, and then keep the first steps of the next tile waiting. So
+// each element-wise step fetches the next tile of one large tensor, starting with those that have least to wait for.
+void TiledProgram::ShareFetching() {
+  fetches_.assign(tiled_.size(), -1);
+  const int64_t size = layout_.rows * layout_.cols;
+  if (strips_ > 1 && band_rows_ > 1) return;
+  size_t left = tiled_.size();
+  for (int value = 0; value < std::ssize(places_); ++value) {
+    const bool is_in_memory =
+        value < inputs_ || (places_[value].output >= 0 && layout_.roles[value - inputs_] == Role::kEachElement);
+    const ProgramLayout::Value& v = layout_.values[value];
+    if (!is_in_memory || v.shape.size() != size || places_[value].element_size != sizeof(float) ||
+        v.row_step > layout_.cols)
+      continue;
+    while (left > 0 && layout_.roles[tiled_[left - 1]] != Role::kEachElement) --left;
+    if (left > 0) fetches_[--left] = value;
+  }
 }
 
 // Whether step `i` may write its result where `value` is.
@@ -208,6 +228,8 @@ void TiledProgram::RunStep(size_t n, const Tile& tile, const Addresses& data, fl
     float* partial = reinterpret_cast<float*>(data[inputs_ + i]) + tile.band * layout_.cols + tile.col;
     return ReduceColumns(n, tile, args.in[0].data, args.out, partial);
   }
+  if (fetches_[n] >= 0)
+    args.ahead = static_cast<const float*>(Locate(fetches_[n], tile, data, scratch).data) + tile.rows * tile.cols;
   const std::span sources = std::span(args.in).first(arity);
   if (role == Role::kEachRow || layout_.cols == 1) {
     for (LoopArgs::Source& source : sources) source.step = source.row_step;

@@ -44,6 +44,7 @@ class TiledProgram {
   void CutTiles();
   void AddWholeStep(int i);
   void AddTiledStep(int i);
+  void ShareFetching();
   bool CanOverwrite(int i, int value) const;
 
   char* Output(KernelContext& k, int i) const;
@@ -64,6 +65,7 @@ class TiledProgram {
   std::vector<WholeStep> whole_;
   std::vector<int> tiled_;
   std::vector<ReduceLoops> loops_;  // For each of those.
+  std::vector<int> fetches_;        // For each of those, the value whose next tile it fetches, or -1.
   std::vector<std::pair<int, Reducer>> column_totals_;
   std::vector<int> tile_holders_;  // The last value in each tile of the scratch.
   ElementFunction divide_ = ElementFunction::Of("Div", DType::kFloat);

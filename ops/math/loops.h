@@ -24,6 +24,8 @@ struct LoopArgs {
   void* out = nullptr;
   int64_t count = 0;
   int64_t rows = 1;
+  // What a vector loop fetches into the cache meanwhile, a float for each result, or null.
+  const float* ahead = nullptr;
   float parameter = 0;  // LeakyRelu's slope, or the width of a shifted integer.
 };
 

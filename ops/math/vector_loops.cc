@@ -100,16 +100,21 @@ HWY_INLINE auto Call(float parameter, Vs... vectors) {
 }
 
 template <typename F, typename Out, typename... In>
-HWY_INLINE void RunRow(Out* out, int64_t count, float parameter, Reader<In>... in) {
-  for (; count >= kLanes; count -= kLanes, out += kLanes) Write(Call<F>(parameter, in.Next()...), out);
+HWY_INLINE void RunRow(Out* out, int64_t count, float parameter, const float* ahead, Reader<In>... in) {
+  for (; count >= kLanes; count -= kLanes, out += kLanes, ahead += kLanes) {
+    __builtin_prefetch(ahead, 0, 2);
+    Write(Call<F>(parameter, in.Next()...), out);
+  }
   if (count > 0) WriteFirst(Call<F>(parameter, in.Last(count)...), out, count);
 }
 
 template <typename F, typename Out, typename... In, size_t... kI>
 HWY_INLINE void RunRows(const LoopArgs& a, std::index_sequence<kI...>) {
   HWY_ALIGN char copies[sizeof...(In)][kLanes * sizeof(float)];
+  const float* ahead = a.ahead ? a.ahead : static_cast<const float*>(a.out);
   for (int64_t row = 0; row < a.rows; ++row) {
-    RunRow<F>(static_cast<Out*>(a.out) + row * a.count, a.count, a.parameter, Reader<In>(a.in[kI], row, copies[kI])...);
+    RunRow<F>(static_cast<Out*>(a.out) + row * a.count, a.count, a.parameter, ahead + row * a.count,
+              Reader<In>(a.in[kI], row, copies[kI])...);
   }
 }
 
