@@ -57,6 +57,8 @@ class RunContext {
   Allocator* allocator = nullptr;  // That of the device whose node is running.
   // Throws if the run has passed its timeout or was asked to stop. A kernel that waits calls it now and then.
   std::function<void()> poll;
+  // A fused kernel may then check its steps, to name the one at fault.
+  bool check_numerics = false;
   // Resources that ops name by a string and not by a handle. They are freed when the run ends.
   std::vector<Handle> named_resources;
 

@@ -6,6 +6,7 @@
 #include <bitset>
 
 #include "core/variable.h"
+#include "graph/schema/run_context.h"
 #include "ops/fused/fused.h"
 #include "ops/fused/tiled_program.h"
 #include "sluice/op_traits.h"
@@ -20,19 +21,39 @@ void ProgramShape(ShapeContext& c) {
   for (int i = 0; i < c.num_outputs(); ++i) c.set_output(i, shapes[c.attr<Dims>("results")[i]]);
 }
 
-std::vector<PartialShape> AllShapes(PrepareContext& p, const std::vector<ProgramStep>& steps) {
-  std::vector<PartialShape> shapes;
-  for (int i = 0; i < p.num_inputs(); ++i) shapes.emplace_back(p.input_shape(i));
-  InferSteps(p.attrs(), steps, shapes);
-  return shapes;
-}
+// A program for the usual runs, and one for those that check each step's numbers.
+class Programs {
+ public:
+  explicit Programs(PrepareContext& p)
+      : steps_(ReadSteps(p.attrs())), parts_(ReadParts(p.attrs())), results_(p.attr<Dims>("results")) {
+    for (int i = 0; i < p.num_inputs(); ++i) shapes_.emplace_back(p.input_shape(i));
+    InferSteps(p.attrs(), steps_, shapes_);
+    if (p.num_outputs() > 0) return;
+    shapes_[p.num_inputs() - 1] = shapes_.back();
+    results_ = {std::ssize(shapes_) - 1};
+  }
+
+  Shape last_shape() const { return shapes_.back().ToShape(); }
+
+  TiledProgram& For(const KernelContext& k) {
+    const bool checks = k.run().check_numerics;
+    std::optional<TiledProgram>& program = checks ? checking_ : usual_;
+    return program ? *program : program.emplace(steps_, shapes_, parts_, results_, checks);
+  }
+
+ private:
+  std::vector<ProgramStep> steps_;
+  std::vector<InputPart> parts_;
+  Dims results_;
+  std::vector<PartialShape> shapes_;
+  std::optional<TiledProgram> usual_, checking_;
+};
 
 Kernel::Run PrepareProgram(PrepareContext& p) {
-  const std::vector<ProgramStep> steps = ReadSteps(p.attrs());
-  return [program = TiledProgram(steps, AllShapes(p, steps), ReadParts(p.attrs()), p.attr<Dims>("results"))](
-             KernelContext& k) mutable {
+  if (p.num_outputs() == 0) throw InvalidArgument("it has no results");
+  return [programs = Programs(p)](KernelContext& k) mutable {
     TiledProgram::Addresses data = TiledProgram::InputsOf(k);
-    program.Run(k, data);
+    programs.For(k).Run(k, data);
   };
 }
 
@@ -49,7 +70,7 @@ void Update(KernelContext& k, TiledProgram& program, const Shape& shape) {
       throw InvalidArgument(variable.Describe(), " is ", old.dtype(), old.shape(), ", but the value is float32", shape);
     }
     // While an input holds the variable's value, a write would have to copy it.
-    for (int i = 0; i < last; ++i)
+    for (int i = 0; i < last && !k.run().check_numerics; ++i)
       is_variable[i] = data[i] == old.data() && k.input(i).shape() == shape && k.ReleaseInput(i);
   }
   void* value = variable.MutableValue().mutable_data();
@@ -60,23 +81,17 @@ void Update(KernelContext& k, TiledProgram& program, const Shape& shape) {
 }
 
 Kernel::Run PrepareUpdate(PrepareContext& p) {
-  const std::vector<ProgramStep> steps = ReadSteps(p.attrs());
-  const int last = p.num_inputs() - 1;
-  if (p.input_type(last) != DType::kResource ||
-      std::ranges::any_of(steps, [](const ProgramStep& step) { return step.reducing.has_value(); })) {
-    throw InvalidArgument("it takes a variable last, and no reductions");
+  for (const std::string_view list : {"results", "reductions", "parts"}) {
+    if (!p.attr<Dims>(list).empty()) throw InvalidArgument("it can have no ", list);
   }
-  std::vector<PartialShape> shapes = AllShapes(p, steps);
-  shapes[last] = shapes.back();
-  return [program = TiledProgram(steps, shapes, {}, {std::ssize(shapes) - 1}),
-          shape = shapes.back().ToShape()](KernelContext& k) mutable { Update(k, program, shape); };
+  return [programs = Programs(p)](KernelContext& k) mutable { Update(k, programs.For(k), programs.last_shape()); };
 }
 
 OpBuilder DefineProgram(OpRegistry& registry, std::string_view op) {
   return registry.Define(op)
       .Is(Trait::kPlanOnly)
       .Input("inputs: Tin")
-      .Attr("Tin: list({float, bool, uint8, int32, resource}) >= 1")
+      .Attr("Tin: list({float, bool, uint8, int32}) >= 1")
       .Attr("Tout: list({float, bool}) >= 0")
       .Attr("ops: list(string)")
       .Attr("names: list(string)")
@@ -92,7 +107,7 @@ OpBuilder DefineProgram(OpRegistry& registry, std::string_view op) {
 
 void RegisterElementProgram(OpRegistry& registry) {
   DefineProgram(registry, "_ElementProgram").Output("outputs: Tout").Cpu(PrepareProgram);
-  DefineProgram(registry, "_UpdateByProgram").Cpu(PrepareUpdate).WritesVariables();
+  DefineProgram(registry, "_UpdateByProgram").Input("variable: resource").Cpu(PrepareUpdate).WritesVariables();
 }
 
 }  // namespace sluice::internal

@@ -51,8 +51,8 @@ std::vector<ProgramStep> ReadSteps(const Attrs& attrs) {
   const Strings& ops = attrs.Get<Strings>("ops");
   const auto& alphas = attrs.Get<std::vector<float>>("alphas");
   std::vector<DType> types = attrs.Get<std::vector<DType>>("Tin");
+  if (attrs.Get<Dims>("results").empty()) types.push_back(DType::kFloat);  // The variable that it updates.
   const auto inputs = std::ssize(types);
-  if (attrs.Get<Dims>("results").empty() && types.back() == DType::kResource) types.back() = DType::kFloat;
   if (ops.empty() || inputs + ops.size() > kMostProgramValues || alphas.size() != ops.size() ||
       attrs.Get<Strings>("names").size() != ops.size()) {
     throw InvalidArgument("the program must have from 1 to ", kMostProgramValues,
@@ -94,6 +94,10 @@ std::vector<ProgramStep> ReadSteps(const Attrs& attrs) {
   return steps;
 }
 
+std::string DescribeStep(const Attrs& attrs, size_t step) {
+  return StrCat("node '", attrs.Get<Strings>("names")[step], "' (", attrs.Get<Strings>("ops")[step], ")");
+}
+
 std::vector<InputPart> ReadParts(const Attrs& attrs) {
   const Dims& numbers = attrs.Get<Dims>("parts");
   std::vector<InputPart> parts;
@@ -128,7 +132,7 @@ void InferSteps(const Attrs& attrs, const std::vector<ProgramStep>& steps, std::
         shape = broadcasts ? ShapeContext::Broadcast(shape, shapes[other]) : ShapeContext::Merge(shape, shapes[other]);
       }
     } catch (const Error& error) {
-      throw error.WithContext(StrCat("node '", attrs.Get<Strings>("names")[i], "' (", op, ")"));
+      throw error.WithContext(DescribeStep(attrs, i));
     }
     shapes.push_back(shape);
   }

@@ -38,6 +38,9 @@ struct ProgramStep {
 // Throws kInvalidArgument if the attributes make no program.
 std::vector<ProgramStep> ReadSteps(const Attrs& attrs);
 
+// As Node::Describe would the node that it stands for.
+std::string DescribeStep(const Attrs& attrs, size_t step);
+
 struct InputPart {
   int input;
   int64_t first, count, length;

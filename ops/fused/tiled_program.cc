@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/copy.h"
 #include "kernels/gemm/matrix_view.h"
 #include "kernels/scratch.h"
 
@@ -18,11 +19,13 @@ char* AddressOf(const Tensor& tensor) { return static_cast<char*>(const_cast<voi
 }  // namespace
 
 TiledProgram::TiledProgram(std::vector<ProgramStep> steps, const std::vector<PartialShape>& shapes,
-                           const std::vector<InputPart>& parts, const Dims& results)
+                           const std::vector<InputPart>& parts, const Dims& results, bool checks_numbers)
     : steps_(std::move(steps)),
       inputs_(static_cast<int>(shapes.size() - steps_.size())),
+      checks_numbers_(checks_numbers),
       layout_(steps_, shapes, !parts.empty()),
       places_(shapes.size()) {
+  if (checks_numbers) std::ranges::fill(layout_.roles, Role::kWhole);
   for (int i = 0; i < results.size(); ++i) places_[results[i]].output = i;
   for (int i = 0; i < std::ssize(steps_); ++i) {
     places_[inputs_ + i].element_size = SizeOf(steps_[i].result_type());
@@ -160,6 +163,9 @@ void TiledProgram::RunWhole(KernelContext& k, WholeStep& whole, Addresses& data,
     if (temporaries[operand]) return temporaries[operand];
     return operand < inputs_ ? k.input(operand) : k.output(places_[operand].output);
   };
+  const bool writes_variable = output >= 0 && destination_;
+  const auto is_finite = [&](int operand) { return AllFinite(tensor_of(operand)); };
+  const bool checked = checks_numbers_ && !writes_variable && std::ranges::all_of(step.operands(), is_finite);
   const auto [x, y, z] = step.operand_values;
   if (whole.reducer && output >= 0) {
     k.set_output(output, (*whole.reducer)(k, tensor_of(x)));
@@ -169,6 +175,8 @@ void TiledProgram::RunWhole(KernelContext& k, WholeStep& whole, Addresses& data,
   }
   data[value] = output >= 0 ? Output(k, whole.index) : AddressOf(temporaries[value]);
   if (whole.loop && whole.loop->size() > 0) whole.loop->Run({data[x], data[y], data[z]}, data[value], k.pool());
+  if (checked && !is_finite(value))
+    throw InvalidArgument(DescribeStep(k.attrs(), whole.index), ": output 0 holds a NaN or an infinity");
   for (const int operand : step.operands()) {
     if (tiled_.empty() && places_[operand].last_use == whole.index) temporaries[operand].Reset();
   }

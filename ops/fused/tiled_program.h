@@ -12,9 +12,10 @@ class TiledProgram {
  public:
   using Addresses = std::array<char*, kMostProgramValues>;
 
-  // `shapes` are those of all the values, and `results` the values that are outputs.
+  // `shapes` are those of all the values, and `results` the values that are outputs. With `checks_numbers`, each step
+  // runs whole, and fails if it makes a NaN or an infinity from finite operands.
   TiledProgram(std::vector<ProgramStep> steps, const std::vector<PartialShape>& shapes,
-               const std::vector<InputPart>& parts, const Dims& results);
+               const std::vector<InputPart>& parts, const Dims& results, bool checks_numbers);
 
   static Addresses InputsOf(const KernelContext& k);
   // `data` starts with the inputs. If there is a `destination`, the one result goes there, and not to an output.
@@ -59,6 +60,7 @@ class TiledProgram {
 
   std::vector<ProgramStep> steps_;
   int inputs_;
+  bool checks_numbers_;
   ProgramLayout layout_;
   std::vector<Place> places_;  // By value.
   std::vector<InputPart> parts_in_place_, parts_to_copy_;

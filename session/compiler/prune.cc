@@ -184,7 +184,10 @@ class Pruner {
     for (Output& input : node.inputs) input = Copied(input);
     for (Operation& input : node.control_inputs) input = Copied({input, -1});
     if (RunsAsIdentity(node)) PlanGraph::Rewrite(node, "Identity", node.inputs);
-    if (node.op == "VarHandleOp" && IsAnonymous(node.attrs)) PlanGraph::Rewrite(node, "_NewVariable", {}, node.attrs);
+    if (node.op == "VarHandleOp" && IsAnonymous(node.attrs)) {
+      PlanGraph::Rewrite(node, "_NewVariable", {},
+                         {{"dtype", node.attrs.Get<DType>("dtype")}, {"shape", node.attrs.Get<PartialShape>("shape")}});
+    }
     if (IsVariable(node) && reshaped_.contains(graph_.impl().nodes[node.id].get())) {
       node.attrs.Set("shape", PartialShape::Unknown());
     }

@@ -65,6 +65,7 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
   gpus_ = gpus;
   context_.session = &setting.session;
   context_.pool = &setting.pool;
+  context_.check_numerics = options.check_numerics;
   running_ = nullptr;
   const bool timed = setting.timeout.count() > 0;
   deadline_ = timed ? Clock::now() + std::min<std::chrono::milliseconds>(setting.timeout, std::chrono::years(100))
@@ -95,7 +96,8 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
     TakeResults(results);
   } catch (const Error& error) {
     abandon();
-    throw running_ ? error.WithContext(running_->Describe()) : error;
+    const bool names_a_part = running_ && !running_->parts.empty() && error.message().starts_with("node '");
+    throw running_ && !names_a_part ? error.WithContext(running_->Describe()) : error;
   } catch (const std::bad_alloc&) {
     abandon();
     throw ResourceExhausted(running_ ? running_->Describe() : "the run", ": out of memory");

@@ -67,7 +67,7 @@ TEST_P(VectorLoopTest, AgreesWithTheLoopForDoubles) {
   const int64_t n = row.size();
   const Tensor column = row.Reshaped({n, 1}), flags = column.Cast(DType::kBool);
   for (const auto& [op, entries] : Loops()) {
-    if (op == "Cast" || op == "_Cube") continue;
+    if (op == "Cast" || op.starts_with('_')) continue;  // Only plans make those, of float32.
     const internal::LoopEntry& entry = entries[0];
     const Tensor& first = op == "Select" ? flags : column;
     Tensor found(entry.result, {n, n});

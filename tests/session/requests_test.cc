@@ -49,6 +49,19 @@ TEST(Requests, WidenCompactWeightsWhenTheyArePlanned) {
   EXPECT_THAT(metadata.node_times, ElementsAre(::testing::Field(&RunMetadata::NodeTime::op, "MatMul")));
 }
 
+TEST(Requests, ProfileAFusedNodesPartsAndArithmetic) {
+  const Scope s;
+  const Output x = ops::Placeholder(s, DType::kFloat, {3, 5});
+  const Output product = ops::MatMul(s.WithName("product"), x, RandomTensor(DType::kFloat, {5, 7}));
+  const Output y = ops::Add(s.WithName("biased"), product, RandomTensor(DType::kFloat, {7}));
+  RunMetadata metadata;
+  Session(s.graph(), {.gpu = kNoGpu})
+      .Run({{x, RandomTensor(DType::kFloat, {3, 5})}}, {y}, {}, {.metadata = &metadata, .profile = true});
+  ASSERT_EQ(metadata.node_times.size(), 1);
+  EXPECT_THAT(metadata.node_times[0].parts, ::testing::UnorderedElementsAre("product", "biased"));
+  EXPECT_EQ(metadata.node_times[0].multiply_adds, 3 * 5 * 7);
+}
+
 class SessionMemory : public ::testing::Test {
  protected:
   void SetUp() override {
@@ -78,6 +91,16 @@ TEST_F(SessionMemory, IsNotPinnedByAResultOfADeadSession) {
   }
   EXPECT_LT(ResidentMebibytes() - before, 40);
   EXPECT_EQ(results[0].values<float>()[31], 50 << 13);
+}
+
+TEST_F(SessionMemory, HoldsAVariablesWeightsOnce) {
+  const Shape shape{4096, 4096};  // 64 MiB.
+  const Variable weights = ops::Variable(s, ops::Fill(s, shape, ops::Cast(s, rows, DType::kFloat)), {.resource = true});
+  const Output y = ops::MatMul(s, ops::Fill(s, Shape{2, 4096}, ops::Cast(s, rows, DType::kFloat)), weights);
+  Session session(s.graph(), {.gpu = kNoGpu});
+  session.SetVariable(weights, Tensor::Zeros(DType::kFloat, shape));
+  session.Run({{rows, Tensor::Scalar(1)}}, {y});
+  EXPECT_LT(ResidentMebibytes() - before, 96);
 }
 
 TEST_F(SessionMemory, GoesBackAfterOneLargeRun) {

@@ -175,7 +175,7 @@ class Merger {
       return std::ranges::binary_search(members, node->id, {}, &Node::id);
     };
     std::vector<Output> inputs;
-    int values = 0, large = 0;
+    int values = 0, large = 0, terms = 0;
     for (const Node* member : members) {
       values += std::max<int>(static_cast<int>(member->inputs.size()) - 1, 1);
       for (const Output input : member->inputs) {
@@ -184,10 +184,12 @@ class Merger {
         inputs.push_back(input);
         large += input.shape() == full;
       }
-      large += member->outputs[0].shape == full &&
-               !std::ranges::all_of(fusibility_.consumers().Of(*member), is_member, &Consumers::Use::node);
+      const std::vector<Consumers::Use>& uses = fusibility_.consumers().Of(*member);
+      if (member->outputs[0].shape != full || std::ranges::all_of(uses, is_member, &Consumers::Use::node)) continue;
+      ++large;
+      terms += uses.size() == 1 && uses[0].node->Is(Trait::kSum);
     }
-    return values + inputs.size() <= kMostProgramValues && large <= kMostLargeTensors;
+    return values + inputs.size() <= kMostProgramValues && large <= kMostLargeTensors && terms <= 1;
   }
 
   bool TryToJoin(const Node& next, const Node& seed, Tie tie) {
