@@ -52,7 +52,8 @@ void BatchMatMulGrad(GradientContext& g) {
         Output gradient = ops::BatchMatMul(s, x, y, {adj_x, adj_y});
         if (!KeepsBatch(g, i)) {
           const Output shape = g.ShapeOf(g.input(i));
-          const Output axes = s.Apply("BroadcastGradientArgs", {shape, ops::Shape(s, gradient)});
+          const auto batch_of = [&](Output sizes) { return ops::StridedSlice(s, sizes, {0}, {-2}, {1}); };
+          const Output axes = s.Apply("BroadcastGradientArgs", {batch_of(shape), batch_of(g.ShapeOf(g.output(0)))});
           gradient = ops::Reshape(s, ops::Sum(s, gradient, axes), shape);
         }
         return as(gradient, g.input(i).dtype());

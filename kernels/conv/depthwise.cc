@@ -129,7 +129,7 @@ size_t RunFor(int64_t pixels) {
 }  // namespace
 
 void ConvolveRows(const ConvShape& s, const float* input, const float* filter, const ImageView& output,
-                  const Epilogue& epilogue, Range rows) {
+                  const Epilogue& epilogue, Range rows, Range cols) {
   const Range whole{s.x.Outputs(0).begin, s.x.Outputs(s.x.taps - 1).end};
   const Slides* slides = SlidesFor(s.x);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
@@ -140,14 +140,14 @@ void ConvolveRows(const ConvShape& s, const float* input, const float* filter, c
       return Run{input + pixel * s.in_channels, filter + (y_taps.begin * s.x.taps + x_taps.begin) * s.in_channels,
                  y_taps.size(), x_taps.size(), image * output.image + y * output.y + x * output.x};
     };
-    for (int64_t x = 0, done = 0; x < s.x.output; x += done) {
-      const size_t kind = RunFor(s.x.output - x);
+    for (int64_t x = cols.begin, done = 0; x < cols.end; x += done) {
+      const size_t kind = RunFor(cols.end - x);
       done = kRunLengths[kind];
       const int64_t first = s.x.Input(x), end = first + s.x.Span(done), margin = s.x.taps / 2;
-      if (slides && x + done <= s.x.output && first >= -margin && end <= s.x.input + margin) {
+      if (slides && x + done <= cols.end && first >= -margin && end <= s.x.input + margin) {
         (*slides)[kind](s, run(x, {0, s.x.taps}), {-first, s.x.input - first}, output, epilogue);
       } else {
-        done = x >= whole.begin && x + 4 <= whole.end ? 4 : 1;
+        done = x >= whole.begin && x + 4 <= std::min(whole.end, cols.end) ? 4 : 1;
         (done == 4 ? ConvolveRun<4> : ConvolveRun<1>)(s, run(x, s.x.Taps(x)), output, epilogue);
       }
     }
@@ -211,9 +211,16 @@ Tensor PrepareDepthwiseFilter(const ConvShape& s, const FilterView& f, const Wor
 
 void ConvolveDepthwise(const ConvShape& s, const float* input, const float* filter, const ImageView& output,
                        const Epilogue& epilogue, ThreadPool& pool) {
-  pool.ParallelFor(s.batch * s.y.output, s.x.output * s.filter_size() / 8, [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(ConvolveRows)(s, input, filter, output, epilogue, {begin, end});
-  });
+  const int64_t rows = s.batch * s.y.output, pixel_cycles = s.filter_size() / 8;
+  const auto convolve = [&](Range some_rows, Range cols) {
+    HWY_DYNAMIC_DISPATCH(ConvolveRows)(s, input, filter, output, epilogue, some_rows, cols);
+  };
+  if (rows < pool.size()) {  // As of one sequence.
+    return pool.ParallelFor(s.x.output, rows * pixel_cycles,
+                            [&](int64_t begin, int64_t end) { convolve({0, rows}, {begin, end}); });
+  }
+  pool.ParallelFor(rows, s.x.output * pixel_cycles,
+                   [&](int64_t begin, int64_t end) { convolve({begin, end}, {0, s.x.output}); });
 }
 
 void DepthwiseBackpropFilter(const ConvShape& s, const float* input, const float* output_grad, float* filter_grad,

@@ -126,6 +126,12 @@ class Patches {
   int64_t band_images_ = s_.batch, band_rows_ = s_.y.output;
 };
 
+// Threads and bands divide an image by its rows, so a sequence, which has just one, is stood on its end.
+bool IsOneRow(const ConvShape& s) {
+  return s.y.input == 1 && s.y.output == 1 && s.y.taps == 1 && s.y.padding == 0 && s.x.output > 1;
+}
+ConvShape AsColumn(const ConvShape& s) { return {s.batch, s.x, {}, s.in_channels, s.out_channels, s.groups}; }
+
 MatrixView GroupOf(const ConvShape& s, const MatrixView& patches, int64_t group) {
   return {patches.data + group * s.group_in(), patches.rows, patches.cols};
 }
@@ -144,6 +150,8 @@ Tensor PrepareDirectFilter(const ConvShape& s, const FilterView& f, const Worksp
 
 void ConvolveDirect(const ConvShape& s, const float* input, const float* filter, const ImageView& output,
                     const Epilogue& epilogue, ThreadPool& pool) {
+  if (IsOneRow(s))
+    return ConvolveDirect(AsColumn(s), input, filter, {output.data, output.image, output.x, output.x}, epilogue, pool);
   const Patches patches(s, input);
   const int64_t group_size = PackedSize(s.patch_size(), s.group_out());
   const Grid grid(s.batch * s.y.output, s.x.output, s.patch_size() * s.groups, s.group_out(), pool.size());
@@ -167,6 +175,7 @@ void ConvolveDirect(const ConvShape& s, const float* input, const float* filter,
 
 void DirectBackpropFilter(const ConvShape& s, const float* input, const float* output_grad, float* filter_grad,
                           const Workspace& work) {
+  if (IsOneRow(s)) return DirectBackpropFilter(AsColumn(s), input, output_grad, filter_grad, work);
   const Patches patches(s, input);
   const Range rows{0, s.batch * s.y.output}, weights{0, s.patch_size()}, cols{0, s.group_out()};
   const auto accumulate = [&](Range task_rows, Range task_weights, Range task_cols, float* sums) {

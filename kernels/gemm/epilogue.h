@@ -7,7 +7,7 @@
 namespace sluice::internal {
 
 // The activations of the form x * gate(x).
-enum class Gate : uint8_t { kNone, kSwish, kHardSwish, kGelu };
+enum class Gate : uint8_t { kNone, kSwish, kHardSwish, kTanhGelu, kGelu };
 
 // Relu, Relu6, LeakyRelu, a gate or nothing. NaN passes through.
 struct Activation {

@@ -29,6 +29,7 @@ void GateRows(Gate gate, float* data, std::span<const int64_t> offsets, int64_t 
   switch (gate) {
     case Gate::kSwish: return MapRows<vec::Swish>(data, offsets, count);
     case Gate::kHardSwish: return MapRows<vec::HardSwish>(data, offsets, count);
+    case Gate::kTanhGelu: return MapRows<vec::TanhGelu>(data, offsets, count);
     case Gate::kGelu: return MapRows<vec::Gelu>(data, offsets, count);
     case Gate::kNone: return;
   }

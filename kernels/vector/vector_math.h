@@ -178,6 +178,10 @@ HWY_INLINE Floats Erfc(Floats x) {
 // Activations that multiply x by a gate between 0 and 1.
 HWY_INLINE Floats Swish(Floats x) { return x / OnePlusExpOfMinus(x); }
 HWY_INLINE Floats HardSwish(Floats x) { return x * (AtMost(AtLeast(x + Splat(3), 0), 6) * Splat(1.0F / 6)); }
+// (1 + tanh(u)) / 2 is the sigmoid of 2u.
+HWY_INLINE Floats TanhGelu(Floats x) {
+  return x / OnePlusExpOfMinus(x * Polynomial(x * x, 0.0713548163F, 1.59576912F));
+}
 HWY_INLINE Floats Gelu(Floats x) { return Splat(0.5F) * x * Erfc(x * Splat(-0.70710678F)); }
 
 }  // namespace sluice::internal::HWY_NAMESPACE::vec

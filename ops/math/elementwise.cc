@@ -195,7 +195,8 @@ void DefineActivations(OpRegistry& registry) {
         .Is(Trait::kGradient);
   };
   activation("Relu", "T: {realnumbertype, qint8}");
-  for (const char* op : {"_Swish", "_HardSwish", "_Gelu"}) activation(op, "T: {float}").Is(Trait::kPlanOnly);
+  for (const char* op : {"_Swish", "_HardSwish", "_TanhGelu", "_Gelu"})
+    activation(op, "T: {float}").Is(Trait::kPlanOnly);
   activation("Relu6", "T: realnumbertype");
   activation("LeakyRelu", "T: floattype = float").Attr("alpha: float = 0.2");
   for (const char* op : {"Elu", "Selu", "Softplus", "Softsign"}) activation(op, "T: floattype");

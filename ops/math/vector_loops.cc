@@ -185,6 +185,7 @@ void ListAll(LoopTable& table) {
   List(table, "_Cube", Entry<f::Cube, float, float>(DType::kFloat, kCheap));
   List(table, "_Swish", Entry<Lanewise<Swish>, float, float>(DType::kFloat, kSeries));
   List(table, "_HardSwish", Entry<Lanewise<HardSwish>, float, float>(DType::kFloat, kCheap));
+  List(table, "_TanhGelu", Entry<Lanewise<TanhGelu>, float, float>(DType::kFloat, kSeries));
   List(table, "_Gelu", Entry<Lanewise<Gelu>, float, float>(DType::kFloat, 2 * kSeries));
   List(table, "ClipByValue", Entry<f::ClipByValue, float, float, float, float>(DType::kFloat, kCheap));
   List(table, "Select", {DType::kFloat, DType::kFloat, 3, kCheap, SelectLoop});

@@ -129,17 +129,11 @@ class Compiler {
 
   // Holding the value of a variable makes its next write copy it, so only small ones are held.
   bool FitsPreamble(const Node& node) const {
-    constexpr int64_t kMostElements = 4096;
-    const auto is_small = [](const TensorInfo& output) {
-      return IsPlain(output.dtype) && !output.is_ref && output.shape.IsFullyKnown() &&
-             output.shape.size().value() <= kMostElements;
-    };
     const auto is_ready = [&](Output input) {
       return IsPreloaded(NodeOf(input)) || facts_[input.op().id()].in_preamble;
     };
     return !devices_ && CachesAcrossRuns(node) && invariance_.IsRunInvariant(node) && node.flow == Flow::kNone &&
-           node.control_inputs.empty() && std::ranges::all_of(node.outputs, is_small) &&
-           std::ranges::all_of(node.inputs, is_ready);
+           node.control_inputs.empty() && HasSmallOutputs(node) && std::ranges::all_of(node.inputs, is_ready);
   }
 
   void WatchVariablesOf(const Node& node) {

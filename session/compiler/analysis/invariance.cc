@@ -24,6 +24,14 @@ bool IsWeightInput(const Node& node, int i) {
   return TakesWeights(node) && !is_data && std::ranges::count(node.def->weights, node.input_arg(i).name) > 0;
 }
 
+bool HasSmallOutputs(const Node& node) {
+  constexpr int64_t kMostElements = 4096;
+  return std::ranges::all_of(node.outputs, [](const TensorInfo& output) {
+    return IsPlain(output.dtype) && !output.is_ref && output.shape.IsFullyKnown() &&
+           output.shape.size().value() <= kMostElements;
+  });
+}
+
 Invariance::Invariance(const PlanGraph& graph, const Frames& frames)
     : frames_(frames), origins_(graph), facts_(graph.size()), writing_frames_(frames.size()) {
   FindWrites(graph);
@@ -53,6 +61,15 @@ void Invariance::FindWrites(const PlanGraph& graph) {
 }
 
 void Invariance::FindWeights(const PlanGraph& graph) {
+  // Small values that follow from small variables alone, such as a normalisation's scales, count as weights too.
+  for (const auto& node : graph.nodes()) {
+    const auto is_settled = [&](Output input) {
+      return IsPreloaded(NodeOf(input)) || facts_[input.op().id()].goes_into_weights;
+    };
+    const bool derives = node->op == "ReadVariableOp" || node->Computes("Identity") || IsPure(*node);
+    facts_[node->id].goes_into_weights = derives && frames_.RunsIn(*node) == 0 && node->control_inputs.empty() &&
+                                         HasSmallOutputs(*node) && std::ranges::all_of(node->inputs, is_settled);
+  }
   for (int id = graph.size() - 1; id >= 0; --id) {
     const Node& node = *graph.nodes()[id];
     const auto goes_into_weights = [&](int i) {

@@ -1,7 +1,8 @@
 // Which values stay the same from one iteration or one run to the next, so that they can be cached.
 //
 // Nothing moves in the graph: a node whose results are cached still waits for its control inputs, is dead when they
-// are, and fails only if it is reached. Across runs only weights, and what goes into them, are worth the memory.
+// are, and fails only if it is reached. Across runs only weights, what goes into them, and small values are worth the
+// memory.
 #pragma once
 
 #include <unordered_set>
@@ -13,6 +14,9 @@ namespace sluice::internal {
 
 // Whether input `i` is declared as weights, and the node's kernel is one that packs them.
 bool IsWeightInput(const Node& node, int i);
+
+// Whether all its outputs are known to be about as small as a bias.
+bool HasSmallOutputs(const Node& node);
 
 class Invariance {
  public:

@@ -1,5 +1,6 @@
 // Finds swish, hard swish and GELU, which have no op of their own in TensorFlow. Each is x times a gate of x, and
 // libraries differ in how they group the factors. So a product is flattened into its constant and its other factors.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -32,7 +33,7 @@ class ActivationMatch {
 
  private:
   // No spelling takes more nodes, and the limit keeps a long chain of products from costing its square.
-  static constexpr size_t kMostNodes = 8;
+  static constexpr size_t kMostNodes = 14;
 
   struct Product {
     double constant = 1;
@@ -92,8 +93,22 @@ class ActivationMatch {
     if (!IsAbout(constant, 0.5)) return "";
     if (node->op == "Erfc") return IsMultiple(node->inputs[0], -kRootHalf, x) ? "_Gelu" : "";
     const Output term = WithoutTerm(node, 1);
-    const Node* erf = term ? Take(term) : nullptr;
-    return erf && erf->op == "Erf" && IsMultiple(erf->inputs[0], kRootHalf, x) ? "_Gelu" : "";
+    const Node* curve = term ? Take(term) : nullptr;
+    if (curve && curve->op == "Tanh") return IsGeluCubic(curve->inputs[0], x) ? "_TanhGelu" : "";
+    return curve && curve->op == "Erf" && IsMultiple(curve->inputs[0], kRootHalf, x) ? "_Gelu" : "";
+  }
+
+  // Whether `tensor` is sqrt(2 / pi) * (x + 0.044715 * x^3).
+  bool IsGeluCubic(Output tensor, Output x) {
+    Product outer, cubic;
+    AddFactor(tensor, outer);
+    const Node* sum = outer.factors.size() == 1 ? Take(outer.factors[0]) : nullptr;
+    if (!sum || !sum->Computes("Add") || std::ranges::count(sum->inputs, x) != 1) return false;
+    AddFactor(sum->inputs[sum->inputs[0] == x ? 1 : 0], cubic);
+    const Node* power = cubic.factors.size() == 1 ? Take(cubic.factors[0]) : nullptr;
+    const bool cubes = power ? power->op == "Pow" && power->inputs[0] == x && NumberIn(power->inputs[1]) == 3
+                             : cubic.factors == std::vector{x, x, x};
+    return cubes && IsAbout(cubic.constant, 0.044715) && IsAbout(outer.constant, std::sqrt(2 / std::numbers::pi));
   }
 
   const Fusibility& fusibility_;

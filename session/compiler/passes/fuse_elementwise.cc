@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "session/compiler/analysis/invariance.h"
 #include "session/compiler/passes/element_groups.h"
 #include "session/compiler/passes/passes.h"
 
@@ -17,7 +18,8 @@ struct Later {
 
 class Grouper {
  public:
-  Grouper(const PlanGraph& graph, const Fusibility& fusibility) : fusibility_(fusibility), roots_(graph.size()) {}
+  Grouper(const PlanGraph& graph, const Fusibility& fusibility)
+      : fusibility_(fusibility), frames_(graph), invariance_(graph, frames_), roots_(graph.size()) {}
 
   bool IsTaken(const Node& node) const { return roots_[node.id] != nullptr; }
 
@@ -47,11 +49,14 @@ class Grouper {
     const auto stays_inside = [&](const Consumers::Use& use) {
       return roots_[use.node->id] == &root && !(node.op == "AddN" && use.node->op == "AddN");
     };
-    return !IsTaken(node) && !StepOf(node).empty() && fusibility_.CanDelay(node, root) &&
+    const bool is_cached = invariance_.IsRunInvariant(node) && !invariance_.IsRunInvariant(root);
+    return !is_cached && !IsTaken(node) && !StepOf(node).empty() && fusibility_.CanDelay(node, root) &&
            std::ranges::all_of(fusibility_.consumers().Of(node), stays_inside);
   }
 
   const Fusibility& fusibility_;
+  const Frames frames_;
+  const Invariance invariance_;
   std::vector<const Node*> roots_;
 };
 

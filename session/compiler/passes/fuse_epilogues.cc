@@ -54,12 +54,7 @@ class Fusion {
     if (i != 0) return false;
     if (consumer_.Computes("BiasAdd")) return IsChannelsLast(consumer_) && AddBias(Vector(other()));
     if (op == "Sub") return AddBias(PerChannel(other()), "Sub");
-    if (op == "Relu" || op == "Relu6")
-      return Activate({.floor = 0, .ceiling = op == "Relu" ? Activation::kUnbounded : 6});
-    if (op == "_Swish") return Activate({.gate = Gate::kSwish});
-    if (op == "_HardSwish") return Activate({.gate = Gate::kHardSwish});
-    if (op == "_Gelu") return Activate({.gate = Gate::kGelu});
-    if (op == "LeakyRelu") return Activate({.negative_slope = consumer_.attrs.Get<float>("alpha")});
+    if (const std::optional<Activation> activation = ActivationDoneBy(consumer_)) return Activate(*activation);
     if (op == "BatchNormWithGlobalNormalization") {
       const bool scaled = consumer_.attrs.Get<bool>("scale_after_normalization");
       return Normalize(scaled ? 4 : 0, 3, 1, 2, consumer_.attrs.Get<float>("variance_epsilon"));

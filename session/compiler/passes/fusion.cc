@@ -53,6 +53,17 @@ std::optional<float> NumberIn(Output tensor) {
   return value->scalar<float>();
 }
 
+std::optional<Activation> ActivationDoneBy(const Node& node) {
+  if (node.op == "Relu") return Activation{.floor = 0};
+  if (node.op == "Relu6") return Activation{.floor = 0, .ceiling = 6};
+  if (node.op == "LeakyRelu") return Activation{.negative_slope = node.attrs.Get<float>("alpha")};
+  if (node.op == "_Swish") return Activation{.gate = Gate::kSwish};
+  if (node.op == "_HardSwish") return Activation{.gate = Gate::kHardSwish};
+  if (node.op == "_TanhGelu") return Activation{.gate = Gate::kTanhGelu};
+  if (node.op == "_Gelu") return Activation{.gate = Gate::kGelu};
+  return std::nullopt;
+}
+
 Activation ActivationOf(const Node& node) {
   return ActivationFrom(node.attrs.GetOr("activation", std::vector<float>()));
 }

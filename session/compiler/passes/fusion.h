@@ -37,6 +37,8 @@ bool IsPermutation(const Node& node);
 // The value of a bare constant that is a float32 scalar.
 std::optional<float> NumberIn(Output tensor);
 
+// What `node` does, if it is an activation that an epilogue can do.
+std::optional<Activation> ActivationDoneBy(const Node& node);
 // That of a product or a convolution, with an epilogue or without.
 Activation ActivationOf(const Node& node);
 

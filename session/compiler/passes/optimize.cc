@@ -39,11 +39,12 @@ void MergeAndFuse(PlanGraph& graph, Effort effort) {
   ForwardIdentities(graph);
   if (effort != Effort::kKeepLifetimes) MergeCommonSubexpressions(graph);
   FindActivations(graph);
-  FuseAttention(graph);
-  AddBiasesBeforeReshapes(graph);
   FoldTransposes(graph);
-  FoldPadding(graph);
+  FuseAttention(graph);
   FoldDilation(graph);
+  FoldPadding(graph);
+  LowerDenseEinsums(graph);
+  SinkViews(graph);
   SplitRecurrentProducts(graph);
   MultiplyPiecesInTurn(graph);
   SumProducts(graph);

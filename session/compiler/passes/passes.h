@@ -36,7 +36,8 @@ void SplitRecurrentProducts(PlanGraph& graph);
 void MultiplyPiecesInTurn(PlanGraph& graph);
 
 void FoldTransposes(PlanGraph& graph);
-void AddBiasesBeforeReshapes(PlanGraph& graph);
+void LowerDenseEinsums(PlanGraph& graph);
+void SinkViews(PlanGraph& graph);
 void FoldPadding(PlanGraph& graph);
 void FoldDilation(PlanGraph& graph);
 // The first calls the second.
