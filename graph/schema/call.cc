@@ -73,8 +73,9 @@ bool HasNothingToDo(const Node& node, const CallState& state) {
     const Tensor& input = slots[call.inputs[i].slot];
     TensorInfo& info = run.shape_scratch[i];
     state.input_shapes[i] = input.shape();
-    info.dtype = InfoOf(node.inputs[i]).dtype;
-    info.is_ref = node.input_arg(i).is_ref;
+    // Looking at the node that made each input would miss the cache, for every node of a run with new shapes.
+    info.is_ref = (node.def->stateful || input.dtype() == DType::kResource) && node.input_arg(i).is_ref;
+    info.dtype = info.is_ref ? InfoOf(node.inputs[i]).dtype : input.dtype();
     if (!info.is_ref) {
       info.shape = input.shape();
       info.value = input;

@@ -18,7 +18,14 @@ void MapRows(float* data, std::span<const int64_t> offsets, int64_t count) {
   const int64_t whole = count / vec::kLanes * vec::kLanes, rest = count - whole;
   for (const int64_t offset : offsets) {
     float* row = data + offset;
-    for (int64_t i = 0; i < whole; i += vec::kLanes) vec::Store(kFunction(vec::Load(row + i)), row + i);
+    int64_t i = 0;
+    // Two at once hide each other's long chains of operations.
+    for (; i + 2 * vec::kLanes <= whole; i += 2 * vec::kLanes) {
+      const vec::Floats first = kFunction(vec::Load(row + i)), second = kFunction(vec::Load(row + i + vec::kLanes));
+      vec::Store(first, row + i);
+      vec::Store(second, row + i + vec::kLanes);
+    }
+    if (i < whole) vec::Store(kFunction(vec::Load(row + i)), row + i);
     if (rest > 0) vec::StoreFirst(kFunction(vec::LoadFirst(row + whole, rest)), row + whole, rest);
   }
 }

@@ -12,6 +12,8 @@ constexpr int64_t kLongestReducedRow = 1 << 15;
 
 ProgramLayout::ProgramLayout(const std::vector<ProgramStep>& steps, const std::vector<PartialShape>& shapes,
                              bool has_parts) {
+  values.reserve(shapes.size());
+  roles.reserve(steps.size());
   for (const PartialShape& shape : shapes) values.push_back({shape.ToShape()});
   const Shape full =
       std::ranges::max(values, {}, [](const Value& v) { return std::pair(v.shape.size(), v.shape.rank()); }).shape;

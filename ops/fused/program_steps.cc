@@ -1,6 +1,7 @@
 #include "ops/fused/program_steps.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "graph/schema/op_def.h"
 
@@ -23,9 +24,15 @@ class Numbers {
   std::span<const int64_t> left_;
 };
 
-ElementFunction FunctionOf(const std::string& op, DType first_operand, float alpha) {
-  if (op != "Cast") return ElementFunction::Of(op == "AddN" ? "Add" : op, DType::kFloat, {{"alpha", alpha}});
-  return *ElementFunction::FindCast(first_operand, DType::kFloat);
+// Looking an op up takes longer than the rest of preparing its step, which a program does for each new shape.
+const ProgramStep& StepFor(const std::string& op) {
+  thread_local std::unordered_map<std::string, ProgramStep> known;
+  if (const auto found = known.find(op); found != known.end()) return found->second;
+  const OpDef* def = OpRegistry::Global().Find(op);
+  ProgramStep step{.broadcasts = def && def->shape == BroadcastShape, .reducing = ProgramStep::ReducingOf(op)};
+  const std::string_view applied = step.reducing ? CombiningOp(step.reducing->reduction) : op;
+  if (op != "Cast") step.function = ElementFunction::Of(op == "AddN" ? "Add" : applied, DType::kFloat);
+  return known.emplace(op, std::move(step)).first->second;
 }
 
 PartialShape ReducedShape(const PartialShape& shape, const ProgramStep::Reducing& reducing) {
@@ -64,17 +71,18 @@ std::vector<ProgramStep> ReadSteps(const Attrs& attrs) {
     if (value < 0 || value >= std::ssize(types)) throw InvalidArgument("a step must work on earlier values");
     return static_cast<int>(value);
   };
-  std::vector<ProgramStep> steps(ops.size());
+  std::vector<ProgramStep> steps;
+  steps.reserve(ops.size());
+  types.reserve(inputs + ops.size());
   for (size_t i = 0; i < ops.size(); ++i) {
-    ProgramStep& step = steps[i];
+    ProgramStep& step = steps.emplace_back(StepFor(ops[i]));
     step.operand_values[0] = next_operand();
-    step.reducing = ProgramStep::ReducingOf(ops[i]);
     if (step.reducing) {
       step.reducing->keep_dims = reductions.Next() != 0;
       for (int64_t count = reductions.Next(); count > 0; --count) step.reducing->axes.push_back(reductions.Next());
     }
-    step.function = step.reducing ? ElementFunction::Of(CombiningOp(step.reducing->reduction), DType::kFloat)
-                                  : FunctionOf(ops[i], types[step.operand_values[0]], alphas[i]);
+    if (ops[i] == "Cast") step.function = *ElementFunction::FindCast(types[step.operand_values[0]], DType::kFloat);
+    if (alphas[i] != 0) step.function = ElementFunction::Of(ops[i], DType::kFloat, {{"alpha", alphas[i]}});
     for (int n = 0; n < std::ssize(step.operands()); ++n) {
       if (n > 0) step.operand_values[n] = next_operand();
       if (types[step.operand_values[n]] != step.function.operand_type(n))
@@ -115,6 +123,7 @@ std::vector<InputPart> ReadParts(const Attrs& attrs) {
 }
 
 void InferSteps(const Attrs& attrs, const std::vector<ProgramStep>& steps, std::vector<PartialShape>& shapes) {
+  shapes.reserve(shapes.size() + steps.size());
   for (const InputPart& part : ReadParts(attrs)) {
     PartialShape& shape = shapes[part.input];
     if (shape.rank() == 0 || !shape.dim(-1).CouldBe(part.length))
@@ -122,9 +131,7 @@ void InferSteps(const Attrs& attrs, const std::vector<ProgramStep>& steps, std::
     shape = shape.WithDim(-1, part.count);
   }
   for (size_t i = 0; i < steps.size(); ++i) {
-    const std::string& op = attrs.Get<Strings>("ops")[i];
-    const OpDef* def = OpRegistry::Global().Find(op);
-    const bool broadcasts = def && def->shape == BroadcastShape;
+    const bool broadcasts = steps[i].broadcasts;
     PartialShape shape = shapes[steps[i].operands()[0]];
     try {
       if (steps[i].reducing) shape = ReducedShape(shape, *steps[i].reducing);

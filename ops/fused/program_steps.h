@@ -31,6 +31,7 @@ struct ProgramStep {
   DType result_type() const { return function.result_type(); }
 
   ElementFunction function;  // Of a reduction, that which combines two partial results.
+  bool broadcasts = false;   // Otherwise its operands have one shape.
   std::optional<Reducing> reducing;
   std::array<int, kMaxOperands> operand_values = {};
 };

@@ -38,6 +38,8 @@ TiledProgram::TiledProgram(std::vector<ProgramStep> steps, const std::vector<Par
   for (const InputPart& part : parts)
     (layout_.ReadInPlace(steps_, part) ? parts_in_place_ : parts_to_copy_).push_back(part);
   CutTiles();
+  tiled_.reserve(steps_.size());
+  loops_.reserve(steps_.size());
   for (int i = 0; i < std::ssize(steps_); ++i) {
     if (layout_.roles[i] == Role::kWhole) {
       AddWholeStep(i);
