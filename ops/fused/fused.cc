@@ -11,6 +11,7 @@ void RegisterFusedOps(OpRegistry& registry) {
   RegisterDepthwiseChain(registry);
   RegisterElementProgram(registry);
   RegisterProductSum(registry);
+  RegisterProjectEachImage(registry);
   RegisterRows(registry);
 }
 

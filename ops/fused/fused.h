@@ -11,6 +11,7 @@ void RegisterScoresShape(OpRegistry& registry);
 void RegisterDepthwiseChain(OpRegistry& registry);
 void RegisterElementProgram(OpRegistry& registry);
 void RegisterProductSum(OpRegistry& registry);
+void RegisterProjectEachImage(OpRegistry& registry);
 void RegisterRows(OpRegistry& registry);
 
 }  // namespace sluice::internal

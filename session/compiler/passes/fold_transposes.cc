@@ -3,7 +3,7 @@
 #include <optional>
 #include <utility>
 
-#include "session/compiler/passes/fusion.h"
+#include "session/compiler/passes/attention_match.h"
 #include "session/compiler/passes/passes.h"
 
 namespace sluice::internal {
@@ -26,6 +26,9 @@ void SwapOperands(const Fusibility& fusibility, Node& transpose) {
   if (product.op != "BatchMatMulV2" || !std::ranges::all_of(product.inputs, is_batch) ||
       !fusibility.CanAbsorb(product.output(), transpose))
     return;
+  // Attention can write its result only by rows.
+  const std::optional<ScoreChain> scores = ScoreChain::Behind(fusibility, product.inputs[0]);
+  if (scores && scores->softmax()) return;
   TakeOver(transpose, product);
   transpose.name = product.name;
   PlanGraph::Rewrite(transpose, product.op, {product.inputs[1], product.inputs[0]},

@@ -52,6 +52,7 @@ void MergeAndFuse(PlanGraph& graph, Effort effort) {
   FoldConstants(graph);
   ChainDepthwise(graph);
   ConcatInPlace(graph);
+  GateFilters(graph);
   MeasureEarlier(graph);
   if (effort == Effort::kFull) RepeatCheapSteps(graph);
   if (effort != Effort::kKeepLifetimes)

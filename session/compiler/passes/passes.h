@@ -47,6 +47,7 @@ void SumProducts(PlanGraph& graph);
 // Leaves nodes that compute scales and biases, for FoldConstants.
 void FuseEpilogues(PlanGraph& graph);
 void ChainDepthwise(PlanGraph& graph);
+void GateFilters(PlanGraph& graph);
 void ConcatInPlace(PlanGraph& graph);
 void MeasureEarlier(PlanGraph& graph);
 void RepeatCheapSteps(PlanGraph& graph);

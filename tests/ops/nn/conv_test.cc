@@ -57,6 +57,14 @@ TEST_P(ConvKernelTest, AgreesWithFloat64) {
       {{2, 9, 14, 35}, {3, 3, 35, 1}, {.strides = {2, 2}, .padding = Padding::kSame}, true},
       {{1, 8, 12, 3}, {2, 5, 3, 4}, {.padding = Padding::kSame, .dilations = {2, 1}}, true},
       {{2, 2, 2, 1}, {5, 5, 1, 3}, same, true},
+      {{1, 6, 14, 19}, {5, 5, 19, 1}, same, true},
+      {{2, 7, 39, 17}, {5, 5, 17, 1}, {.strides = {2, 2}, .padding = Padding::kSame}, true},
+      {{1, 4, 4, 5}, {7, 7, 5, 1}, same, true},
+      {{1, 8, 21, 16}, {7, 7, 16, 1}, {.explicit_padding = {{0, 1, 5, 2}}}, true},
+      // Sequences.
+      {{1, 1, 3001, 40}, {1, 5, 40, 1}, same, true},
+      {{1, 1, 700, 20}, {1, 3, 20, 24}, {.padding = Padding::kSame, .dilations = {1, 50}}},
+      {{3, 1, 41, 6}, {1, 4, 3, 10}, {.strides = {1, 3}, .padding = Padding::kSame}},
       {{0, 4, 4, 2}, {2, 2, 2, 3}, {}},
       {{1, 2, 2, 2}, {3, 3, 2, 3}, {}},
       // Winograd's, with 3x3 and 5x5 filters.

@@ -45,6 +45,13 @@ TEST_F(AttentionTest, EveryKindOfMaskIsFusedForwardsAndBackwards) {
   }
 }
 
+TEST_F(AttentionTest, TheScoresMayBeMadeTransposed) {
+  const Outputs qkv = {Open({2, 9, 4}), Fed({2, 7, 4}), Fed({2, 7, 3})};
+  const Output scores =
+      ops::Transpose(s_, ops::BatchMatMul(s_, qkv[1], ops::Transpose(s_, qkv[0], {0, 2, 1})), {0, 2, 1});
+  EXPECT_THAT(Kernels({ops::BatchMatMul(s_, ops::Softmax(s_, scores), qkv[2])}), ElementsAre("_Attention"));
+}
+
 TEST_F(AttentionTest, OperandsAndMasksMayTurnOutToBroadcast) {
   for (const auto [q, k, v, mask] : {std::array{2, 2, 2, 2}, {2, 1, 1, 2}, {1, 1, 1, 2}, {1, 1, 2, 1}, {0, 0, 0, 1}}) {
     const auto steps = [&, mask = mask](Output x) { return ops::Softmax(s_, x + Open({mask, 1, 7})); };
