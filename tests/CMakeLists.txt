@@ -43,6 +43,7 @@ endforeach()
 
 target_sources(properties_test PRIVATE properties/op_case.cc)
 set_source_files_properties(faults/load_test.cc properties/limits_test.cc session/requests_test.cc
+                            session/stored_weights_test.cc
                             PROPERTIES COMPILE_DEFINITIONS SLUICE_SANITIZE="${SLUICE_SANITIZE}")
 
 # The fuzzers' targets are ordinary code, which fuzz_test runs in every build.

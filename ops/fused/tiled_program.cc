@@ -135,14 +135,15 @@ void TiledProgram::Run(KernelContext& k, Addresses& data, void* destination) {
   if (!tiled_.empty()) RunTiles(k, data, temporaries);
 }
 
-// An input is overwritten only by a step that has read the same tile of it.
+// An input is overwritten only by a step that has read the same tile of it, and so never if it stands for a part.
 char* TiledProgram::Output(KernelContext& k, int i) const {
   if (destination_) return destination_;
   const int output = places_[inputs_ + i].output;
   const bool comes_last = layout_.roles[i] == Role::kEachElement || tiled_.empty();
   for (int input = 0; comes_last && input < inputs_; ++input) {
-    const bool fits =
-        k.input(input).dtype() == steps_[i].result_type() && k.input(input).size() == ShapeOf(inputs_ + i).size();
+    const bool fits = k.input(input).dtype() == steps_[i].result_type() &&
+                      k.input(input).size() == ShapeOf(inputs_ + i).size() &&
+                      k.input(input).size() == ShapeOf(input).size();
     if (fits && CanOverwrite(i, input) && k.OwnsInput(input)) return AddressOf(k.OutputReusing(output, {input}));
   }
   return AddressOf(k.output(output));

@@ -38,11 +38,22 @@ uint64_t Mix(uint64_t a, uint64_t b) {
   return a;
 }
 
-// To be taken before the value is, so that a write in between leaves the version out of date and not the value.
-uint64_t VersionOf(const Tensor& handle) {
-  const auto* variable = dynamic_cast<const VariableState*>(handle.scalar<Handle>().get());
-  return variable ? Mix(Mix(reinterpret_cast<uintptr_t>(variable), 0), variable->version()) : 0;
-}
+// Holds a variable's lock while its value is read, so that the version is that of the value.
+class VersionedRead {
+ public:
+  explicit VersionedRead(const Tensor& handle) {
+    const auto* variable = dynamic_cast<const VariableState*>(handle.scalar<Handle>().get());
+    if (!variable) return;
+    lock_ = std::unique_lock(variable->mutex());
+    version_ = Mix(Mix(reinterpret_cast<uintptr_t>(variable), 0), variable->version());
+  }
+
+  uint64_t version() const { return version_; }
+
+ private:
+  std::unique_lock<std::recursive_mutex> lock_;
+  uint64_t version_ = 0;
+};
 
 }  // namespace
 
@@ -268,7 +279,9 @@ void Executor::Read(const Instruction& instruction) {
   if (reference.dtype() != DType::kResource) return Forward(call.inputs[0], call.first_output);
   const auto* variable = dynamic_cast<const VariableState*>(reference.scalar<Handle>().get());
   if (!variable) throw InvalidArgument("a reference input is not a variable");
-  if (instruction.sets_version != kNeverChanges) versions_[instruction.sets_version] = VersionOf(reference);
+  std::optional<VersionedRead> read;
+  if (instruction.sets_version != kNeverChanges)
+    versions_[instruction.sets_version] = read.emplace(reference).version();
   const bool packs = instruction.for_packing && !setting_->options.check_numerics;
   slots_[call.first_output] = packs ? variable->ReadForPacking() : variable->Read();
 }
@@ -318,7 +331,8 @@ void Executor::CachedCall(const Instruction& instruction) {
   loop_cache_bytes_ -= cached.loop_bytes;
   cached = {.input_versions = version};
   const bool across_runs = instruction.cached_across_runs, reads_a_variable = call.node->def->stateful;
-  if (across_runs && reads_a_variable) version = VersionOf(slots_[call.inputs[0].slot]);
+  std::optional<VersionedRead> read;
+  if (across_runs && reads_a_variable) version = read.emplace(slots_[call.inputs[0].slot]).version();
   context_.allocator = across_runs ? &HeapAllocator() : setting_->arenas[instruction.cpu].get();
   InstrumentedCall(instruction, slots_.data());
   // Holding a view of a variable would make the next write copy it. A view is named well enough by where it is.

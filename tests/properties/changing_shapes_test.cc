@@ -58,7 +58,7 @@ class RandomNet {
   Output Size(Output x, int axis) const { return ops::Gather(s_, ops::Shape(s_, x), axis); }
 
   Output Layer(Output a, Output b) {
-    switch (dice_.Below(9)) {
+    switch (dice_.Below(10)) {
       case 0: return Normalized(a, {2});
       case 1: return Normalized(a, {0, 1});
       case 2: return ops::Tanh(s_, Dense(a, width_) + b);
@@ -66,6 +66,7 @@ class RandomNet {
       case 4: return Recurrent(a);
       case 5: return dice_.OneIn(2) ? a * ops::Tanh(s_, other_) : ops::Select(s_, other_ > 0, a, b * 0.5);
       case 6: return a - ops::StopGradient(s_, ops::Max(s_, a * b, {dice_.Below(3)}, {.keep_dims = true})) * 0.1;
+      case 7: return Shifted(a) + b * 0.5;
       default: return Attention(a, b);
     }
   }
@@ -83,6 +84,14 @@ class RandomNet {
     const Output flat = ops::MatMul(s_, ops::Reshape(s_, x, {int64_t{-1}, width_}), weights);
     return ops::BiasAdd(s_, ops::Reshape(s_, flat, ops::Pack(s_, {Size(x, 0), Size(x, 1), static_cast<int>(units)})),
                         Weights({units}));
+  }
+
+  // Through sizes that are one more than the length, and then cut short by it.
+  Output Shifted(Output x) {
+    const Output longer = ops::Transpose(s_, ops::Pad(s_, x, Tensor::Of({0, 0, 1, 0, 0, 0}, {3, 2})), {1, 0, 2});
+    const Output swapped = ops::Reshape(s_, longer, ops::Gather(s_, ops::Shape(s_, longer), {1, 0, 2}));
+    const Output end = ops::Pack(s_, {Size(x, 0), Size(x, 1)});
+    return ops::StridedSlice(s_, ops::Tanh(s_, swapped), {0, 0}, end, {1, 1}) * 0.5;
   }
 
   Output Gated(Output a, Output b) {

@@ -1,5 +1,8 @@
 // Whoever asks for weights that are held only in their packed form gets them back bit for bit.
+#include <thread>
+
 #include "sluice/ops.h"
+#include "tests/support/sanitized.h"
 #include "tests/support/testing.h"
 
 namespace sluice {
@@ -48,6 +51,24 @@ TEST_P(StoredWeightsTest, AWriteStartsFromThePlainValueAndIsSeen) {
   for (float& value : values_.mutable_values<float>()) value += value;
   ExpectRight(product_);
   EXPECT_TRUE(SameBits(session_.GetVariable(w_), values_));
+}
+
+TEST_P(StoredWeightsTest, AKernelThatReadsThePlainValueFindsItWhateverOtherThreadsDo) {
+  if (kSanitized && !GetParam()) GTEST_SKIP() << "A reference variable changes under its readers, by design.";
+  const Tensor ones = Tensor::Adopt(std::vector<float>(kDepth * kWidth, 1), {kDepth, kWidth});
+  const Output row = ops::Placeholder(s_, DType::kFloat, {1, kDepth * kWidth});
+  const Output total = ops::MatMul(s_, row, ops::Reshape(s_, w_, {-1, 1}));
+  session_.SetVariable(w_, ones);
+  const std::jthread writer([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) session_.SetVariable(w_, ones);
+  });
+  const std::jthread packer([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) session_.Run({{x_, input_}}, {product_});
+  });
+  for (int run = 0; run < 3000; ++run) {
+    ASSERT_EQ(session_.Run({{row, ones.Reshaped({1, kDepth * kWidth})}}, {total})[0].values<float>()[0],
+              kDepth * kWidth);
+  }
 }
 
 TEST_P(StoredWeightsTest, CheckingNumbersSeesTheRealWeights) {

@@ -1,6 +1,7 @@
 #include "session/compiler/analysis/symbolic_sizes.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "graph/schema/call.h"
 #include "graph/schema/infer.h"
@@ -8,10 +9,12 @@
 namespace sluice::internal {
 namespace {
 
-// Two large stand-ins still multiply without overflow. An op that compares a size with a larger number isn't probed.
-constexpr int64_t kSmallStandIn = 2, kLargeStandIn = (1 << 24) + 1;
+// Its square doesn't overflow. An op that compares a size with a larger number isn't probed.
+constexpr int64_t kLargeStandIn = (1 << 24) + 1;
 // Longer vectors are data, and not shapes.
 constexpr int64_t kLongestValue = 16;
+// So that a join of many tensors doesn't cost its square.
+constexpr int kMostSymbolsProbed = 8;
 // Each round finds the loop variables whose sizes change because those of the last round do.
 constexpr int kTrustingRounds = 4;
 
@@ -171,57 +174,38 @@ std::vector<SymbolicSizes::Facts> SymbolicSizes::Probed(const Node& node) const 
   const auto is_plain = [](Output input) { return !InfoOf(input).is_ref && !HasLargeNumbers(InfoOf(input)); };
   if (!node.def->shape || std::ranges::none_of(node.outputs, IsOpen) || !std::ranges::all_of(node.inputs, is_plain))
     return outputs;
-  if (node.def->shape == SameShape) {
-    // Taking the oldest symbol lets sizes that are known to be equal downstream meet in it.
-    Dims& oldest = outputs[0].shape.emplace(node.outputs[0].shape.rank(), kUnknownInt);
-    for (const Output input : node.inputs) {
-      const std::optional<Dims>& sizes = ShapeOf(input);
-      for (int axis = 0; sizes && sizes->size() == oldest.size() && axis < oldest.size(); ++axis) {
-        oldest[axis] = oldest[axis] == kUnknownInt ? (*sizes)[axis] : std::min(oldest[axis], (*sizes)[axis]);
-      }
-    }
-    return outputs;
+  // With no stand-in, the op shows the sizes that follow from numbers alone.
+  const std::vector<TensorInfo> plain = Probe(node, 0, 0);
+  for (size_t i = 0; i < plain.size(); ++i) {
+    if (plain[i].shape.has_rank())
+      std::ranges::replace(outputs[i].shape.emplace(plain[i].shape.dims()), -1, kUnknownInt);
   }
-
-  Dims symbols;
+  // Oldest first, so that sizes which the op needs to be equal meet in that one downstream.
+  std::set<int64_t> symbols;
   for (const Output input : node.inputs) {
     for (const Dims& sizes : {FactsOf(input).shape.value_or(Dims()), FactsOf(input).value.value_or(Dims())}) {
-      for (const int64_t size : sizes) {
-        if (Symbols::Is(size) && std::ranges::count(symbols, size) == 0) symbols.push_back(size);
-      }
+      std::ranges::copy_if(sizes, std::inserter(symbols, symbols.end()), Symbols::Is);
     }
   }
-  // With no stand-ins, the op shows the sizes that follow from numbers alone.
-  const std::vector<TensorInfo> plain = Probe(node, {}, 0, StandIns::kEverywhere);
-  std::vector<TensorInfo> small, large;
-  // Distinct stand-ins don't fit an op that needs two symbols to be equal.
-  for (const StandIns where : {StandIns::kEverywhere, StandIns::kInValues}) {
-    if (symbols.empty() || !large.empty()) break;
-    small = Probe(node, symbols, kSmallStandIn, where);
-    if (!small.empty()) large = Probe(node, symbols, kLargeStandIn, where);
-  }
-  for (size_t i = 0; i < plain.size(); ++i) {
-    const int rank = plain[i].shape.rank();
-    if (rank < 0) continue;
-    Dims& sizes = outputs[i].shape.emplace(plain[i].shape.dims());
-    std::ranges::replace(sizes, -1, kUnknownInt);
-    if (large.empty() || small[i].shape.rank() != rank || large[i].shape.rank() != rank) continue;
-    for (int axis = 0; axis < rank; ++axis) {
-      const int64_t place = small[i].shape.dim(axis).value() - kSmallStandIn;
-      if (place >= 0 && place < symbols.size() && large[i].shape.dim(axis).Is(kLargeStandIn + place))
-        sizes[axis] = symbols[place];
+  for (const int64_t symbol : symbols | std::views::take(kMostSymbolsProbed)) {
+    const std::vector<TensorInfo> large = Probe(node, symbol, kLargeStandIn), one = Probe(node, symbol, 1);
+    for (size_t i = 0; i < std::min(large.size(), one.size()); ++i) {
+      std::optional<Dims>& sizes = outputs[i].shape;
+      if (!sizes || large[i].shape.rank() != sizes->size() || one[i].shape.rank() != sizes->size()) continue;
+      for (int axis = 0; axis < sizes->size(); ++axis) {
+        const bool is_symbol = large[i].shape.dim(axis).Is(kLargeStandIn) && one[i].shape.dim(axis).Is(1);
+        if (is_symbol && (*sizes)[axis] == kUnknownInt) (*sizes)[axis] = symbol;
+      }
     }
   }
   return outputs;
 }
 
-// The node's outputs, were each of `symbols` the next number from `first_stand_in`. None if they don't fit the op.
-std::vector<TensorInfo> SymbolicSizes::Probe(const Node& node, const Dims& symbols, int64_t first_stand_in,
-                                             StandIns where) const {
+// The node's outputs, were `symbol` the number `stand_in` and all others unknown. None if that doesn't fit the op.
+std::vector<TensorInfo> SymbolicSizes::Probe(const Node& node, int64_t symbol, int64_t stand_in) const {
   const auto with_stand_ins = [&](Dims sizes, int64_t unknown) {
     for (int64_t& size : sizes) {
-      const auto found = std::ranges::find(symbols, size);
-      if (Symbols::Is(size)) size = found == symbols.end() ? unknown : first_stand_in + (found - symbols.begin());
+      if (Symbols::Is(size)) size = size == symbol ? stand_in : unknown;
     }
     return sizes;
   };
@@ -229,7 +213,7 @@ std::vector<TensorInfo> SymbolicSizes::Probe(const Node& node, const Dims& symbo
   for (const Output input : node.inputs) {
     TensorInfo& info = inputs.emplace_back(InfoOf(input));
     const Facts& facts = FactsOf(input);
-    if (facts.shape && where == StandIns::kEverywhere) info.shape = with_stand_ins(*facts.shape, -1);
+    if (facts.shape) info.shape = with_stand_ins(*facts.shape, -1);
     if (!facts.value) continue;
     const Dims value = with_stand_ins(*facts.value, kUnknownInt);
     info.value = TensorOf(info, value);

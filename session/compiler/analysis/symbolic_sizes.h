@@ -1,10 +1,13 @@
 // Which of the sizes that a graph leaves open are sure to be equal.
 //
-// Each open size is a symbol. To learn what an op does with symbols, its own shape function is called twice, with a
-// small stand-in for each and then a large one. An output size that equals one symbol's stand-in both times is that
-// symbol, and any other gets a new one. Integer vectors that are made of shapes hold symbols too. Within a loop, a
-// symbol stands for the size in the same iteration. A loop variable is taken to keep the sizes that it enters with, and
-// if its next value shows otherwise, the analysis starts again.
+// Each open size is a symbol. To learn what an op does with one, its own shape function is called with that symbol as 1
+// and then as a large number, while all the others are unknown. An output size that is that number both times depends
+// on no other symbol, doesn't broadcast, and is neither shifted nor cut short: it is that symbol. Any other gets a new
+// one.
+//
+// Integer vectors that are made of shapes hold symbols too. Within a loop, a symbol stands for the size in the same
+// iteration. A loop variable is taken to keep the sizes that it enters with, and if its next value shows otherwise, the
+// analysis starts again.
 #pragma once
 
 #include <set>
@@ -30,7 +33,6 @@ class SymbolicSizes {
   struct Facts {
     std::optional<Dims> shape, value;
   };
-  enum class StandIns : uint8_t { kEverywhere, kInValues };
 
   const Facts& FactsOf(Output tensor) const { return facts_[first_tensors_[tensor.op().id()] + tensor.index()]; }
   void Follow(const PlanGraph& graph, bool trusts_loops);
@@ -42,7 +44,7 @@ class SymbolicSizes {
   Facts Stored(const Node& reader, const Stores::Read& read);
   std::optional<Dims> Reshaped(const Node& node);
   std::vector<Facts> Probed(const Node& node) const;
-  std::vector<TensorInfo> Probe(const Node& node, const Dims& symbols, int64_t first_stand_in, StandIns where) const;
+  std::vector<TensorInfo> Probe(const Node& node, int64_t symbol, int64_t stand_in) const;
 
   void InferValues(const Node& node, std::span<Facts> outputs);
   void FindOffsets(const Node& node, std::span<Facts> outputs) const;

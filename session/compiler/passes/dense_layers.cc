@@ -46,7 +46,8 @@ class ViewSinker {
       return;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const Node& view = NodeOf(node.inputs[i]);
-      if (!IsViewOfAProduct(view) || !fusibility_.CanAbsorb(view.output(), node)) continue;
+      if (!IsViewOfAProduct(view) || !fusibility_.CanAbsorb(view.output(), node) || !fusibility_.CanReadEarly(node))
+        continue;
       std::vector<Output> operands = node.inputs;
       operands[i] = view.inputs[0];
       if (operands.size() == 1 ? !ActivationDoneBy(node) : !(operands[1 - i] = BeforeView(node, i, view))) continue;
@@ -107,8 +108,10 @@ class ViewSinker {
 }  // namespace
 
 void LowerDenseEinsums(PlanGraph& graph) {
+  const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
-    if (node.op != "Einsum" || node.inputs.size() != 2 || node.outputs[0].dtype != DType::kFloat || !IsOnCpu(node))
+    if (node.op != "Einsum" || node.inputs.size() != 2 || node.outputs[0].dtype != DType::kFloat ||
+        !fusibility.CanReadEarly(node))
       return;
     const Output x = node.inputs[0], weights = node.inputs[1];
     // A known rank shows that the node's own checks have passed.

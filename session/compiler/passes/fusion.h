@@ -22,6 +22,9 @@ class Fusibility {
   // The same, and `tensor`, an input of `consumer`, is the only use of the node that makes it.
   bool CanAbsorb(Output tensor, const Node& consumer) const;
 
+  // Whether new nodes may read the inputs of `node` before its turn.
+  bool CanReadEarly(const Node& node) const { return CanDelay(node, node); }
+
   // Whether `tensor` may be a view of a reference variable, and so change under its readers.
   bool ViewsAVariable(Output tensor) const { return views_a_variable_.Contains(tensor.op()); }
 

@@ -25,7 +25,7 @@ bool ProjectsLargeImages(const Node& conv) {
 void GateFilters(PlanGraph& graph) {
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& conv) {
-    if (!ProjectsLargeImages(conv) || !fusibility.CanDelay(conv, conv)) return;  // No write may come between reads.
+    if (!ProjectsLargeImages(conv) || !fusibility.CanReadEarly(conv)) return;
     const Node& gating = NodeOf(conv.inputs[0]);
     const PartialShape& shape = conv.inputs[0].shape();
     for (int i = 0; i < 2 && gating.op == "Mul" && fusibility.CanAbsorb(gating.output(), conv); ++i) {

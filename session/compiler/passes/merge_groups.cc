@@ -158,7 +158,8 @@ class Merger {
     return tie;
   }
 
-  // Whether the two run just as often, after the same effects, and one is cached or batched only if the other is.
+  // Whether the two run just as often, after the same effects, and one is cached or batched only if the other is. Each
+  // Exit has a condition of its own, so this also keeps what goes into a loop apart from what comes out of it.
   bool KeepInStep(const Node& a, const Node& b) const {
     const Output of_a = a.output(), of_b = b.output();
     const bool same_stage = !cycles_.CanBeStaged(frames_.RunsIn(a)) || cycles_.GroupOf(a) == cycles_.GroupOf(b) ||

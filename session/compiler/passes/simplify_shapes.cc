@@ -91,7 +91,7 @@ class ShapeSimplifier {
     const std::optional<Dims>& shape = sizes_.ShapeOf(x);
     const std::optional<Dims> wanted = sizes_.ValueOf(node.inputs[1]);
     const auto agree = [&](int64_t size, int64_t asked) {
-      return size == asked || (asked == -1 && node.op == "Reshape");
+      return size == asked || (asked == -1 && node.op == "Reshape" && std::ranges::none_of(*wanted, Symbols::Is));
     };
     if (!shape || !wanted || shape != sizes_.ShapeOf(node.output()) || !std::ranges::equal(*shape, *wanted, agree) ||
         std::ranges::count(*wanted, -1) > 1 || fusibility_.ViewsAVariable(x) || !CanStopReading(node.inputs[1], {x})) {

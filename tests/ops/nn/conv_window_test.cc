@@ -67,7 +67,8 @@ TEST(ConvWindowCases, AnInfiniteTapReachesOnlyTheInputsThatItMet) {
   const Scope s;
   const Output filter = ops::Const(s, Tensor::Of({kInfinity, 1.0F}).Reshaped({1, 2, 1, 1}));
   const Output gradient = ops::Const(s, Tensor::Of({2.0F, 3.0F}).Reshaped({1, 1, 2, 1}));
-  const Output result = ops::Conv2DBackpropInput(s, Shape{1, 1, 3, 1}, filter, gradient, {.padding = ops::Padding::kValid});
+  const Output result =
+      ops::Conv2DBackpropInput(s, Shape{1, 1, 3, 1}, filter, gradient, {.padding = ops::Padding::kValid});
   EXPECT_THAT(Session(s.graph()).Run({}, {result})[0].values<float>(), ::testing::ElementsAre(kInfinity, kInfinity, 3));
 }
 

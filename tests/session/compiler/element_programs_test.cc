@@ -61,6 +61,11 @@ TEST_F(ElementProgramTest, ACellReadsItsGatesWhereTheyLie) {
   EXPECT_THAT(Kernels({ops::Exp(s_, parts[0]) * parts[1]}), ElementsAre("_ElementProgram"));
 }
 
+TEST_F(ElementProgramTest, APartThatIsRepeatedIsNotOverwritten) {
+  const Output whole = ops::MatMul(s_, Fed({1, 3}), Weights({3, 4 * 1500}));
+  Kernels({ops::Tanh(s_, Fed({4, 1500}) * ops::Split(s_, 1, whole, 4)[0])});
+}
+
 TEST_F(ElementProgramTest, NothingIsJoinedAroundAnotherNodeOrAcrossABranch) {
   const Output a = ops::Tanh(s_, Fed({5, 5}));
   EXPECT_THAT(Kernels({a * ops::MatMul(s_, a, a)}), ElementsAre("Tanh", "MatMul", "Mul"));

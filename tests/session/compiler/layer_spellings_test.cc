@@ -52,6 +52,13 @@ TEST_F(LayerSpellingTest, ADenseEinsumHasAnEpilogue) {
   EXPECT_THAT(Kernels({einsum("abcd,dce->abe", heads, {4, 3, 7})}), Contains("Einsum"));
 }
 
+TEST_F(LayerSpellingTest, AReferenceIsReadOnlyAfterTheWriteThatItsReaderWaitsFor) {
+  const Output bias = s_.Apply("VariableV2", {}, {{"dtype", DType::kFloat}, {"shape", PartialShape{19}}});
+  const Output sums = ops::Reshape(s_, Product(), {1, -1, 19});
+  const Output y = ops::Add(s_.After({s_.Add("Assign", {bias, Weights({19})})}), sums, bias);
+  EXPECT_EQ(Session(s_.graph()).Run(feeds_, {y})[0].shape(), (Shape{1, 3, 19}));
+}
+
 TEST_F(LayerSpellingTest, TanhsGeluJoinsAProductThroughAReshape) {
   const auto gelu = [&](Output x, float cubic) {
     return x * (0.5F * (1 + ops::Tanh(s_, 0.7978845608F * (x + cubic * ops::Pow(s_, x, 3.0F)))));

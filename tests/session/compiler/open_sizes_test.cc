@@ -50,6 +50,20 @@ TEST_F(OpenSizesTest, SymbolsFollowOnlyWhatIsSureToBeEqual) {
   for (const int i : {4, 5, 6}) EXPECT_NE(shapes[i][0], batch) << i;
 }
 
+TEST_F(OpenSizesTest, ASizeThatIsShiftedOrCutShortIsNoOtherSize) {
+  const Output x = Fed({2, 6, 4}, {-1, -1, 4}), other = Fed({3}, {-1});
+  const Output shorter = ops::StridedSlice(s_, x, {0, 1}, {0, 0}, {1, 1}, {.begin_mask = 1, .end_mask = 3});
+  const Output longer = ops::Pad(s_, ops::Transpose(s_, x, {1, 0, 2}), Tensor::Of({0, 0, 0, 1, 0, 0}, {3, 2}));
+  for (const Output y : {shorter, longer}) {
+    Kernels({ops::Reshape(s_, y, ops::Gather(s_, ops::Shape(s_, y), {1, 0, 2}))});
+  }
+  const Output tall = Fed({7, 4}, {-1, 4});
+  const Output cut = ops::StridedSlice(s_, tall, {0}, ops::Shape(s_, other), {1});
+  Kernels({ops::Fill(s_, ops::Shape(s_, cut * 2), 1.0F), ops::Shape(s_, ops::Tanh(s_, cut))});
+  const Output empty = Fed({0, 0}, {-1, -1});
+  Kernels({ops::Reshape(s_, empty, ops::Pack(s_, {ops::Gather(s_, ops::Shape(s_, empty), 0), -1}))});
+}
+
 TEST_F(OpenSizesTest, ADenseLayerOnASequenceIsOneKernel) {
   const Output x = Sequence(6), sums = Tensordot(x, 19) + Weights({19});
   const Output gelu = 0.5F * sums * ops::Erfc(s_, -sums * 0.70710678F);
