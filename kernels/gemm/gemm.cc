@@ -59,14 +59,15 @@ void PackPanel(const GemmKernels& kernels, const MatrixView& b, Range rows, Rang
   }
 }
 
-void PackPanels(const MatrixView& b, Range cols, float* packed) {
+// `b` is the rows from `first_row` of a matrix with `depth` of them.
+void PackPanels(const MatrixView& b, Range cols, int64_t first_row, int64_t depth, float* packed) {
   const GemmKernels& kernels = BestGemmKernels();
-  const int64_t depth = b.rows.size(), step = b.cols.contiguous() ? kStreams : kMaxDepth;
-  for (int64_t k = 0; k < depth; k += step) {
+  const int64_t rows = b.rows.size(), step = b.cols.contiguous() ? kStreams : kMaxDepth;
+  for (int64_t k = 0; k < rows; k += step) {
     for (int64_t j = cols.begin; j < cols.end; j += kernels.panel_width) {
       const Range panel{j, std::min(j + kernels.panel_width, cols.end)};
-      float* to = packed + j * depth + k * RoundUp(panel.size(), kernels.lanes);
-      PackPanel(kernels, b, {k, std::min(k + step, depth)}, panel, to);
+      float* to = packed + j * depth + (first_row + k) * RoundUp(panel.size(), kernels.lanes);
+      PackPanel(kernels, b, {k, std::min(k + step, rows)}, panel, to);
     }
   }
 }
@@ -314,12 +315,20 @@ int64_t PanelWidth() { return BestGemmKernels().panel_width; }
 
 int64_t PackedSize(int64_t rows, int64_t cols) { return rows * RoundUp(cols, BestGemmKernels().lanes); }
 
-void PackMatrix(const MatrixView& b, float* packed) { PackPanels(b, {0, b.cols.size()}, packed); }
+void PackMatrix(const MatrixView& b, float* packed) { PackPanels(b, {0, b.cols.size()}, 0, b.rows.size(), packed); }
 
-void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool) {
-  const int64_t width = PanelWidth(), cols = b.cols.size();
-  pool.ParallelFor(CeilDiv(cols, width), b.rows.size() * width, [&](int64_t begin, int64_t end) {
-    PackPanels(b, {begin * width, std::min(end * width, cols)}, packed);
+void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool) { PackStacked({&b, 1}, packed, pool); }
+
+void PackStacked(std::span<const MatrixView> parts, float* packed, ThreadPool& pool) {
+  const int64_t width = PanelWidth(), cols = parts[0].cols.size();
+  int64_t depth = 0;
+  for (const MatrixView& part : parts) depth += part.rows.size();
+  pool.ParallelFor(CeilDiv(cols, width), depth * width, [&](int64_t begin, int64_t end) {
+    int64_t row = 0;
+    for (const MatrixView& part : parts) {
+      PackPanels(part, {begin * width, std::min(end * width, cols)}, row, depth, packed);
+      row += part.rows.size();
+    }
   });
 }
 

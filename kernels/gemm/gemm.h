@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "kernels/gemm/epilogue.h"
 #include "kernels/gemm/matrix_view.h"
@@ -38,6 +39,8 @@ int64_t PanelWidth();
 int64_t PackedSize(int64_t rows, int64_t cols);  // In floats.
 void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool);
 void PackMatrix(const MatrixView& b, float* packed);
+// The same for matrices of one width, one under another.
+void PackStacked(std::span<const MatrixView> parts, float* packed, ThreadPool& pool);
 // The reverse, for axes that are even.
 struct Panels {
   const float* data;

@@ -108,6 +108,7 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, Lookahead ahe
 template <int kVectors>
 HWY_NOINLINE void MultiplyRow(const PanelProduct& p, int64_t row) {
   constexpr int kSets = kVectors <= 2 ? 4 : 2;
+  constexpr int64_t kAhead = 1024;  // In floats. The hardware's own prefetching stops at the end of each page.
   Vector sums[kSets][kVectors], total[1][kVectors];
   ForTile<kSets, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat(0); });
   const float *a = p.a + p.a_rows[row], *b = p.b;
@@ -115,7 +116,11 @@ HWY_NOINLINE void MultiplyRow(const PanelProduct& p, int64_t row) {
   const auto step = SLUICE_TILE_LAMBDA {
     sums[i][j] = hn::MulAdd(Splat(a[col[i]]), Load(b + i * b_stride + j * kLanes), sums[i][j]);
   };
-  for (; end - col >= kSets; col += kSets, b += kSets * b_stride) ForTile<kSets, kVectors>(step);
+  for (; end - col >= kSets; col += kSets, b += kSets * b_stride) {
+    SLUICE_UNROLL for (int64_t at = 0; at < kSets * kVectors * kLanes; at += kLineFloats)
+        __builtin_prefetch(b + kAhead + at, 0, 2);
+    ForTile<kSets, kVectors>(step);
+  }
   for (; col != end; ++col, b += b_stride) ForTile<1, kVectors>(step);
   ForTile<kSets, kVectors>(
       SLUICE_TILE_LAMBDA { total[0][j] = i == 0 ? sums[0][j] : hn::Add(total[0][j], sums[i][j]); });

@@ -1,12 +1,15 @@
 // A running sum of products A' B, such as the gradient of a weight that is used at every step of a sequence.
 //
 // Each product is thin, so adding it costs a pass over the whole sum for little arithmetic. The operands are set aside
-// instead, one under another, until they are deep enough to be worth a pass. The optimiser gives a sum's handle one
+// instead, until they are deep enough to be worth a pass. The optimiser gives a sum's handle one
 // reader at a time, so it changes in place.
 #include <algorithm>
+#include <vector>
 
 #include "core/allocator.h"
 #include "core/copy.h"
+#include "core/stack_rows.h"
+#include "graph/schema/run_context.h"
 #include "kernels/gemm/gemm.h"
 #include "ops/fused/fused.h"
 #include "ops/linalg/fused.h"
@@ -14,6 +17,19 @@
 
 namespace sluice::internal {
 namespace {
+
+MatrixView ViewOf(const Tensor& matrix) {
+  return MatrixView::RowMajor(matrix.values<float>().data(), matrix.dim(0), matrix.dim(1));
+}
+
+// A copy of `value`, if it may change or holding it would hold far more.
+Tensor Held(KernelContext& k, const Tensor& value) {
+  const Buffer* buffer = TensorAccess::buffer(value);
+  if (!buffer || (buffer->kind != Buffer::Kind::kVariable && buffer->bytes <= 2 * value.byte_size())) return value;
+  Tensor copy = k.Allocate(DType::kFloat, value.shape());
+  CopyElements(value, 0, copy, 0, copy.size());
+  return copy;
+}
 
 class ProductSum final : public Resource {
  public:
@@ -23,18 +39,14 @@ class ProductSum final : public Resource {
 
   void Add(KernelContext& k, const Tensor& a, const Tensor& b) {
     const Shape shape{a.dim(1), b.dim(1)};
-    if (waiting_ > 0 && (a_.dim(1) != shape.dim(0) || b_.dim(1) != shape.dim(1))) Flush(k);
+    if (!a_.empty() && (a_[0].dim(1) != shape.dim(0) || b_[0].dim(1) != shape.dim(1))) Flush(k);
     // Those that wait take no more than a quarter of the memory that a large sum does.
     const int64_t floats = std::max(shape.size() / 4, std::min(4 * shape.size(), kSmallSum));
     const int64_t depth = a.dim(0), room = std::min(kMostDepth, floats / (shape.dim(0) + shape.dim(1) + 1));
     if (waiting_ + depth > room) Flush(k);
-    if (depth == 0 || 2 * depth > room) return Multiply(k, a, b, depth);
-    if (waiting_ == 0) {
-      a_ = k.Allocate(DType::kFloat, {room, a.dim(1)});
-      b_ = k.Allocate(DType::kFloat, {room, b.dim(1)});
-    }
-    CopyElements(a, 0, a_, waiting_ * a.dim(1), a.size());
-    CopyElements(b, 0, b_, waiting_ * b.dim(1), b.size());
+    if (depth == 0 || 2 * depth > room) return Multiply(k, ViewOf(a), ViewOf(b), nullptr);
+    a_.push_back(Held(k, a));
+    b_.push_back(Held(k, b));
     waiting_ += depth;
   }
 
@@ -48,20 +60,28 @@ class ProductSum final : public Resource {
   static constexpr int64_t kMostDepth = 256, kSmallSum = 1 << 18;
 
   void Flush(KernelContext& k) {
-    if (waiting_ > 0) Multiply(k, a_, b_, std::exchange(waiting_, 0));
-    a_.Reset();
-    b_.Reset();
+    if (a_.empty()) return;
+    const Tensor a = StackRows(*k.run().allocator, a_, k.pool());
+    std::vector<MatrixView> parts;
+    std::ranges::transform(b_, std::back_inserter(parts), ViewOf);
+    const MatrixView b = MatrixView::RowMajor(nullptr, std::exchange(waiting_, 0), b_[0].dim(1));
+    Tensor packed = k.Allocate(DType::kFloat, {PackedSize(b.rows.size(), b.cols.size())});
+    if (packed.size() > 0) PackStacked(parts, packed.mutable_values<float>().data(), k.pool());
+    a_.clear();
+    b_.clear();
+    Multiply(k, ViewOf(a), b, packed.values<float>().data());
   }
 
-  void Multiply(KernelContext& k, const Tensor& a, const Tensor& b, int64_t depth) {
-    const Shape shape{a.dim(1), b.dim(1)};
+  void Multiply(KernelContext& k, const MatrixView& a, const MatrixView& b, const float* packed_b) {
+    const Shape shape{a.cols.size(), b.cols.size()};
     const Tensor addend = total_ && total_.shape() == shape ? std::move(total_) : Tensor();
     Tensor product = addend && TensorAccess::IsExclusive(addend) ? addend : k.Allocate(DType::kFloat, shape);
     float* c = product.mutable_values<float>().data();
-    Gemm({.a = MatrixView::RowMajor(a.values<float>().data(), depth, a.dim(1)).Transposed(),
-          .b = MatrixView::RowMajor(b.values<float>().data(), depth, b.dim(1)),
+    Gemm({.a = a.Transposed(),
+          .b = b,
+          .packed_b = packed_b,
           .c = c,
-          .c_rows = {a.dim(1), b.dim(1)},
+          .c_rows = {shape.dim(0), shape.dim(1)},
           .epilogue = {.addend = addend ? addend.values<float>().data() : nullptr}},
          k.pool());
     if (!total_) {
@@ -74,8 +94,8 @@ class ProductSum final : public Resource {
   }
 
   Tensor total_;
-  Tensor a_, b_;
-  int64_t waiting_ = 0;  // How many rows of those are in use.
+  std::vector<Tensor> a_, b_;
+  int64_t waiting_ = 0;  // The rows of those.
 };
 
 ProductSum& Begin(KernelContext& k, Tensor initial) {
@@ -83,12 +103,7 @@ ProductSum& Begin(KernelContext& k, Tensor initial) {
   return static_cast<ProductSum&>(*handle.get());
 }
 
-void BeginCpu(KernelContext& k) {
-  if (!TensorAccess::Is(k.input(0), Buffer::Kind::kVariable)) return void(Begin(k, k.input(0)));
-  Tensor copy = k.Allocate(DType::kFloat, k.input(0).shape());
-  CopyElements(k.input(0), 0, copy, 0, copy.size());
-  Begin(k, std::move(copy));
-}
+void BeginCpu(KernelContext& k) { Begin(k, Held(k, k.input(0))); }
 
 void AddShape(ShapeContext& c) {
   const PartialShape a = c.InputOfRank(0, 2), b = c.InputOfRank(1, 2);

@@ -237,8 +237,7 @@ void Executor::FinishBatch(BatchId id) {
   context_.allocator = setting_->arenas[batch.product.cpu].get();
   tapes_[batch.tape].resize(iteration_);
   const int64_t operand_bytes = batches_[id].bytes();
-  batches_[id].Finish(*context_.allocator, tapes_[batch.tape],
-                      [&](Tensor* slots) { InstrumentedCall(batch.product, slots); });
+  batches_[id].Finish(context_, tapes_[batch.tape], [&](Tensor* slots) { InstrumentedCall(batch.product, slots); });
   for (const Tensor& product : tapes_[batch.tape]) Hold(BytesOf(product));
   Hold(-operand_bytes);
 }

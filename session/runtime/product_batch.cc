@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/copy.h"
+#include "core/stack_rows.h"
 
 namespace sluice::internal {
 
@@ -29,17 +29,14 @@ bool ProductBatch::TermsStack() const {
          });
 }
 
-Tensor ProductBatch::Stacked(Allocator& allocator, Tensor Term::* part) const {
-  Tensor stacked = TensorAccess::Allocate(allocator, DType::kFloat, {rows_, (terms_[0].*part).dim(1)});
-  int64_t offset = 0;
-  for (const Term& term : terms_) {
-    CopyElements(term.*part, 0, stacked, offset, (term.*part).size());
-    offset += (term.*part).size();
-  }
-  return stacked;
+Tensor ProductBatch::Stacked(const RunContext& run, Tensor Term::* part) const {
+  std::vector<Tensor> parts;
+  parts.reserve(terms_.size());
+  for (const Term& term : terms_) parts.push_back(term.*part);
+  return StackRows(*run.allocator, parts, *run.pool);
 }
 
-void ProductBatch::Finish(Allocator& allocator, std::vector<Tensor>& results,
+void ProductBatch::Finish(const RunContext& run, std::vector<Tensor>& results,
                           FunctionRef<void(Tensor* slots)> multiply) {
   if (terms_.empty()) return;
   const auto product = [&](Tensor left, Tensor addend) {
@@ -49,8 +46,7 @@ void ProductBatch::Finish(Allocator& allocator, std::vector<Tensor>& results,
     return std::move(slots_.back());
   };
   if (TermsStack()) {
-    const Tensor all =
-        product(Stacked(allocator, &Term::left), terms_[0].addend ? Stacked(allocator, &Term::addend) : Tensor());
+    const Tensor all = product(Stacked(run, &Term::left), terms_[0].addend ? Stacked(run, &Term::addend) : Tensor());
     int64_t row = 0;
     for (const Term& term : terms_) {
       results[term.iteration] = all.Rows(row, row + term.left.dim(0));

@@ -14,7 +14,7 @@ class ProductBatch {
 
   // Puts each iteration's product at its index in `results`. `multiply` takes the node's inputs in its first slots, and
   // gives the output in the next.
-  void Finish(Allocator& allocator, std::vector<Tensor>& results, FunctionRef<void(Tensor* slots)> multiply);
+  void Finish(const RunContext& run, std::vector<Tensor>& results, FunctionRef<void(Tensor* slots)> multiply);
   void Clear();
 
  private:
@@ -24,7 +24,7 @@ class ProductBatch {
   };
 
   bool TermsStack() const;
-  Tensor Stacked(Allocator& allocator, Tensor Term::* part) const;
+  Tensor Stacked(const RunContext& run, Tensor Term::* part) const;
 
   std::vector<Term> terms_;
   std::vector<Tensor> slots_;  // Between runs, all empty.
