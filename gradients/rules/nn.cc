@@ -5,11 +5,11 @@
 
 #include "gradients/rules/families.h"
 #include "gradients/rules/formula.h"
+#include "graph/schema/op_def.h"
 #include "sluice/op_registry.h"
 #include "sluice/ops/array.h"
 #include "sluice/ops/math.h"
 #include "sluice/ops/nn.h"
-#include "graph/schema/op_def.h"
 
 namespace sluice::internal {
 namespace {
