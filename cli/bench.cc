@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "cli/inputs.h"
 #include "cli/json.h"
 #include "cli/open_model.h"

@@ -120,7 +120,7 @@ class RandomNet {
     };
     const Output q = by_head(a), k = by_head(dice_.OneIn(4) ? other_ : b), v = by_head(b);
     const Output times = ops::Range(s_, 0, Size(a, 1)), causal = times <= ops::ExpandDims(s_, times, 1);
-    const Output padding = ops::ExpandDims(s_, ops::ExpandDims(s_, ops::Gather(s_, other_, 0, {.axis = 2}), 1), 1);
+    const Output padding = ops::ExpandDims(s_, ops::ExpandDims(s_, ops::Gather(s_, other_, 0, 2), 1), 1);
     Output scores = ops::BatchMatMul(s_, q, k, {.adj_y = true});
     if (dice_.OneIn(2)) scores = scores / 3;
     if (dice_.OneIn(3))
