@@ -5,7 +5,7 @@ sluice_headers(gpu ABOVE ops)
 # What the real module and the tests' simulated one have in common.
 function(sluice_gpu_module name architectures)
   target_link_libraries(${name} PRIVATE sluice sluice_gpu_headers ${CMAKE_DL_LIBS})
-  set_source_files_properties(${PROJECT_SOURCE_DIR}/gpu/diagnosis.cc ${PROJECT_SOURCE_DIR}/gpu/module.cc
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/gpu/runtime/diagnosis.cc ${PROJECT_SOURCE_DIR}/gpu/module.cc
     PROPERTIES COMPILE_DEFINITIONS "SLUICE_VERSION=\"${PROJECT_VERSION}\";SLUICE_CUDA_ARCHITECTURES=\"${architectures}\"")
   sluice_exports(${name} gpu/exports.map)
 endfunction()
@@ -44,7 +44,7 @@ enable_language(CUDA)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
-file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/gpu/*.cc ${PROJECT_SOURCE_DIR}/gpu/*.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/gpu/*.cc ${PROJECT_SOURCE_DIR}/gpu/*.cu)
 add_library(sluice_cuda MODULE ${sources})
 list(JOIN CMAKE_CUDA_ARCHITECTURES ", " architectures)
 string(REPLACE "-real" "" architectures "${architectures}")

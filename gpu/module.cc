@@ -1,6 +1,6 @@
 // The module's entry point.
-#include "gpu/diagnosis.h"
-#include "gpu/kernel_table.h"
+#include "gpu/runtime/diagnosis.h"
+#include "gpu/kernels/kernel_table.h"
 
 namespace sluice::internal::gpu {
 namespace {

@@ -1,6 +1,6 @@
 # The GPU module's own sources, compiled for the host against stand-ins for NVIDIA's libraries. It is never installed.
 # SLUICE_GPU_MODULE=build/tests/libsluice_simulated_gpu.so makes any program use it.
-file(GLOB module CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/gpu/*.cc ${PROJECT_SOURCE_DIR}/gpu/*.cu)
+file(GLOB_RECURSE module CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/gpu/*.cc ${PROJECT_SOURCE_DIR}/gpu/*.cu)
 list(FILTER module EXCLUDE REGEX "/sort.cu$")
 set_source_files_properties(${module} PROPERTIES LANGUAGE CXX)
 file(GLOB stand_ins CONFIGURE_DEPENDS *.cc)

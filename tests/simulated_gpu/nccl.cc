@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "gpu/nccl_api.h"
+#include "gpu/libraries/nccl_api.h"
 #include "tests/simulated_gpu/machine.h"
 
 using namespace sluice::simulated;

@@ -1,7 +1,7 @@
 // A stand-in for CUB's radix sort, which sees only the low bits of a key.
 #include <numeric>
 
-#include "gpu/launch.h"
+#include "gpu/launch/launch.h"
 
 namespace sluice::internal::gpu {
 

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "core/host_device.h"
+#include "gpu/runtime/gpu.h"
+#include "graph/schema/run_context.h"
+
+namespace sluice::internal::gpu {
+
+// Lets a kernel refuse an index. It notes the first node to meet a bad one, where the host looks after each wait.
+struct IndexCheck {
+  struct Note {
+    const Node* node;
+    int64_t index, limit;
+  };
+
+  SLUICE_HOST_DEVICE bool InRange(int64_t index, int64_t limit) const {
+    if (index >= 0 && index < limit) return true;
+    // Threads of one launch may race here, but whichever wins, the note names a bad index of that node.
+    if (!note->node || note->node == node) *note = {node, index, limit};
+    return false;
+  }
+
+  Note* note;
+  const Node* node;
+};
+
+class GpuRun final : public DeviceRun {
+ public:
+  GpuRun(Gpu& gpu, size_t limit);
+  ~GpuRun() override;
+
+  Buffer* Allocate(size_t bytes) override;
+  void Free(Buffer* buffer) noexcept override { gpu_.Free(buffer); }
+  void CheckKernels() const override;
+  void Finish() override;
+  size_t peak_bytes() const override { return peak_; }
+
+  IndexCheck CheckFor(const Node& node) const { return {note(), &node}; }
+
+ private:
+  IndexCheck::Note* note() const { return static_cast<IndexCheck::Note*>(pinned_.memory.get()); }
+
+  Gpu& gpu_;
+  const size_t limit_;
+  const Gpu::Account held_ = std::make_shared<std::atomic<size_t>>(0);
+  size_t peak_ = 0;
+  PinnedPool::Piece pinned_;
+};
+
+// Those of the kernel that is running.
+inline Gpu& GpuOf(const KernelContext& k) { return static_cast<Gpu&>(*k.run().allocator->device()); }
+inline IndexCheck IndexCheckOf(const KernelContext& k) {
+  return static_cast<GpuRun*>(k.run().allocator)->CheckFor(k.node());
+}
+
+}  // namespace sluice::internal::gpu
