@@ -4,6 +4,7 @@ project(sluice VERSION 0.1.0 DESCRIPTION "Runs and trains TensorFlow graphs" LAN
 option(SLUICE_BUILD_TESTS "Offer the tests, as the target `tests`" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_BUILD_EXAMPLES "Offer the examples, as the target `examples`" ${PROJECT_IS_TOP_LEVEL})
 option(SLUICE_CUDA "Build the GPU module, if there is a CUDA toolkit with cuDNN" ON)
+option(SLUICE_PTX_GPU "Leave the GPU module's PTX readable, and offer the tests a GPU that interprets it" OFF)
 option(SLUICE_MPI "Build the module for distributed training, if there is an MPI library" ON)
 option(SLUICE_WERROR "Treat compiler warnings as errors" OFF)
 set(SLUICE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize lists them")

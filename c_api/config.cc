@@ -1,7 +1,6 @@
 #include "c_api/config.h"
 
 #include <algorithm>
-#include <cstdio>
 
 #include "io/message.h"
 #include "io/text.h"
@@ -31,11 +30,6 @@ GpuOptions GpuOptionsFrom(const proto::ConfigProto& config) {
       }
       gpu.cards.push_back(static_cast<int>(*card));
     }
-  }
-  if (config.log_device_placement()) {
-    gpu.on_fallback = [](const std::string& why) {
-      std::fputs(StrCat("sluice is using the CPU: ", why, '\n').c_str(), stderr);
-    };
   }
   return gpu;
 }
@@ -77,6 +71,11 @@ void Describe(const RunMetadata::NodeTime& node, std::chrono::nanoseconds start,
   entry.set_all_end_rel_micros(time.count() / 1000);
 }
 
+void Describe(const RunMetadata::Detour& detour, proto::NodeExecStats& entry) {
+  entry.set_node_name(StrCat(detour.name, "/_detour"));
+  entry.set_timeline_label(StrCat(detour.calls, " calls of ", detour.op, " were left to the CPU: ", detour.why));
+}
+
 }  // namespace
 
 std::string RunMetadataToProto(const RunMetadata& metadata, std::chrono::system_clock::time_point start) {
@@ -90,6 +89,9 @@ std::string RunMetadataToProto(const RunMetadata& metadata, std::chrono::system_
     whole_run.set_node_name("_run");
     whole_run.set_all_start_micros(began.count() / 1000);
     whole_run.add_memory()->set_peak_bytes(static_cast<int64_t>(peak));
+    if (device == metadata.peak_bytes.begin()->first) {
+      for (const RunMetadata::Detour& detour : metadata.detours) Describe(detour, *stats.add_node_stats());
+    }
     for (const RunMetadata::Span& span : metadata.timeline) {
       const RunMetadata::NodeTime& node = metadata.node_times[span.node];
       if (node.device == device) Describe(node, began + span.start, span.time, *stats.add_node_stats());

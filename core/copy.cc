@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "core/device.h"
 #include "sluice/dispatch.h"
@@ -26,7 +27,22 @@ void CopyElements(const Tensor& from, int64_t from_offset, Tensor& to, int64_t t
   Device *reader = TensorAccess::device(from), *writer = TensorAccess::device(to);
   if (count == 0 || (!reader && !writer)) return CopyElements(from.dtype(), source, target, count);
   if (writer) return writer->CopyIn(reader, source, target, count * width);
-  reader->StartDownload(source, count * width)->Finish(target);
+  reader->StartDownload(source, target, count * width)->Finish();
+}
+
+void CopyInTurn(std::span<const Tensor> parts, Tensor& to) {
+  Device* const device = TensorAccess::device(to);
+  std::vector<MatrixCopy> on_device;
+  for (int64_t offset = 0; const Tensor& part : parts) {
+    if (device && TensorAccess::device(part) == device) {
+      on_device.push_back({part.data(), static_cast<char*>(to.mutable_data()) + offset * SizeOf(to.dtype()),
+                           static_cast<int64_t>(part.byte_size())});
+    } else {
+      CopyElements(part, 0, to, offset, part.size());
+    }
+    offset += part.size();
+  }
+  if (!on_device.empty()) device->CopyMatrices(on_device);
 }
 
 void FillZeros(Tensor& tensor) {

@@ -10,6 +10,9 @@ void CopyElements(DType dtype, const void* from, void* to, int64_t count);
 // The same between tensors of one type, with offsets in elements. They may be in any devices' memory.
 void CopyElements(const Tensor& from, int64_t from_offset, Tensor& to, int64_t to_offset, int64_t count);
 
+// Copies all the elements of each of `parts` to `to`, one after another. A device takes them all at once.
+void CopyInTurn(std::span<const Tensor> parts, Tensor& to);
+
 // One axis of a box of elements: its length, and the strides in what is read and what is written.
 struct BoxAxis {
   int64_t size = 1, from = 1, to = 1;

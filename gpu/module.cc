@@ -1,6 +1,6 @@
 // The module's entry point.
-#include "gpu/runtime/diagnosis.h"
 #include "gpu/kernels/kernel_table.h"
+#include "gpu/runtime/diagnosis.h"
 
 namespace sluice::internal::gpu {
 namespace {
@@ -8,14 +8,17 @@ namespace {
 class Module final : public GpuModule {
  public:
   Module() {
-    for (const auto add : {AddBatchNormKernels, AddCollectiveKernels, AddConvKernels, AddElementwiseKernels,
-                           AddGatherKernels, AddMatMulKernels, AddMovementKernels, AddOptimizerKernels, AddPoolKernels,
-                           AddRandomKernels, AddReductionKernels, AddScatterKernels, AddSoftmaxKernels}) {
+    for (const auto add :
+         {AddAttentionKernels, AddBatchNormKernels, AddCollectiveKernels, AddConvKernels, AddElementwiseKernels,
+          AddGatherKernels, AddImageKernels, AddMatMulKernels, AddMovementKernels, AddOptimizerKernels, AddPoolKernels,
+          AddProgramKernels, AddRandomKernels, AddReductionKernels, AddScatterKernels, AddSegmentKernels,
+          AddSoftmaxKernels, AddTopKKernels}) {
       add(kernels_);
     }
   }
 
   std::vector<std::pair<std::string, std::string>> Versions() const override { return gpu::Versions(); }
+  std::string Identity(const Card& card) const override { return gpu::Identity(card); }
   std::vector<Card> Survey(const std::vector<std::string>& foreign) const override { return gpu::Survey(foreign); }
   std::shared_ptr<Device> Open(const Card& card, const GpuOptions& options) const override {
     return gpu::Open(card, options);
@@ -28,7 +31,7 @@ class Module final : public GpuModule {
 
 }  // namespace
 
-extern "C" const GpuModule* sluice_gpu_module_1(const char* engine_version) {
+extern "C" const GpuModule* sluice_gpu_module_2(const char* engine_version) {
   if (std::string_view(engine_version) != SLUICE_VERSION) return nullptr;
   static const Module* const module = new Module;  // Never destroyed, since sessions may outlive static objects.
   return module;

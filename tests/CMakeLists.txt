@@ -7,6 +7,9 @@ include(GoogleTest)
 
 sluice_headers(tests ABOVE c_api gpu)
 add_subdirectory(simulated_gpu)
+if(SLUICE_PTX_GPU AND TARGET sluice_cuda)
+  add_subdirectory(ptx_gpu)
+endif()
 
 # The work is done in the library, so optimising the tests would only slow their build.
 add_compile_options(-O0)
@@ -62,8 +65,19 @@ endforeach()
 foreach(folder gradients linalg model nn ops optimizers session train)
   add_test(NAME SimulatedGpu.${folder} COMMAND ${folder}_test --gtest_brief=1)
   set_tests_properties(SimulatedGpu.${folder} PROPERTIES TIMEOUT ${timeout}
-                       ENVIRONMENT "SLUICE_GPU_MODULE=$<TARGET_FILE:sluice_simulated_gpu>;CUDA_VISIBLE_DEVICES=0")
+                       ENVIRONMENT "SLUICE_GPU_MODULE=$<TARGET_FILE:sluice_simulated_gpu>;CUDA_VISIBLE_DEVICES=0;SLUICE_DEVICE=gpu;XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache")
 endforeach()
+
+if(TARGET sluice_ptx_gpu)
+  # The kernels' tests run on the real PTX too: first that of the built-in kernels, and then what NVRTC makes.
+  add_dependencies(gpu_test sluice_ptx_gpu)
+  target_compile_definitions(gpu_test PRIVATE SLUICE_PTX_GPU="$<TARGET_FILE:sluice_ptx_gpu>")
+  foreach(compile never always)
+    add_test(NAME PtxGpu.compile_${compile} COMMAND gpu_test --gtest_brief=1 --gtest_filter=GpuKernels.*:GpuFusions.*)
+    set_tests_properties(PtxGpu.compile_${compile} PROPERTIES TIMEOUT 1800 ENVIRONMENT
+                         "SLUICE_TEST_GPU_MODULE=$<TARGET_FILE:sluice_ptx_gpu>;SLUICE_GPU_COMPILE=${compile}")
+  endforeach()
+endif()
 
 add_dependencies(gpu_test sluice_cli sluice_simulated_gpu sluice_module_without_cudnn)
 target_compile_definitions(gpu_test PRIVATE

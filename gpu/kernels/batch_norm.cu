@@ -1,121 +1,192 @@
-// FusedBatchNorm and its gradient, through cuDNN. The reserve spaces hold the mean and the variance, as a CPU's do, so
-// either half may run on either device.
+// FusedBatchNorm and its gradient. The reserve spaces hold the mean and the variance, as a CPU's do, so either half may
+// run on either device.
 #include <cmath>
 
-#include "gpu/libraries/dnn.h"
-#include "gpu/launch/launch.h"
+#include "gpu/kernels/kernel_table.h"
+#include "gpu/kernels/reduce.h"
 #include "ops/nn/canonical.h"
 
 namespace sluice::internal::gpu {
 namespace {
 
-// Images of any rank, and the vectors that have a value for each of their channels.
-struct Description {
-  Description(const KernelContext& k, const Shape& x) {
-    constexpr int64_t kLargestBatch = 65535;  // cuDNN's kernels give an image a row of their grid.
-    const bool channels_first = ChannelsFirst(k.attrs());
-    channels = x.dim(channels_first ? 1 : -1);
-    if (x.size() == 0 || x.dim(0) > kLargestBatch) throw LeftToCpu();
-    count = x.size() / channels;
-    const int64_t width = x.dim(channels_first ? -1 : -2), height = count / x.dim(0) / width;
-    run = channels_first ? height * width : 1;
-    images =
-        DescribeImages(FromChannelsLast({x.dim(0), height, width, channels}, channels_first).ToShape(), channels_first);
-    vectors = DescribeImages({1, channels, 1, 1}, true);
+// Images of any rank, as [outer, channels, inner].
+struct Channels {
+  Channels(const KernelContext& k, const Shape& x) : size(x.size()) {
+    const int axis = ChannelsFirst(k.attrs()) ? 1 : x.rank() - 1;
+    outer = x.size(0, axis);
+    channels = Divider(x.dim(axis));
+    inner = Divider(x.size(axis + 1, x.rank()));
+    count = outer * x.size(axis + 1, x.rank());
   }
 
-  int64_t channels, count;  // The number of values in each channel.
-  int64_t run;              // How many neighbouring elements share one.
-  TensorDescriptor images, vectors;
+  Shape shape() const { return {outer, channels.value(), inner.value()}; }
+  // Whether a block for each channel would read whole lines, and leave the card idle for little time or none.
+  bool SuitBlocks() const {
+    return count == 0 || (inner.value() >= 16 && (count <= 1 << 17 || channels.value() >= 64));
+  }
+
+  SLUICE_DEVICE int64_t Of(int64_t element) const { return element / inner % channels; }
+  SLUICE_DEVICE int64_t Element(int64_t channel, int64_t i) const {
+    return (i / inner * channels.value() + channel) * inner.value() + i % inner;
+  }
+
+  int64_t size, outer;
+  int64_t count;  // The number of values in each channel.
+  Divider channels, inner;
 };
 
-void Infer(KernelContext& k, const Description& d, const Tensor& x, const Tensor& scale, const Tensor& offset) {
-  const Tensor mean = Aligned(k, k.input(3)), variance = Aligned(k, k.input(4));
-  void* y = k.output(0).mutable_data();
-  GpuOf(k).WithLibraries([&](Gpu::Libraries& libraries) {
-    CheckOrLeave(cudnnBatchNormalizationForwardInference(libraries.dnn.get(), CUDNN_BATCHNORM_SPATIAL, &kOne, &kZero,
-                                                         d.images.get(), x.data(), d.images.get(), y, d.vectors.get(),
-                                                         scale.data(), offset.data(), mean.data(), variance.data(),
-                                                         k.attr<float>("epsilon")),
-                 "normalise");
-  });
-  for (int i = 1; i < 5; ++i) {
-    if (k.needs_output(i)) k.set_output(i, i % 2 ? mean : variance);
-  }
-}
+// Either pass takes two sums over each channel, of which the second may use the first. It then has results for the
+// channel, and one for each element.
+struct Forward {
+  SLUICE_DEVICE float First(int64_t i) const { return x[i]; }
+  SLUICE_DEVICE float Second(int64_t i, int64_t, float sum) const { return formula::Square()(x[i] - sum / count); }
 
-void Train(KernelContext& k, const Description& d, const Tensor& x, const Tensor& scale, const Tensor& offset) {
-  // With a factor of 1, cuDNN's running statistics become the batch's. It multiplies what they held by 0, so no NaN.
-  for (const int i : {3, 4}) FillZeros(k.output(i));
-  float *mean = Out<float>(k.output(3)), *variance = Out<float>(k.output(4));
-  void* y = k.output(0).mutable_data();
-  GpuOf(k).WithLibraries([&](Gpu::Libraries& libraries) {
-    CheckOrLeave(cudnnBatchNormalizationForwardTraining(libraries.dnn.get(), CUDNN_BATCHNORM_SPATIAL, &kOne, &kZero,
-                                                        d.images.get(), x.data(), d.images.get(), y, d.vectors.get(),
-                                                        scale.data(), offset.data(), 1.0, mean, variance,
-                                                        k.attr<float>("epsilon"), nullptr, nullptr),
-                 "normalise");
-  });
-  const float factor = k.attr<float>("exponential_avg_factor"), count = static_cast<float>(d.count);
-  const float *old_mean = In<float>(k.input(3)), *old_variance = In<float>(k.input(4));
-  float *new_mean = Out<float>(k.output(1)), *new_variance = Out<float>(k.output(2));
+  SLUICE_DEVICE void Channel(int64_t c, float sum, float squares) const {
+    const float mean = training ? sum / count : old_mean[c], variance = training ? squares / count : old_variance[c];
+    const float unbiased = training ? variance * (count / std::max(count - 1, 1.0F)) : variance;
+    const bool blends = training && factor != 1;
+    statistics[0][c] = blends ? (1 - factor) * old_mean[c] + factor * mean : mean;
+    statistics[1][c] = blends ? (1 - factor) * old_variance[c] + factor * unbiased : unbiased;
+    statistics[2][c] = mean;
+    statistics[3][c] = variance;
+  }
+
+  SLUICE_DEVICE void Element(int64_t i, int64_t c, float sum, float squares) const {
+    const float mean = training ? sum / count : old_mean[c], variance = training ? squares / count : old_variance[c];
+    y[i] = (x[i] - mean) * (scale[c] / std::sqrt(variance + epsilon)) + offset[c];
+  }
+
+  const float *x, *scale, *offset, *old_mean, *old_variance;
+  float* y;
+  std::array<float*, 4> statistics;
+  float count, epsilon, factor;
+  bool training;
+};
+
+struct Backward {
+  SLUICE_DEVICE float First(int64_t i) const { return dy[i]; }
+  SLUICE_DEVICE float Second(int64_t i, int64_t c, float) const { return dy[i] * (x[i] - mean[c]); }
+
+  SLUICE_DEVICE void Channel(int64_t c, float sum, float products) const {
+    dscale[c] = count > 0 ? products / std::sqrt(variance[c] + epsilon) : 0;
+    doffset[c] = sum;
+  }
+
+  // Fixed statistics don't move with x.
+  SLUICE_DEVICE void Element(int64_t i, int64_t c, float sum, float products) const {
+    const float spread = variance[c] + epsilon;
+    const float through_statistics = training ? sum / count + (x[i] - mean[c]) * (products / count / spread) : 0;
+    dx[i] = (dy[i] - through_statistics) * (scale[c] / std::sqrt(spread));
+  }
+
+  const float *dy, *x, *scale, *mean, *variance;
+  float *dx, *dscale, *doffset;
+  float count, epsilon;
+  bool training;
+};
+
+// One launch, whose later readings of a channel find it in the cache.
+template <typename Pass>
+struct ByChannel {
+  static constexpr int kThreads = 512;
+  struct Shared {};
+
+  SLUICE_DEVICE void operator()(Block<kThreads> block, Shared&) const {
+    const int64_t c = block.index;
+    const auto sum = [&](auto term) {
+      return block.template Reduce<formula::Add>([&](int thread) {
+        float total = 0;
+        for (int64_t i = thread; i < layout.count; i += kThreads) total += term(layout.Element(c, i));
+        return total;
+      });
+    };
+    const float first = sum([&](int64_t i) { return pass.First(i); });
+    const float second = sum([&](int64_t i) { return pass.Second(i, c, first); });
+    block.Threads([&](int thread) {
+      if (thread == 0) pass.Channel(c, first, second);
+      for (int64_t i = thread; i < layout.count; i += kThreads) pass.Element(layout.Element(c, i), c, first, second);
+    });
+  }
+
+  Channels layout;
+  Pass pass;
+};
+
+template <typename Pass>
+struct Terms {
+  SLUICE_DEVICE float operator()(int64_t i) const {
+    return firsts ? pass.Second(i, layout.Of(i), firsts[layout.Of(i)]) : pass.First(i);
+  }
+
+  Channels layout;
+  Pass pass;
+  const float* firsts;
+};
+
+template <typename Pass>
+void Run(KernelContext& k, Channels layout, int64_t channels, Pass pass, bool needs_sums) {
+  if (channels == 0) return;
+  if (needs_sums && layout.SuitBlocks()) return ForEachBlock(GpuOf(k), channels, ByChannel<Pass>{layout, pass});
+  Tensor sums[2];
+  const float *firsts = nullptr, *seconds = nullptr;
+  if (needs_sums) {
+    sums[0] = ReduceEach<Reduction::kSum, float>(k, layout.shape(), {1, 0, 1}, Terms<Pass>{layout, pass, nullptr});
+    firsts = In<float>(sums[0]);
+    sums[1] = ReduceEach<Reduction::kSum, float>(k, layout.shape(), {1, 0, 1}, Terms<Pass>{layout, pass, firsts});
+    seconds = In<float>(sums[1]);
+  }
   ForEach(
-      GpuOf(k), d.channels, SLUICE_KERNEL(int64_t c) {
-        const float unbiased = count > 1 ? variance[c] : 0;
-        new_mean[c] = factor == 1 ? mean[c] : (1 - factor) * old_mean[c] + factor * mean[c];
-        new_variance[c] = factor == 1 ? unbiased : (1 - factor) * old_variance[c] + factor * unbiased;
-        variance[c] = unbiased * ((count - 1) / count);
+      GpuOf(k), std::max(layout.size, channels), SLUICE_KERNEL(int64_t i) {
+        if (i < channels) pass.Channel(i, firsts ? firsts[i] : 0, firsts ? seconds[i] : 0);
+        const int64_t c = layout.Of(i);
+        if (i < layout.size) pass.Element(i, c, firsts ? firsts[c] : 0, firsts ? seconds[c] : 0);
       });
 }
 
 void BatchNormGpu(KernelContext& k) {
-  const Description d(k, k.input(0).shape());
-  const Tensor x = Aligned(k, k.input(0)), scale = Aligned(k, k.input(1)), offset = Aligned(k, k.input(2));
-  (k.attr<bool>("is_training") ? Train : Infer)(k, d, x, scale, offset);
+  const Channels layout(k, k.input(0).shape());
+  const auto in = [&](int i) { return In<float>(k.input(i)); };
+  const auto out = [&](int i) { return Out<float>(k.output(i)); };
+  const Forward pass = {in(0),
+                        in(1),
+                        in(2),
+                        in(3),
+                        in(4),
+                        Out<float>(k.OutputReusing(0, {0})),
+                        {out(1), out(2), out(3), out(4)},
+                        static_cast<float>(layout.count),
+                        k.attr<float>("epsilon"),
+                        k.attr<float>("exponential_avg_factor"),
+                        k.attr<bool>("is_training")};
+  Run(k, layout, k.input(1).size(), pass, pass.training);
   if (k.num_outputs() > 5 && k.needs_output(5)) FillZeros(k.output(5));
 }
 
 void BatchNormGradGpu(KernelContext& k) {
-  const Description d(k, k.input(1).shape());
-  const Tensor dy = Aligned(k, k.input(0)), x = Aligned(k, k.input(1));
-  const Tensor scale = Aligned(k, k.input(2)), mean = Aligned(k, k.input(3));
-  const float epsilon = k.attr<float>("epsilon");
-  Tensor inverse_deviation = k.Allocate(DType::kFloat, {d.channels});
-  const float* variance = In<float>(k.input(4));
-  float *inverse = Out<float>(inverse_deviation), *dx = Out<float>(k.output(0));
-  ForEach(GpuOf(k), d.channels, SLUICE_KERNEL(int64_t c) { inverse[c] = 1 / std::sqrt(variance[c] + epsilon); });
-  void *dscale = k.output(1).mutable_data(), *doffset = k.output(2).mutable_data();
-  GpuOf(k).WithLibraries([&](Gpu::Libraries& libraries) {
-    CheckOrLeave(
-        cudnnBatchNormalizationBackward(libraries.dnn.get(), CUDNN_BATCHNORM_SPATIAL, &kOne, &kZero, &kOne, &kZero,
-                                        d.images.get(), x.data(), d.images.get(), dy.data(), d.images.get(), dx,
-                                        d.vectors.get(), scale.data(), dscale, doffset, epsilon, mean.data(), inverse),
-        "differentiate a normalisation");
-  });
+  const Channels layout(k, k.input(1).shape());
+  const auto in = [&](int i) { return In<float>(k.input(i)); };
+  const Backward pass = {in(0),
+                         in(1),
+                         in(2),
+                         in(3),
+                         in(4),
+                         Out<float>(k.OutputReusing(0, {0})),
+                         Out<float>(k.output(1)),
+                         Out<float>(k.output(2)),
+                         static_cast<float>(layout.count),
+                         k.attr<float>("epsilon"),
+                         k.attr<bool>("is_training")};
   k.output(3);
   k.output(4);
-  if (k.attr<bool>("is_training")) return;
-
-  // Fixed statistics don't move with x, as cuDNN took them to. Its other two results stand.
-  const float *gradient = In<float>(dy), *gain = In<float>(scale);
-  const int64_t run = d.run, channels = d.channels;
-  ForEach(
-      GpuOf(k), x.size(), SLUICE_KERNEL(int64_t i) {
-        const int64_t c = i / run % channels;
-        dx[i] = gradient[i] * gain[c] * inverse[c];
-      });
+  Run(k, layout, k.input(2).size(), pass, true);
 }
-
-bool HasValidEpsilon(const Node& node) { return node.attrs.Get<float>("epsilon") >= 0; }
 
 }  // namespace
 
 void AddBatchNormKernels(KernelTable& table) {
   for (const char* version : {"", "V2", "V3"}) {
-    table.Add(StrCat("FusedBatchNorm", version), Float(), BatchNormGpu).If(HasValidEpsilon);
-    table.Add(StrCat("FusedBatchNormGrad", version), Float(), BatchNormGradGpu)
-        .Anywhere({"reserve_space_3"})
-        .If(HasValidEpsilon);
+    table.Add(StrCat("FusedBatchNorm", version), Float(), BatchNormGpu);
+    table.Add(StrCat("FusedBatchNormGrad", version), Float(), BatchNormGradGpu).Anywhere({"reserve_space_3"});
   }
 }
 

@@ -35,6 +35,8 @@ class Nccl {
   SLUICE_NCCL(GetErrorString);
   SLUICE_NCCL(GetUniqueId);
   SLUICE_NCCL(CommInitRank);
+  SLUICE_NCCL(CommGetAsyncError);
+  SLUICE_NCCL(CommAbort);
   SLUICE_NCCL(GroupStart);
   SLUICE_NCCL(GroupEnd);
   SLUICE_NCCL(AllReduce);
@@ -62,22 +64,45 @@ class Channel {
 
   // Queues `work` behind what the session's stream holds so far, and returns an event for its end.
   Event Start(Gpu& gpu, FunctionRef<void(const Nccl&, ncclComm_t, cudaStream_t)> work) {
-    Event event = NewEvent();
-    Check(cudaEventRecord(event.get(), gpu.stream()), "record an event");
-    Check(cudaStreamWaitEvent(stream_, event.get(), 0), "order a collective");
-    work(nccl_, comm_, stream_);
-    Check(cudaEventRecord(event.get(), stream_), "record an event");
+    Event event;
+    const Stream::Lock lock = gpu.stream().Hold();
+    gpu.stream().Now([&](cudaStream_t stream) {
+      Poll();
+      event = NewEvent();
+      Check(cudaEventRecord(event.get(), stream), "record an event");
+      Check(cudaStreamWaitEvent(stream_, event.get(), 0), "order a collective");
+      work(nccl_, comm_, stream_);
+      Check(cudaEventRecord(event.get(), stream_), "record an event");
+    });
     return event;
   }
 
+  // Holds the session's stream back until the work that `Start` gave this event for is done.
+  void Await(Gpu& gpu, const Event& done) {
+    const Stream::Lock lock = gpu.stream().Hold();
+    gpu.stream().Now(
+        [&](cudaStream_t stream) { Check(cudaStreamWaitEvent(stream, done.get(), 0), "order a collective"); });
+    gpu.stream().PollWhileWaiting([this] { Poll(); });
+  }
+
  private:
+  // When a rank or a link dies, NCCL's kernels wait for it until they are aborted.
+  void Poll() {
+    const std::lock_guard guard(mutex_);
+    if (failure_ == ncclSuccess) {
+      nccl_.Check(nccl_.CommGetAsyncError(comm_, &failure_), "report on its work");
+      if (failure_ != ncclSuccess) nccl_.CommAbort(comm_);
+    }
+    nccl_.Check(failure_, "reach another rank");
+  }
+
   explicit Channel(Gpu& gpu) : card_(gpu.card().number) {
     World& world = World::Get();
     ncclUniqueId id = {};
     if (world.place().rank == 0) nccl_.Check(nccl_.GetUniqueId(&id), "start");
     const std::string first = world.GatherText("the start of NCCL", {id.internal, sizeof id.internal})[0];
     first.copy(id.internal, sizeof id.internal);
-    gpu.stream();
+    gpu.stream().MakeCurrent();
     nccl_.Check(nccl_.CommInitRank(&comm_, world.place().size, id, world.place().rank), "connect the ranks");
     Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "make a stream");
   }
@@ -86,6 +111,8 @@ class Channel {
   const int card_;
   ncclComm_t comm_ = nullptr;
   cudaStream_t stream_ = nullptr;
+  std::mutex mutex_;
+  ncclResult_t failure_ = ncclSuccess;
 };
 
 // A tensor that NCCL is working on. The session's stream waits for that before its memory is read or used again.
@@ -101,18 +128,21 @@ class InFlight final : public PendingSum {
   InFlight(const InFlight&) = delete;
   InFlight& operator=(const InFlight&) = delete;
   ~InFlight() override {
-    if (done_) cudaStreamWaitEvent(session_stream_, done_.get(), 0);
+    try {
+      if (done_) Channel::Of(gpu_).Await(gpu_, done_);
+    } catch (const Error&) {
+      // The stream has failed for good, so nothing will use the memory again.
+    }
   }
 
   Tensor Finish(KernelContext&) override {
-    if (done_) Check(cudaStreamWaitEvent(gpu_.stream(), done_.get(), 0), "order a collective");
+    if (done_) Channel::Of(gpu_).Await(gpu_, done_);
     done_.reset();
     return std::move(values_);
   }
 
  private:
   Gpu& gpu_;
-  const cudaStream_t session_stream_ = gpu_.stream();
   Tensor values_;
   Event done_;
 };

@@ -1,128 +1,156 @@
-// Convolutions and their gradients: from TensorFlow's layouts and padding to cuDNN's, and back.
+// Convolutions and their gradients: from TensorFlow's tensors to cuDNN's, and back.
+#include "gpu/kernels/depthwise.h"
+#include "gpu/kernels/kernel_table.h"
+#include "gpu/kernels/operands.h"
 #include "gpu/libraries/conv_plan.h"
-#include "ops/common/operands.h"
+#include "gpu/runtime/run.h"
+#include "gpu/tasks/task.h"
+#include "ops/common/strided_copy.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/window_attrs.h"
 
 namespace sluice::internal::gpu {
 namespace {
 
-// cuDNN pads both sides alike. What is left over is added to a copy of the input.
-struct Margins {
-  explicit Margins(Window& w) {
-    const int64_t span = w.Span(1);
-    if (w.input + 2 * w.padding >= span && (w.input + 2 * w.padding - span) / w.stride + 1 == w.output) return;
-    const int64_t needed_after = std::max<int64_t>(0, w.Span(w.output) - w.input - w.padding);
-    const int64_t shared = std::min(w.padding, needed_after);
-    before = w.padding - shared;
-    w.input += before + needed_after - shared;
-    w.padding = shared;
-  }
+// TensorFlow's filters are [row, column, input channel, output channel], and a depthwise one reads the same.
+Shape FilterShape(const ConvShape& s) { return {s.y.taps, s.x.taps, s.group_in(), s.out_channels}; }
 
-  int64_t before = 0;
-};
+// Which of the axes of one of our tensors comes at each place in cuDNN's.
+Dims OrderFor(Role role, bool ours_first, bool theirs_first) {
+  if (role == Role::kFilter) return theirs_first ? Dims{3, 2, 0, 1} : Dims{3, 0, 1, 2};
+  if (ours_first == theirs_first) return {0, 1, 2, 3};
+  return theirs_first ? Dims{0, 3, 1, 2} : Dims{0, 2, 3, 1};
+}
 
-class Converter {
+bool TryConvolve(KernelContext& k, ConvProblem problem, const std::array<Tensor, 3>& tensors,
+                 const EpilogueLeft& epilogue) {
+  problem.biases = static_cast<bool>(epilogue.bias);
+  problem.adds = static_cast<bool>(epilogue.addend);
+  problem.relu = epilogue.HasRelu();
+  const std::shared_ptr<ConvPlan> plan = GpuOf(k).PlanFor<ConvPlan>(problem);
+  if (!plan->exists()) return false;
+  Workspace workspace(k, plan->workspace_bytes());
+  const Tensor addend = problem.adds ? Aligned(k, epilogue.addend) : Tensor();
+  const auto run = [&](const Tensor& bias) {
+    return plan->Run(GpuOf(k), {{tensors[0].data(), tensors[1].data(), tensors[2].data()},
+                                addend ? addend.data() : nullptr,
+                                bias ? bias.data() : nullptr,
+                                workspace.address()});
+  };
+  if (problem.relu && !ReluKeepsNan(k, plan->keeps_nan, epilogue.bias, tensors[2], run)) return false;
+  return run(problem.biases ? Aligned(k, epilogue.bias) : Tensor());
+}
+
+// Inputs 0, 1 and 2 have the three roles in order, but for the one that is wanted.
+class Convolution {
  public:
-  // The op has `from_first` as its layout, and cuDNN is to be given `to_first`.
-  Converter(KernelContext& k, const ConvShape& shape, bool from_first, bool to_first)
-      : k_(k),
-        original_(shape),
-        padded_(shape),
-        top_(padded_.y),
-        left_(padded_.x),
-        from_first_(from_first),
-        to_first_(to_first) {}
-
-  const ConvShape& shape() const { return padded_; }
-
-  Tensor Allocate(Role role) const { return k_.Allocate(DType::kFloat, DnnShape(role)); }
-
-  Tensor ToDnn(Role role, const Tensor& x) const {
-    const Box box = BoxOf(role);
-    const StridedCopy copy(box.sizes, box.ours, box.theirs);
-    const bool has_margins = DnnShape(role).size() > x.size();
-    if (!has_margins && IsSameOrder(box)) return Aligned(k_, x).Reshaped(DnnShape(role));
-    Tensor converted = Allocate(role);
-    if (has_margins) FillZeros(converted);
-    copy.Run(x, converted, k_.pool());
-    return converted;
+  Convolution(PrepareContext& p, Role wanted, bool depthwise)
+      : wanted_(wanted),
+        channels_first_(ChannelsFirst(p.attrs())),
+        shape_(ResolveConvolution(p.attrs(), depthwise, wanted == Role::kInput ? p.output_shape(0) : p.input_shape(0),
+                                  wanted == Role::kFilter ? p.output_shape(0) : p.input_shape(1))) {
+    if (p.attrs().Find("addends")) form_.emplace(p.attrs());
+    keeps_filter_ = wanted != Role::kFilter && p.has_value(1) && (!form_ || !form_->scales || p.has_value(2));
   }
 
-  void SetOutput(Role role, const Tensor& result) const {
-    const Box box = BoxOf(role);
-    const Shape& shape = k_.output_shape(0);
-    if (result.size() == shape.size() && IsSameOrder(box)) return k_.set_output(0, result.Reshaped(shape));
-    StridedCopy(box.sizes, box.theirs, box.ours).Run(result, k_.output(0), k_.pool());
+  void Run(KernelContext& k) {
+    EpilogueLeft epilogue = form_ ? EpilogueLeft(k, *form_) : EpilogueLeft();
+    const Shape shape =
+        form_ ? FromChannelsLast({shape_.batch, shape_.y.output, shape_.x.output, shape_.out_channels}, channels_first_)
+                    .ToShape()
+              : k.output_shape(0);
+    Tensor result;
+    if (shape_.input_size() == 0 || shape_.filter_size() == 0 || shape_.output_size() == 0) {
+      FillZeros(result = k.Allocate(k.output_type(0), shape));
+    } else if (wanted_ == Role::kOutput && shape_.depthwise() && k.output_type(0) == DType::kFloat) {
+      const bool fuses = !epilogue.addend || epilogue.addend.shape() == shape;
+      result = k.Allocate(DType::kFloat, shape);
+      ConvolveDepthwise(k, shape_, channels_first_, fuses ? std::exchange(epilogue, {}) : EpilogueLeft(), result);
+    } else {
+      // cuDNN has more engines for channels first, so that is the layout to fall back on.
+      result = ByDnn(k, shape, channels_first_, epilogue);
+      if (!result && !channels_first_) result = ByDnn(k, shape, true, epilogue);
+      if (!result)
+        throw LeftToCpu{"cuDNN has no engine for this convolution that is exact and gives the same result each time"};
+    }
+    FinishEpilogue(k, std::move(result), epilogue, channels_first_ ? 1 : 3);
   }
 
  private:
-  // A tensor's elements by (image or output channel, row, column, channel), and where they lie on either side.
-  struct Box {
-    Dims sizes;
-    Layout ours, theirs;
-  };
-
-  static Dims Sizes(Role role, const ConvShape& s) {
-    if (role == Role::kFilter) return {s.out_channels, s.y.taps, s.x.taps, s.group_in()};
-    if (role == Role::kInput) return {s.batch, s.y.input, s.x.input, s.in_channels};
-    return {s.batch, s.y.output, s.x.output, s.out_channels};
+  Tensor ScaledFilter(KernelContext& k, const Tensor& filter, const Tensor& scale) const {
+    Tensor scaled = k.Allocate(DType::kFloat, filter.shape());
+    Task task(filter.shape().dims());
+    const Task::Value weight = task.Load(filter);
+    task.Store(task.Apply(Task::Op::kMul, weight, task.Load(scale.Reshaped({shape_.out_channels}))), scaled);
+    task.Run(GpuOf(k));
+    return scaled;
   }
 
-  static Dims Strides(const Dims& s, bool channels_first) {
-    return channels_first ? Dims{s[3] * s[1] * s[2], s[2], 1, s[1] * s[2]} : Shape(s).strides();
+  // Weights are laid out once, with a batch norm's scale folded in. Those in training are laid out once in a step.
+  Tensor FilterFor(KernelContext& k, bool first, const Tensor& scale) {
+    Tensor& kept = filters_[first];
+    if (kept) return kept;
+    const Tensor filter = k.input(1).Reshaped(FilterShape(shape_));
+    const Dims order = OrderFor(Role::kFilter, false, first);
+    const auto lay_out = [&] {
+      return Aligned(k, Transposed(k, scale ? ScaledFilter(k, filter, scale) : filter, order));
+    };
+    if (!keeps_filter_) return scale ? lay_out() : RunOf(k).Derived(filter, order, lay_out);
+    const AllocatingFrom lasting(k, GpuOf(k));
+    Tensor laid_out = lay_out();
+    // Holding a view of a variable would make its next write copy it.
+    if (TensorAccess::buffer(laid_out) != TensorAccess::buffer(filter)) kept = laid_out;
+    return laid_out;
   }
 
-  static bool IsSameOrder(const Box& box) {
-    for (int axis = 0; axis < 4; ++axis) {
-      if (box.sizes[axis] > 1 && box.ours.strides[axis] != box.theirs.strides[axis]) return false;
+  // cuDNN's three tensors, by role. The one that is wanted is new.
+  std::array<Tensor, 3> TensorsFor(KernelContext& k, const Shape& ours, bool first, const Tensor& scale) {
+    std::array<Tensor, 3> tensors;
+    for (const Role role : {Role::kInput, Role::kFilter, Role::kOutput}) {
+      const int i = static_cast<int>(role);
+      const Dims order = OrderFor(role, channels_first_, first);
+      if (role == wanted_) {
+        Dims sizes = order;
+        for (int64_t& axis : sizes) axis = ours.dims()[axis];
+        tensors[i] = k.Allocate(k.output_type(0), sizes);
+      } else {
+        tensors[i] = role == Role::kFilter ? FilterFor(k, first, scale) : Aligned(k, Transposed(k, k.input(i), order));
+      }
     }
-    return true;
+    return tensors;
   }
 
-  Shape DnnShape(Role role) const { return FromChannelsLast(Sizes(role, padded_), to_first_).ToShape(); }
-
-  Box BoxOf(Role role) const {
-    const Dims s = Sizes(role, original_);
-    Box box{s, {Strides(s, from_first_)}, {Strides(Sizes(role, padded_), to_first_)}};
-    // TensorFlow's filters are [row, column, input channel, output channel], and a depthwise one reads the same.
-    if (role == Role::kFilter) box.ours.strides = {1, s[2] * s[3] * s[0], s[3] * s[0], s[0]};
-    if (role == Role::kInput)
-      box.theirs.offset = top_.before * box.theirs.strides[1] + left_.before * box.theirs.strides[2];
-    return box;
+  // Null if cuDNN won't. Takes from `epilogue` what it has done.
+  Tensor ByDnn(KernelContext& k, const Shape& shape, bool first, EpilogueLeft& epilogue) {
+    const ConvProblem problem = {shape_, k.output_type(0), wanted_, first};
+    const std::array<Tensor, 3> tensors =
+        TensorsFor(k, wanted_ == Role::kFilter ? FilterShape(shape_) : shape, first, epilogue.scale);
+    EpilogueLeft left = epilogue;
+    left.scale = {};
+    const bool could_fuse = left.bias && left.SuitsLibraries(shape) && first == channels_first_;
+    if (could_fuse && TryConvolve(k, problem, tensors, left)) {
+      left = {};
+    } else if (!TryConvolve(k, problem, tensors, {})) {
+      return {};
+    }
+    epilogue = left;
+    const Dims order = OrderFor(wanted_, channels_first_, first);
+    Dims back(4);
+    for (int axis = 0; axis < 4; ++axis) back[order[axis]] = axis;
+    return Transposed(k, tensors[static_cast<int>(wanted_)], back).Reshaped(shape);
   }
 
-  KernelContext& k_;
-  ConvShape original_, padded_;
-  Margins top_, left_;
-  bool from_first_, to_first_;
+  Role wanted_;
+  bool channels_first_;
+  ConvShape shape_;
+  std::optional<EpilogueForm> form_;
+  bool keeps_filter_;
+  std::array<Tensor, 2> filters_;  // By whether the channels are first.
 };
 
-// Inputs 0, 1 and 2 have the three roles in order, but for the one that is wanted.
-template <Role kWanted>
-void RunConv(KernelContext& k, const ConvShape& shape, bool channels_first) {
-  constexpr int kFirst = kWanted == Role::kInput ? 1 : 0, kSecond = kWanted == Role::kOutput ? 1 : 2;
-  if (ZeroIfEmpty(k, {kFirst, kSecond})) return;
-  // cuDNN has more algorithms for channels first, so that is the layout to fall back on.
-  for (const bool dnn_first : {channels_first, true}) {
-    const Converter converter(k, shape, channels_first, dnn_first);
-    DnnConvolution convolution{dnn_first, converter.shape()};
-    for (const int i : {kFirst, kSecond}) convolution.tensors[i] = converter.ToDnn(static_cast<Role>(i), k.input(i));
-    const Tensor& result = convolution.tensors[static_cast<int>(kWanted)] = converter.Allocate(kWanted);
-    if (Convolve(k, convolution, kWanted)) return converter.SetOutput(kWanted, result);
-    if (dnn_first) throw LeftToCpu();
-  }
-}
-
-template <Role kWanted>
-Kernel ConvGpu(bool depthwise) {
-  return [depthwise](PrepareContext& p) -> Kernel::Run {
-    const ConvShape shape =
-        ResolveConvolution(p.attrs(), depthwise, kWanted == Role::kInput ? p.output_shape(0) : p.input_shape(0),
-                           kWanted == Role::kFilter ? p.output_shape(0) : p.input_shape(1));
-    return [shape, channels_first = ChannelsFirst(p.attrs())](KernelContext& k) {
-      RunConv<kWanted>(k, shape, channels_first);
-    };
+Kernel ConvGpu(Role wanted, bool depthwise) {
+  return [=](PrepareContext& p) -> Kernel::Run {
+    return [convolution = Convolution(p, wanted, depthwise)](KernelContext& k) mutable { convolution.Run(k); };
   };
 }
 
@@ -130,9 +158,10 @@ Kernel ConvGpu(bool depthwise) {
 
 void AddConvKernels(KernelTable& table) {
   for (const auto& [op, depthwise] : {std::pair("Conv2D", false), std::pair("DepthwiseConv2dNative", true)}) {
-    table.Add(op, Float(), ConvGpu<Role::kOutput>(depthwise));
-    table.Add(StrCat(op, "BackpropInput"), Float(), ConvGpu<Role::kInput>(depthwise)).OnHost({"input_sizes"});
-    table.Add(StrCat(op, "BackpropFilter"), Float(), ConvGpu<Role::kFilter>(depthwise)).OnHost({"filter_sizes"});
+    table.Add(op, FloatTypes(), ConvGpu(Role::kOutput, depthwise));
+    table.Add(StrCat('_', op, "WithEpilogue"), Float(), ConvGpu(Role::kOutput, depthwise));
+    table.Add(StrCat(op, "BackpropInput"), FloatTypes(), ConvGpu(Role::kInput, depthwise)).OnHost({"input_sizes"});
+    table.Add(StrCat(op, "BackpropFilter"), FloatTypes(), ConvGpu(Role::kFilter, depthwise)).OnHost({"filter_sizes"});
   }
 }
 

@@ -6,7 +6,7 @@ namespace sluice::internal::gpu {
 namespace {
 
 bool IsIndexArgument(const ArgDef& arg) {
-  constexpr std::string_view kIndexTypes[] = {"Tindices", "TI", "Tlabels", "Tlen", "output_type"};
+  constexpr std::string_view kIndexTypes[] = {"Tindices", "Tidx", "TI", "Tlabels", "Tlen", "output_type", "index_type"};
   return std::ranges::count(kIndexTypes, arg.type_attr) > 0;
 }
 

@@ -9,6 +9,9 @@ namespace sluice::internal::gpu {
 // The types that kernels compute in. Ops that only move elements take any but strings and handles.
 using Floats = TypeList<float, double>;
 using Numbers = Floats::With<int32_t, int64_t>;
+using Float = TypeList<float>;
+// Tasks and the libraries take the 16-bit floats too. A plan widens those for the other kernels.
+using AllNumbers = Numbers::With<Half, BFloat16>;
 
 class KernelTable {
  public:
@@ -56,18 +59,23 @@ class KernelTable {
   std::unordered_map<std::string, Entry> entries_;
 };
 
+void AddAttentionKernels(KernelTable& table);
 void AddBatchNormKernels(KernelTable& table);
 void AddCollectiveKernels(KernelTable& table);
 void AddConvKernels(KernelTable& table);
 void AddElementwiseKernels(KernelTable& table);
 void AddGatherKernels(KernelTable& table);
+void AddImageKernels(KernelTable& table);
 void AddMatMulKernels(KernelTable& table);
 void AddMovementKernels(KernelTable& table);
 void AddOptimizerKernels(KernelTable& table);
 void AddPoolKernels(KernelTable& table);
+void AddProgramKernels(KernelTable& table);
 void AddRandomKernels(KernelTable& table);
 void AddReductionKernels(KernelTable& table);
 void AddScatterKernels(KernelTable& table);
+void AddSegmentKernels(KernelTable& table);
 void AddSoftmaxKernels(KernelTable& table);
+void AddTopKKernels(KernelTable& table);
 
 }  // namespace sluice::internal::gpu

@@ -6,9 +6,10 @@ namespace {
 
 void AddViews(KernelTable& table) {
   for (const char* op : {"Shape", "ShapeN", "Size", "Rank"}) table.ShareCpuKernel(op).OnHost({"output"});
-  for (const char* op : {"Identity", "IdentityN", "Snapshot", "DeepCopy", "EnsureShape", "Squeeze"}) {
+  for (const char* op : {"Identity", "IdentityN", "Snapshot", "DeepCopy", "EnsureShape", "Squeeze", "_Rows"}) {
     table.ShareCpuKernel(op);
   }
+  table.ShareCpuKernel("_ScoresShape").OnHost({"shape"});
   table.ShareCpuKernel("Reshape").OnHost({"shape"});
   table.ShareCpuKernel("ExpandDims").OnHost({"dim"});
 }
@@ -45,14 +46,14 @@ void AddVariables(KernelTable& table) {
   }
   for (const char* op :
        {"AssignAdd", "AssignSub", "AssignAddVariableOp", "AssignSubVariableOp", "AccumulateNV2", "_Accumulate"}) {
-    table.ShareCpuKernel(op, Numbers());
+    table.ShareCpuKernel(op, AllNumbers());
   }
 }
 
 // A flow only orders these ops, and nothing reads its value.
 void AddContainers(KernelTable& table) {
   for (const char* op : {"", "Grad", "Read", "Write", "Gather", "Scatter", "Concat", "Split", "Size", "Close"}) {
-    table.ShareCpuKernel(StrCat("TensorArray", op, "V3"), Numbers())
+    table.ShareCpuKernel(StrCat("TensorArray", op, "V3"), AllNumbers())
         .OnHost({"size", "index", "indices", "lengths", "flow", "flow_out"})
         .Anywhere({"flow_in"});
   }
@@ -67,7 +68,7 @@ void AddLists(KernelTable& table) {
   for (const char* op :
        {"Reserve", "FromTensor", "Resize", "Length", "ElementShape", "PushBack", "PopBack", "GetItem", "SetItem",
         "Stack", "Gather", "Scatter", "ScatterV2", "ScatterIntoExistingList", "Split", "Concat", "ConcatV2"}) {
-    table.ShareCpuKernel(StrCat("TensorList", op), Numbers())
+    table.ShareCpuKernel(StrCat("TensorList", op), AllNumbers())
         .OnHost({"element_shape", "num_elements", "size", "length", "lengths", "leading_dims", "index", "indices"});
   }
 }

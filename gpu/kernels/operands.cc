@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/schema/gpu_module.h"
-#include "ops/common/strided_copy.h"
+#include "ops/common/operands.h"
 
 namespace sluice::internal::gpu {
 
@@ -32,9 +31,12 @@ bool ZeroIfEmpty(KernelContext& k, std::initializer_list<int> operands) {
   return true;
 }
 
-int Narrow(int64_t size) {
-  if (size > INT32_MAX) throw LeftToCpu();
-  return static_cast<int>(size);
+Tensor Aligned(KernelContext& k, const Tensor& x) {
+  return reinterpret_cast<uintptr_t>(x.data()) % 16 == 0 ? x : CopyOf(k, x);
+}
+
+Workspace::Workspace(KernelContext& k, size_t bytes) {
+  if (bytes > 0) memory_ = k.Allocate(DType::kUInt8, {static_cast<int64_t>(bytes)});
 }
 
 }  // namespace sluice::internal::gpu

@@ -13,9 +13,14 @@ void Draw(KernelContext& k) {
   constexpr int kEach = 4 / kWordsFor<T>;
   const int64_t size = k.output(0).size();
   T* out = Out<T>(k.output(0));
-  const Philox start = Reserve(k, size * kBlocksReservedForEach);
+  // As an argument, the place in the stream would make each step's launch a new one, which no graph could replay.
+  const Philox reserved = Reserve(k, size * kBlocksReservedForEach);
+  Tensor place = k.Allocate(DType::kUInt8, {sizeof reserved});
+  GpuOf(k).CopyIn(nullptr, &reserved, place.mutable_data(), sizeof reserved);
+  const Philox* first = In<Philox>(place);
   ForEach(
       GpuOf(k), BlocksFor<T>(size), SLUICE_KERNEL(int64_t block) {
+        const Philox start = *first;
         if (kDistribution == Distribution::kTruncatedNormal) return DrawTruncatedNormal(start, block, out, size);
         const Philox::Block words = start.Skipped(block).Next();
         for (int i = 0; i < kEach && block * kEach + i < size; ++i) {

@@ -1,91 +1,99 @@
 // Reductions, and the ops that walk along one axis.
+#include "gpu/kernels/reduce.h"
+
 #include <limits>
 
 #include "gpu/kernels/kernel_table.h"
-#include "gpu/launch/launch.h"
+#include "gpu/kernels/operands.h"
+#include "gpu/tasks/chain.h"
+#include "gpu/tasks/task.h"
 #include "ops/common/operands.h"
-#include "ops/math/reduce.h"
 #include "ops/nn/canonical.h"
 
 namespace sluice::internal::gpu {
 namespace {
 
-// Neighbouring threads read neighbouring elements: along a long row together, and otherwise each down its own column.
-template <typename Step, typename T>
-void RunPass(Gpu& gpu, ReducePass pass, T identity, T divisor, const T* x, T* y) {
-  const int64_t pieces = pass.pieces();
-  if (pass.inner == 1 && pass.piece >= 32) {
-    ReduceRows<Step>(
-        gpu, pass.outer * pieces, pass.piece, identity,
-        SLUICE_KERNEL(int64_t row, int64_t i) {
-          const int64_t at = row % pieces * pass.piece + i;
-          return at < pass.length ? x[row / pieces * pass.length + at] : identity;
-        },
-        SLUICE_KERNEL(int64_t row, T result) { y[row] = result / divisor; });
-    return;
+template <Reduction kReduction, typename T>
+Tensor Reduce(KernelContext& k, const Tensor& x, const Dims& reduced, bool is_mean, const Shape& shape) {
+  if (x.size() == 0) {
+    Tensor result = k.Allocate(x.dtype(), shape);
+    FillWith(is_mean ? Tensor::Scalar(NAN).Cast(x.dtype()) : IdentityOf(kReduction, x.dtype()), result, k.pool());
+    return result;
   }
-  ForEach(
-      gpu, pass.outer * pieces * pass.inner, SLUICE_KERNEL(int64_t i) {
-        const int64_t piece = i / pass.inner, first = piece % pieces * pass.piece;
-        const T* column = x + (piece / pieces * pass.length + first) * pass.inner + i % pass.inner;
-        T result = column[0];
-        for (int64_t row = 1; row < pass.piece && first + row < pass.length; ++row)
-          result = Step()(result, column[row * pass.inner]);
-        y[i] = result / divisor;
-      });
+  const int64_t count = x.size() / shape.size();
+  if (count == 1) return x.Reshaped(shape);
+  return ReduceEach<kReduction, T>(k, x.shape(), reduced, Elements<T>{In<T>(x)}, is_mean ? static_cast<T>(count) : T(1))
+      .Reshaped(shape);
 }
 
-// Makes output 0 from the reduction of `x` along the axes marked in `reduced`, divided by `divisor`.
-template <Reduction kReduction, typename T>
-void Reduce(KernelContext& k, const Tensor& x, const Dims& reduced, T divisor = 1) {
-  const Shape& shape = k.output_shape(0);
-  const Tensor identity = IdentityOf(kReduction, x.dtype());
-  if (x.size() == 0) return FillWith(identity, k.output(0), k.pool());
-  std::vector<ReducePass> passes = PlanPasses(x.shape(), reduced);
-  if (passes.empty() && divisor != T(1)) passes.push_back({x.size(), 1, 1, 1});
-  Tensor result = x;
-  for (const ReducePass& pass : passes) {
-    Tensor next = k.Allocate(x.dtype(), {pass.outer, pass.pieces(), pass.inner});
-    RunPass<Combine<kReduction>, T>(GpuOf(k), pass, identity.scalar<T>(), &pass == &passes.back() ? divisor : T(1),
-                                    In<T>(result), Out<T>(next));
-    result = std::move(next);
+// A task reads whole vectors and can share a launch, but gives a row no more than one block.
+bool SuitsATask(const Shape& shape, const Dims& reduced, int64_t results) {
+  if (shape.size() == results || shape.size() == 0 || shape.rank() > task::kAxes) return false;
+  return shape.size() <= task::kLargestSmallTask ||
+         (std::ranges::is_sorted(reduced) && IsRowForATask(results, shape.size() / results));
+}
+
+Tensor ReduceByTask(KernelContext& k, const Tensor& x, const Dims& reduced, Reduction reduction, bool is_mean,
+                    const Shape& shape) {
+  Dims kept = x.shape().dims(), sizes, from, to;
+  for (int axis = 0; axis < x.rank(); ++axis) kept[axis] = reduced[axis] ? 1 : kept[axis];
+  const Dims strides = x.shape().strides(), result_strides = BroadcastLayout(kept, x.shape().dims()).strides;
+  for (const int64_t group : {0, 1}) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (reduced[axis] != group) continue;
+      sizes.push_back(x.dim(axis));
+      from.push_back(strides[axis]);
+      to.push_back(result_strides[axis]);
+    }
   }
-  k.set_output(0, result.Reshaped(shape));
+  Tensor result = k.Allocate(DType::kFloat, shape);
+  Task task(sizes, static_cast<int>(std::ranges::count(reduced, 1)));
+  Task::Value value = task.Reduce(*task::OpFor(CombiningOp(reduction)), task.Load(DType::kFloat, from, x.data()));
+  const int64_t count = x.size() / shape.size();
+  if (is_mean) value = task.Apply(Task::Op::kDiv, value, task.Constant(static_cast<float>(count)));
+  task.Store(value, DType::kFloat, to, result.mutable_data());
+  task.Run(GpuOf(k));
+  return result;
+}
+
+template <Reduction kReduction, typename Types>
+void SetReduced(KernelContext& k, const Dims& reduced, bool is_mean = false) {
+  const Tensor& x = k.input(0);
+  if (x.dtype() == DType::kFloat)
+    return k.set_output(0, ReduceFloats(k, x, reduced, kReduction, is_mean, k.output_shape(0)));
+  Dispatch<Types>(x.dtype(), [&]<typename T>() {
+    k.set_output(0, Reduce<kReduction, T>(k, x, reduced, is_mean, k.output_shape(0)));
+  });
 }
 
 Dims AxesOf(const KernelContext& k) { return ReducedAxes(k.input(1).ToInts(), k.input(0).rank()); }
 
 template <Reduction kReduction, typename Types>
 void ReduceGpu(KernelContext& k) {
-  Dispatch<Types>(k.output_type(0), [&]<typename T>() { Reduce<kReduction, T>(k, k.input(0), AxesOf(k)); });
+  SetReduced<kReduction, Types>(k, AxesOf(k));
 }
 
-void MeanGpu(KernelContext& k) {
-  const Tensor& x = k.input(0);
-  Dispatch<Floats>(x.dtype(), [&]<typename T>() {
-    if (x.size() == 0) return FillWith(Tensor::Scalar(std::numeric_limits<T>::quiet_NaN()), k.output(0), k.pool());
-    const int64_t count = x.size() / k.output_shape(0).size();
-    Reduce<Reduction::kSum, T>(k, x, AxesOf(k), static_cast<T>(count));
-  });
-}
+void MeanGpu(KernelContext& k) { SetReduced<Reduction::kSum, Floats>(k, AxesOf(k), /*is_mean=*/true); }
 
 void BiasAddGradGpu(KernelContext& k) {
   Dims reduced(k.input(0).rank(), 1);
   reduced[ChannelsFirst(k.attrs()) ? 1 : reduced.size() - 1] = 0;
-  Dispatch<Floats>(k.output_type(0), [&]<typename T>() { Reduce<Reduction::kSum, T>(k, k.input(0), reduced); });
+  SetReduced<Reduction::kSum, Floats>(k, reduced);
 }
 
 template <typename T>
-void L2Loss(KernelContext& k) {
-  Tensor squares = k.Allocate(kDTypeOf<T>, {k.input(0).size()});
-  const T* x = In<T>(k.input(0));
-  T* y = Out<T>(squares);
-  ForEach(GpuOf(k), squares.size(), SLUICE_KERNEL(int64_t i) { y[i] = x[i] * x[i]; });
-  Reduce<Reduction::kSum, T>(k, squares, {1}, 2);
-}
+struct Squares {
+  SLUICE_DEVICE T operator()(int64_t i) const { return data[i] * data[i]; }
+
+  const T* data;
+};
 
 void L2LossGpu(KernelContext& k) {
-  Dispatch<Floats>(k.output_type(0), [&]<typename T>() { L2Loss<T>(k); });
+  const Tensor& x = k.input(0);
+  if (x.size() == 0) return FillZeros(k.output(0));
+  Dispatch<Floats>(x.dtype(), [&]<typename T>() {
+    k.set_output(0, ReduceEach<Reduction::kSum, T>(k, {x.size()}, {1}, Squares<T>{In<T>(x)}, 2).Reshaped({}));
+  });
 }
 
 // Input 0 as lines along the axis that input 1 names.
@@ -151,21 +159,55 @@ void ArgExtremeGpu(KernelContext& k) {
 }
 
 template <Reduction kReduction, typename T>
-void Scan(KernelContext& k) {
-  const Lines lines(k);
-  const bool exclusive = k.attr<bool>("exclusive"), reverse = k.attr<bool>("reverse");
-  const T* x = In<T>(k.input(0));
-  T* y = Out<T>(k.output(0));
-  ForEach(
-      GpuOf(k), lines.count, SLUICE_KERNEL(int64_t line) {
-        T so_far = kReduction == Reduction::kProd ? 1 : 0;
-        for (int64_t i = 0; i < lines.length; ++i) {
-          const int64_t at = lines.At(line, reverse ? lines.length - 1 - i : i);
-          const T next = Combine<kReduction>()(so_far, x[at]);
-          y[at] = exclusive ? so_far : next;
-          so_far = next;
-        }
+struct LineScan {
+  static constexpr int kThreads = 256, kEach = 4;
+  static constexpr T kIdentity = kReduction == Reduction::kProd ? 1 : 0;
+  struct Shared {};
+  using Step = Combine<kReduction>;
+
+  SLUICE_DEVICE int64_t At(int64_t line, int64_t i) const { return lines.At(line, reverse ? lines.length - 1 - i : i); }
+
+  SLUICE_DEVICE void Write(int64_t line, int64_t begin, int64_t end, T so_far) const {
+    for (int64_t i = begin; i < end && i < lines.length; ++i) {
+      const T next = Step()(so_far, x[At(line, i)]);
+      y[At(line, i)] = exclusive ? so_far : next;
+      so_far = next;
+    }
+  }
+
+  // A thread takes a line.
+  SLUICE_DEVICE void operator()(int64_t line) const { Write(line, 0, lines.length, kIdentity); }
+
+  // A block does, a stretch at a time.
+  SLUICE_DEVICE void operator()(Block<kThreads> block, Shared&) const {
+    T so_far = kIdentity;
+    for (int64_t first = 0; first < lines.length; first += kThreads * kEach) {
+      const auto own_total = [&](int thread) {
+        T total = kIdentity;
+        for (int64_t i = first + thread * kEach, end = i + kEach; i < end && i < lines.length; ++i)
+          total = Step()(total, x[At(block.index, i)]);
+        return total;
+      };
+      so_far = block.template Scan<Step>(so_far, own_total, [&](int thread, T before) {
+        Write(block.index, first + thread * kEach, first + (thread + 1) * kEach, before);
       });
+    }
+  }
+
+  Lines lines;
+  const T* x;
+  T* y;
+  bool exclusive, reverse;
+};
+
+template <Reduction kReduction, typename T>
+void Scan(KernelContext& k) {
+  const LineScan<kReduction, T> scan = {Lines(k), In<T>(k.input(0)), Out<T>(k.output(0)), k.attr<bool>("exclusive"),
+                                        k.attr<bool>("reverse")};
+  // Lines that lie side by side are read together anyway, if there are enough of them.
+  const bool is_long = scan.lines.length > 64 && (scan.lines.stride == 1 || scan.lines.count < 1024);
+  if (is_long) return ForEachBlock(GpuOf(k), scan.lines.count, scan);
+  ForEach(GpuOf(k), scan.lines.count, scan);
 }
 
 template <Reduction kReduction>
@@ -175,6 +217,22 @@ void ScanGpu(KernelContext& k) {
 }
 
 }  // namespace
+
+std::vector<ReducePass> PlanGpuPasses(const Shape& shape, const Dims& reduced) {
+  std::vector<ReducePass> passes =
+      PlanPasses(shape, reduced, [](int64_t inner) -> int64_t { return inner == 1 ? 8192 : 64; });
+  if (passes.empty()) passes.push_back({shape.size(), 1, 1, 1});
+  return passes;
+}
+
+Tensor ReduceFloats(KernelContext& k, const Tensor& x, const Dims& reduced, Reduction reduction, bool is_mean,
+                    const Shape& shape) {
+  if (reduction == Reduction::kProd) return Reduce<Reduction::kProd, float>(k, x, reduced, is_mean, shape);
+  if (SuitsATask(x.shape(), reduced, shape.size())) return ReduceByTask(k, x, reduced, reduction, is_mean, shape);
+  if (reduction == Reduction::kMax) return Reduce<Reduction::kMax, float>(k, x, reduced, is_mean, shape);
+  if (reduction == Reduction::kMin) return Reduce<Reduction::kMin, float>(k, x, reduced, is_mean, shape);
+  return Reduce<Reduction::kSum, float>(k, x, reduced, is_mean, shape);
+}
 
 void AddReductionKernels(KernelTable& table) {
   using Bool = TypeList<bool>;

@@ -26,7 +26,7 @@ Tensor RowsOfIndices(KernelContext& k, const Tensor& indices, int64_t limit, boo
 Tensor RowsOfCoordinates(KernelContext& k, const Tensor& indices, const Shape& shape) {
   constexpr int kDeepest = 8;
   const int depth = static_cast<int>(indices.dim(-1));
-  if (depth > kDeepest) throw LeftToCpu();
+  if (depth > kDeepest) throw LeftToCpu{"its indices have more than 8 coordinates"};
   std::array<int64_t, kDeepest> sizes = {};
   std::copy_n(shape.dims().begin(), depth, sizes.begin());
   const int64_t limit = shape.size(0, depth);

@@ -2,8 +2,9 @@
 #include <limits>
 
 #include "gpu/kernels/kernel_table.h"
-#include "gpu/launch/launch.h"
 #include "gpu/kernels/operands.h"
+#include "gpu/launch/launch.h"
+#include "gpu/tasks/task.h"
 #include "ops/math/formulas.h"
 
 namespace sluice::internal::gpu {
@@ -12,10 +13,10 @@ namespace {
 // Gives the log-probabilities of a matrix of logits.
 template <typename T>
 struct LogProbabilities {
-  SLUICE_HOST_DEVICE T operator()(int64_t row, int64_t column) const {
+  SLUICE_DEVICE T operator()(int64_t row, int64_t column) const {
     return logits[row * classes + column] - largest[row] - log_total[row];
   }
-  SLUICE_HOST_DEVICE T operator[](int64_t i) const { return (*this)(i / classes, i % classes); }
+  SLUICE_DEVICE T operator[](int64_t i) const { return (*this)(i / classes, i % classes); }
 
   const T *logits, *largest, *log_total;
   int64_t classes;
@@ -48,8 +49,24 @@ void Softmax(KernelContext& k) {
 }
 
 template <bool kLog>
+void SoftmaxByTask(KernelContext& k) {
+  using Op = Task::Op;
+  Task task(k.output_shape(0).dims(), 1);
+  Task::Value value = task.Load(k.input(0));
+  if (kLog) {
+    value = task.Apply(Op::kSub, value, task.Reduce(Op::kMaximum, value));
+    value = task.Apply(Op::kSub, value, task.Apply(Op::kLog, task.Reduce(Op::kAdd, task.Apply(Op::kExp, value))));
+  } else {
+    value = task.Softmax(value);
+  }
+  task.Store(value, k.OutputReusing(0, {0}));
+  task.Run(GpuOf(k));
+}
+
+template <bool kLog>
 void SoftmaxGpu(KernelContext& k) {
-  Dispatch<Floats>(k.output_type(0), [&]<typename T>() { Softmax<kLog, T>(k); });
+  if (k.output_type(0) == DType::kFloat) return SoftmaxByTask<kLog>(k);
+  Softmax<kLog, double>(k);
 }
 
 // The outputs of a loss are each row's loss, and its gradient: softmax(logits) - labels.
@@ -68,21 +85,47 @@ void DenseLoss(KernelContext& k) {
   ForEach(GpuOf(k), shape.size(), SLUICE_KERNEL(int64_t i) { gradient[i] = std::exp(log_p[i]) - wanted[i]; });
 }
 
+// A block takes a row.
+template <typename T>
+struct SparseLosses {
+  static constexpr int kThreads = 128;
+  struct Shared {};
+
+  SLUICE_DEVICE void operator()(Block<kThreads> block, Shared&) const {
+    const T* x = logits + block.index * classes;
+    const T largest = block.template Reduce<formula::Maximum>([&](int thread) {
+      T most = -std::numeric_limits<T>::infinity();
+      for (int64_t i = thread; i < classes; i += kThreads) most = formula::Maximum()(most, x[i]);
+      return most;
+    });
+    const T total = block.template Reduce<formula::Add>([&](int thread) {
+      T sum = 0;
+      for (int64_t i = thread; i < classes; i += kThreads) sum += std::exp(x[i] - largest);
+      return sum;
+    });
+    block.Threads([&](int thread) {
+      const int64_t label = labels[block.index];
+      // A bad label fails the run only later, and must not spoil the weights meanwhile.
+      const bool is_valid = check.InRange(label, classes);
+      for (int64_t i = thread; i < classes; i += kThreads)
+        gradient[block.index * classes + i] = is_valid ? std::exp(x[i] - largest) / total - T(i == label) : 0;
+      if (thread == 0) loss[block.index] = is_valid ? std::log(total) - (x[label] - largest) : 0;
+    });
+  }
+
+  const T* logits;
+  IndexReader labels;
+  IndexCheck check;
+  int64_t classes;
+  T *loss, *gradient;
+};
+
 template <typename T>
 void SparseLoss(KernelContext& k) {
-  Tensor scratch;
-  const LogProbabilities<T> log_p = Normalize<T>(k, k.input(0), scratch);
-  const IndexReader labels(k.input(1));
-  const IndexCheck check = IndexCheckOf(k);
-  T *loss = Out<T>(k.output(0)), *gradient = Out<T>(k.output(1));
-  ForEach(
-      GpuOf(k), k.input(0).size(), SLUICE_KERNEL(int64_t i) {
-        const int64_t row = i / log_p.classes, column = i % log_p.classes;
-        const bool is_valid = check.InRange(labels[row], log_p.classes);
-        // A bad label fails the run only later, and must not spoil the weights meanwhile.
-        gradient[i] = is_valid ? std::exp(log_p[i]) - T(column == labels[row]) : 0;
-        if (column == 0) loss[row] = is_valid ? -log_p(row, labels[row]) : 0;
-      });
+  const Tensor& logits = k.input(0);
+  ForEachBlock(GpuOf(k), logits.dim(0),
+               SparseLosses<T>{In<T>(logits), IndexReader(k.input(1)), IndexCheckOf(k), logits.dim(1),
+                               Out<T>(k.output(0)), Out<T>(k.output(1))});
 }
 
 template <bool kSparse>

@@ -1,12 +1,37 @@
 // How kernels find their elements.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 
 #include "core/host_device.h"
 #include "sluice/error.h"
 
 namespace sluice::internal::gpu {
+
+// Divides by multiplying, where both numbers fit in 31 bits. A GPU has no instruction to divide integers.
+class Divider {
+ public:
+  Divider() = default;
+  explicit Divider(int64_t divisor) : divisor_(std::max<int64_t>(divisor, 1)) {
+    if (divisor_ > INT32_MAX) return;
+    shift_ = std::bit_width(static_cast<uint32_t>(divisor_ - 1));
+    factor_ = static_cast<uint32_t>((((uint64_t{1} << shift_) - divisor_) << 32) / divisor_ + 1);
+  }
+
+  SLUICE_HOST_DEVICE int64_t value() const { return divisor_; }
+  SLUICE_HOST_DEVICE friend int64_t operator/(int64_t n, const Divider& by) {
+    if ((n | by.divisor_) > INT32_MAX) return n / by.divisor_;
+    const auto small = static_cast<uint32_t>(n);
+    return (static_cast<uint32_t>(uint64_t{small} * by.factor_ >> 32) + small) >> by.shift_;
+  }
+  SLUICE_HOST_DEVICE friend int64_t operator%(int64_t n, const Divider& by) { return n - n / by * by.divisor_; }
+
+ private:
+  int64_t divisor_ = 1;
+  uint32_t factor_ = 1, shift_ = 0;
+};
 
 // Turns an index into a box into an offset in each of several tensors.
 template <int kOperands, int kMostAxes>
@@ -19,11 +44,11 @@ class Walk {
     if (size == 1) return true;
     bool continues = rank_ > 0;
     for (int i = 0; i < kOperands && continues; ++i)
-      continues = strides[i] == strides_[rank_ - 1][i] * sizes_[rank_ - 1];
+      continues = strides[i] == strides_[rank_ - 1][i] * sizes_[rank_ - 1].value();
     if (continues) {
-      sizes_[rank_ - 1] *= size;
+      sizes_[rank_ - 1] = Divider(sizes_[rank_ - 1].value() * size);
     } else if (rank_ < kMostAxes) {
-      sizes_[rank_] = size;
+      sizes_[rank_] = Divider(size);
       strides_[rank_++] = strides;
     } else {
       return false;
@@ -42,7 +67,7 @@ class Walk {
       const int64_t position = is_last ? index : index % sizes_[axis];
       for (int i = 0; i < kOperands; ++i) offsets[i] += position * strides_[axis][i];
       if (is_last) break;
-      index /= sizes_[axis];
+      index = index / sizes_[axis];
     }
     return offsets;
   }
@@ -50,11 +75,11 @@ class Walk {
  private:
   int rank_ = 0;
   int64_t size_ = 1;
-  int64_t sizes_[kMostAxes] = {};
+  Divider sizes_[kMostAxes] = {};
   Strides strides_[kMostAxes] = {};
 };
 
-struct DoubleWord {
+struct alignas(16) DoubleWord {
   uint64_t halves[2];
 };
 

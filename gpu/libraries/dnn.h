@@ -1,33 +1,62 @@
-// What the kernels that call cuDNN share. They compute in float32.
+// cuDNN's graph API, in which everything is a descriptor with attributes.
 #pragma once
 
-#include "gpu/kernels/kernel_table.h"
-#include "gpu/kernels/operands.h"
-#include "gpu/runtime/run.h"
-#include "kernels/conv/window.h"
+#include <span>
+#include <vector>
+
+#include "gpu/runtime/check.h"
 
 namespace sluice::internal::gpu {
 
-using Float = TypeList<float>;
+class DnnDescriptor {
+ public:
+  explicit DnnDescriptor(cudnnBackendDescriptorType_t type);
 
-// A result is `kOne` times what was computed plus `kZero` times what was there.
-inline constexpr float kOne = 1, kZero = 0;
+  cudnnBackendDescriptor_t get() const { return descriptor_.get(); }
 
-using TensorDescriptor = Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
+  // `values` are of the C type that `type` stands for.
+  template <typename T>
+  DnnDescriptor& Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, const std::vector<T>& values) {
+    return Set(name, type, std::ssize(values), values.data());
+  }
+  template <typename T>
+  DnnDescriptor& Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, const T& value) {
+    return Set(name, type, 1, &value);
+  }
+  DnnDescriptor& Set(cudnnBackendAttributeName_t name, const std::vector<int64_t>& values) {
+    return Set(name, CUDNN_TYPE_INT64, values);
+  }
+  DnnDescriptor& Set(cudnnBackendAttributeName_t name, const DnnDescriptor& other) {
+    return Set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, other.get());
+  }
 
-inline cudnnTensorFormat_t FormatOf(bool channels_first) {
-  return channels_first ? CUDNN_TENSOR_NCHW : CUDNN_TENSOR_NHWC;
-}
+  // Returns false if cuDNN declines what it describes. Throws for any other failure.
+  bool TryFinalize();
+  // Throws DnnRefusal in place of returning false.
+  DnnDescriptor& Finalize();
 
-// Describes images of rank 4. Leaves the op to the CPU if they have more elements than cuDNN can count.
-TensorDescriptor DescribeImages(const Shape& shape, bool channels_first);
+  // All the values of an attribute of numbers or enums.
+  template <typename T>
+  std::vector<T> Get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t most) const {
+    std::vector<T> values(most);
+    values.resize(Get(name, type, std::ssize(values), values.data()));
+    return values;
+  }
+  // The same for one of descriptors of `type`.
+  std::vector<DnnDescriptor> GetDescriptors(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type,
+                                            size_t most) const;
 
-// `x`, or a copy if it is a view that starts where cuDNN's kernels might not be able to load.
-Tensor Aligned(KernelContext& k, const Tensor& x);
+ private:
+  DnnDescriptor& Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count,
+                     const void* values);
+  size_t Get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t room, void* values) const;
 
-// Whether cuDNN declined the call, without having done anything.
+  std::shared_ptr<void> descriptor_;
+};
+
+struct DnnRefusal {};
+
+// Whether cuDNN declined a call, without having done anything.
 bool IsRefusal(cudnnStatus_t status);
-// Like Check, but leaves a refused op to the CPU.
-void CheckOrLeave(cudnnStatus_t status, const char* what);
 
 }  // namespace sluice::internal::gpu

@@ -7,7 +7,7 @@
 #else
 #include <cuda_runtime_api.h>
 
-enum ncclResult_t : int { ncclSuccess = 0, ncclInvalidUsage = 5 };
+enum ncclResult_t : int { ncclSuccess = 0, ncclInvalidUsage = 5, ncclRemoteError = 6, ncclInProgress = 7 };
 enum ncclDataType_t : int { ncclUint8 = 1, ncclFloat32 = 7, ncclFloat64 = 8 };
 enum ncclRedOp_t : int { ncclSum = 0 };
 using ncclComm_t = struct ncclComm*;
@@ -19,6 +19,8 @@ extern "C" {
 const char* ncclGetErrorString(ncclResult_t result);
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id);
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank);
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* error);
+ncclResult_t ncclCommAbort(ncclComm_t comm);
 ncclResult_t ncclGroupStart();
 ncclResult_t ncclGroupEnd();
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op,

@@ -19,7 +19,7 @@ void Check(cudaError_t status, const char* what) {
 
 void Check(cublasStatus_t status, const char* what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  Fail(status == CUBLAS_STATUS_ALLOC_FAILED, "cuBLAS", what, cublasGetStatusString(status));
+  Fail(status == CUBLAS_STATUS_ALLOC_FAILED, "cuBLAS", what, cublasLtGetStatusString(status));
 }
 
 void Check(cudnnStatus_t status, const char* what) {

@@ -1,11 +1,13 @@
 // Turns the statuses of NVIDIA's libraries into Errors.
 #pragma once
 
-#include <cublas_v2.h>
+#include <cublasLt.h>
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 
 #include <memory>
+
+#include "gpu/runtime/lifetime.h"
 
 namespace sluice::internal::gpu {
 
@@ -19,7 +21,7 @@ template <auto kDestroy>
 struct Destroyer {
   template <typename T>
   void operator()(T* object) const {
-    kDestroy(object);
+    if (CudaIsUsable()) kDestroy(object);
   }
 };
 template <typename Pointer, auto kDestroy>

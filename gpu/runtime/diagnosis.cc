@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "gpu/runtime/gpu.h"
+#include "io/cache.h"
 
 namespace sluice::internal::gpu {
 namespace {
@@ -117,8 +119,8 @@ std::string Describe(const Card& card) { return StrCat("GPU ", card.number, " ("
 
 std::vector<std::pair<std::string, std::string>> Versions() {
   int major = 0, minor = 0;
-  cublasGetProperty(MAJOR_VERSION, &major);
-  cublasGetProperty(MINOR_VERSION, &minor);
+  cublasLtGetProperty(MAJOR_VERSION, &major);
+  cublasLtGetProperty(MINOR_VERSION, &minor);
   return {{"driver", DriverVersion() ? StrCat("for CUDA ", CudaVersion(DriverVersion())) : "none"},
           {"CUDA", CudaVersion(CUDART_VERSION)},
           {"cuBLAS", StrCat(major, '.', minor)},
@@ -126,9 +128,19 @@ std::vector<std::pair<std::string, std::string>> Versions() {
           {"architectures", SLUICE_CUDA_ARCHITECTURES}};
 }
 
+std::string Identity(const Card& card) {
+  std::string driver;
+  std::getline(std::ifstream("/proc/driver/nvidia/version"), driver);
+  return StrCat(card.name, ' ', card.major, '.', card.minor, ' ', card.total_bytes, '\n', driver, ' ', DriverVersion(),
+                '\n', cublasLtGetVersion(), ' ', cudnnGetVersion(), '\n',
+                LibraryStamp(reinterpret_cast<const void*>(&Identity)));
+}
+
 std::vector<Card> Survey(const std::vector<std::string>& foreign) {
+  CheckCudaIsUsable();
   int count = 0;
   CheckDriver(cudaGetDeviceCount(&count));
+  if (static std::atomic<bool> noted = false; !noted.exchange(true)) NoteCudaStarted();
   CheckDnnVersion(foreign);
   std::vector<Card> cards;
   for (int number = 0; number < count; ++number) {
@@ -149,6 +161,7 @@ void CheckDnnStart(cudnnStatus_t status, const Card& card) {
 }
 
 std::shared_ptr<Device> Open(const Card& card, const GpuOptions& options) {
+  CheckCudaIsUsable();
   try {
     const cudaError_t status = cudaSetDevice(card.number);
     if (status == cudaErrorDevicesUnavailable) {
@@ -159,7 +172,8 @@ std::shared_ptr<Device> Open(const Card& card, const GpuOptions& options) {
     }
     Check(status, "start");
     auto gpu = std::make_shared<Gpu>(card, options);
-    CheckCode(TryKernel(gpu->stream()), card);
+    gpu->stream().Now([&](cudaStream_t stream) { CheckCode(TryKernel(stream), card); });
+    if (static std::atomic<bool> noted = false; !noted.exchange(true)) NoteCudaStarted();
     return gpu;
   } catch (const Error& error) {
     Card now = card;

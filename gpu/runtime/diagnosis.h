@@ -9,6 +9,7 @@ namespace sluice::internal::gpu {
 
 // These are GpuModule's.
 std::vector<std::pair<std::string, std::string>> Versions();
+std::string Identity(const Card& card);
 std::vector<Card> Survey(const std::vector<std::string>& foreign);
 std::shared_ptr<Device> Open(const Card& card, const GpuOptions& options);
 

@@ -13,56 +13,19 @@ struct Gpu::Allocation : Buffer {
   Account account;
 };
 
-class Gpu::PinnedDownload final : public Download {
- public:
-  explicit PinnedDownload(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
-  ~PinnedDownload() override {
-    for (PinnedPool::Piece& piece : pieces_) gpu_->pinned_.GiveBack(std::move(piece));
-  }
-
-  void Start(const char* from, size_t bytes) {
-    const cudaStream_t stream = gpu_->stream();
-    for (bytes_ = 0; bytes_ < bytes;) {
-      const size_t count = std::min(PinnedPool::kLargest, bytes - bytes_);
-      const PinnedPool::Piece& piece = pieces_.emplace_back(gpu_->pinned_.Take(count));
-      Check(cudaMemcpyAsync(piece.memory.get(), from + bytes_, count, cudaMemcpyDeviceToHost, stream), "start a copy");
-      Check(cudaEventRecord(piece.idle.get(), stream), "record an event");
-      bytes_ += count;
-    }
-  }
-
-  void Finish(void* to) override {
-    for (size_t at = 0; const PinnedPool::Piece& piece : pieces_) {
-      Check(cudaEventSynchronize(piece.idle.get()), "finish its work on the GPU");
-      std::memcpy(static_cast<char*>(to) + at, piece.memory.get(), std::min(PinnedPool::kLargest, bytes_ - at));
-      at += PinnedPool::kLargest;
-    }
-  }
-
- private:
-  std::shared_ptr<Gpu> gpu_;
-  std::vector<PinnedPool::Piece> pieces_;
-  size_t bytes_ = 0;
-};
-
 Gpu::Gpu(Card card, const GpuOptions& options)
     : Allocator(this),
       card_(std::move(card)),
       uses_tf32_(options.allow_tf32 && card_.major >= 8),
-      memory_(static_cast<size_t>(options.memory_fraction * static_cast<double>(card_.total_bytes))) {
-  cudaStream_t stream = nullptr;
-  // A blocking stream would wait for whatever else in the process uses the default one.
-  Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
-  stream_.reset(stream);
-
-  cublasHandle_t blas = nullptr;
-  Check(cublasCreate(&blas), "start");
-  libraries_.blas.reset(blas);
-  Check(cublasSetStream(blas, stream), "take a stream");
+      stream_(card_.number),
+      memory_(stream_, static_cast<size_t>(options.memory_fraction * static_cast<double>(card_.total_bytes))) {
+  cublasLtHandle_t blas = nullptr;
+  Check(cublasLtCreate(&blas), "start");
+  blas_.reset(blas);
   cudnnHandle_t dnn = nullptr;
   CheckDnnStart(cudnnCreate(&dnn), card_);
-  libraries_.dnn.reset(dnn);
-  Check(cudnnSetStream(dnn, stream), "take a stream");
+  dnn_.reset(dnn);
+  stream_.Now([&](cudaStream_t stream) { Check(cudnnSetStream(dnn, stream), "take a stream"); });
 
   if (options.reserve_memory && !memory_.Reserve()) {
     throw ResourceExhausted("the session asks for ", FormatBytes(memory_.limit()), " at once");
@@ -70,19 +33,32 @@ Gpu::Gpu(Card card, const GpuOptions& options)
 }
 
 Gpu::~Gpu() {
+  if (!CudaIsUsable()) return;
   cudaSetDevice(card_.number);
-  cudaStreamSynchronize(stream_.get());
+  stream_.FlushAndForget();
+  const auto no_capture = HoldOffCaptures();
+  cudaDeviceSynchronize();
+  plans_.clear();
+  spare_notes_.clear();
+  dnn_.reset();
+  blas_.reset();
 }
 
-cudaStream_t Gpu::stream() const {
-  Check(cudaSetDevice(card_.number), "choose a card");
-  return stream_.get();
+std::shared_ptr<void> Gpu::FindPlan(const Signature& problem, FunctionRef<std::shared_ptr<void>()> make) {
+  constexpr size_t kMostPlans = 4096;  // For a server that sees ever new shapes.
+  const Stream::Lock lock = stream_.Hold();
+  if (const auto found = plans_.find(problem.bytes()); found != plans_.end()) return found->second;
+  if (plans_.size() >= kMostPlans) {
+    stream_.Wait();
+    stream_.FlushAndForget();
+    std::erase_if(plans_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  }
+  stream_.MakeCurrent();
+  return plans_.emplace(problem.bytes(), make()).first->second;
 }
 
-void Gpu::WithLibraries(FunctionRef<void(Libraries&)> use) {
-  const std::lock_guard guard(libraries_mutex_);
-  stream();
-  use(libraries_);
+bool Gpu::IsLasting(const Tensor& tensor) {
+  return !static_cast<const Allocation*>(TensorAccess::buffer(tensor))->account;
 }
 
 Buffer* Gpu::Allocate(size_t bytes) { return Allocate(bytes, "", nullptr); }
@@ -90,7 +66,7 @@ Buffer* Gpu::Allocate(size_t bytes) { return Allocate(bytes, "", nullptr); }
 Tensor Gpu::Allocate(DType dtype, const Shape& shape, std::string_view owner) {
   Tensor tensor = TensorAccess::Allocate(*this, dtype, shape);
   if (TensorAccess::device(tensor)) {
-    const std::lock_guard guard(memory_mutex_);
+    const Stream::Lock lock = stream_.Hold();
     static_cast<Allocation*>(TensorAccess::buffer(tensor))->owner = owner;
   }
   return tensor;
@@ -99,8 +75,7 @@ Tensor Gpu::Allocate(DType dtype, const Shape& shape, std::string_view owner) {
 Buffer* Gpu::Allocate(size_t bytes, std::string_view owner, Account account) {
   std::unique_ptr<Allocation> allocation(
       new Allocation{{.bytes = bytes, .allocator = this}, shared_from_this(), std::string(owner), std::move(account)});
-  stream();
-  const std::lock_guard guard(memory_mutex_);
+  const Stream::Lock lock = stream_.Hold();
   allocation->data = memory_.Allocate(bytes);
   if (!allocation->data) throw OutOfMemory(bytes);
   if (allocation->account) *allocation->account += bytes;
@@ -110,7 +85,7 @@ Buffer* Gpu::Allocate(size_t bytes, std::string_view owner, Account account) {
 
 void Gpu::Free(Buffer* buffer) noexcept {
   const std::unique_ptr<Allocation> allocation(static_cast<Allocation*>(buffer));  // It may be the last to hold `this`.
-  const std::lock_guard guard(memory_mutex_);
+  const Stream::Lock lock = stream_.Hold();
   live_.erase(allocation.get());
   if (allocation->account) *allocation->account -= allocation->bytes;
   memory_.Free(static_cast<char*>(allocation->data));
@@ -138,42 +113,29 @@ Error Gpu::OutOfMemory(size_t bytes) const {
 
 std::unique_ptr<DeviceRun> Gpu::BeginRun(size_t limit) { return std::make_unique<GpuRun>(*this, limit); }
 
-void Gpu::Upload(const char* from, char* to, size_t bytes) {
-  const cudaStream_t queue = stream();
-  for (size_t at = 0; at < bytes; at += PinnedPool::kLargest) {
-    const size_t count = std::min(PinnedPool::kLargest, bytes - at);
-    PinnedPool::Piece piece = pinned_.Take(count);
-    std::memcpy(piece.memory.get(), from + at, count);
-    Check(cudaMemcpyAsync(to + at, piece.memory.get(), count, cudaMemcpyHostToDevice, queue), "start a copy");
-    Check(cudaEventRecord(piece.idle.get(), queue), "record an event");
-    pinned_.GiveBack(std::move(piece));
-  }
-}
-
 // Holds this stream back until `other` has done what it has been given so far.
-void Gpu::WaitFor(const Gpu& other) const {
-  const cudaStream_t theirs = other.stream();
-  const Event reached = NewEvent();
-  Check(cudaEventRecord(reached.get(), theirs), "record an event");
-  Check(cudaStreamWaitEvent(stream(), reached.get(), 0), "order two cards' work");
+void Gpu::WaitFor(Gpu& other) {
+  Event reached;
+  other.stream_.Now([&](cudaStream_t theirs) {
+    reached = NewEvent();
+    Check(cudaEventRecord(reached.get(), theirs), "record an event");
+  });
+  stream_.Now([&](cudaStream_t ours) { Check(cudaStreamWaitEvent(ours, reached.get(), 0), "order two cards' work"); });
 }
 
 void Gpu::CopyIn(Device* source, const void* from, void* to, size_t bytes) {
-  if (!source) return Upload(static_cast<const char*>(from), static_cast<char*>(to), bytes);
-  if (source == this)
-    return Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream()), "start a copy");
-  const Gpu& other = static_cast<Gpu&>(*source);
+  if (!source) return stream_.Upload(from, to, bytes);
+  if (source == this) return CopyMatrices(std::array{MatrixCopy{from, to, static_cast<int64_t>(bytes)}});
+  Gpu& other = static_cast<Gpu&>(*source);
   WaitFor(other);
-  Check(cudaMemcpyPeerAsync(to, card_.number, from, other.card_.number, bytes, stream()), "start a copy between cards");
+  stream_.Now([&](cudaStream_t stream) {
+    Check(cudaMemcpyPeerAsync(to, card_.number, from, other.card_.number, bytes, stream), "start a copy between cards");
+  });
   other.WaitFor(*this);  // Or it might use `from` again too soon.
 }
 
-std::unique_ptr<Download> Gpu::StartDownload(const void* from, size_t bytes) {
-  auto download = std::make_unique<PinnedDownload>(shared_from_this());
-  download->Start(static_cast<const char*>(from), bytes);
-  return download;
+std::unique_ptr<Download> Gpu::StartDownload(const void* from, void* to, size_t bytes) {
+  return stream_.StartDownload(from, to, bytes);
 }
-
-void Gpu::FillZeros(void* to, size_t bytes) { Check(cudaMemsetAsync(to, 0, bytes, stream()), "clear memory"); }
 
 }  // namespace sluice::internal::gpu

@@ -21,7 +21,7 @@ bool PoolingIsOn() {
 
 }  // namespace
 
-MemoryPool::MemoryPool(size_t limit) : limit_(limit), pools_(PoolingIsOn()) {}
+MemoryPool::MemoryPool(Stream& stream, size_t limit) : stream_(stream), limit_(limit), pools_(PoolingIsOn()) {}
 
 MemoryPool::~MemoryPool() {
   reserved_ = false;
@@ -32,6 +32,7 @@ bool MemoryPool::Reserve() { return reserved_ = Grow(limit_ / kBlockUnit * kBloc
 
 bool MemoryPool::Grow(size_t bytes) {
   if (bytes == 0 || bytes > limit_ - held_) return false;
+  stream_.MakeCurrent();
   void* memory = nullptr;
   if (const cudaError_t status = cudaMalloc(&memory, bytes); status != cudaErrorMemoryAllocation) {
     Check(status, "allocate memory");
@@ -96,7 +97,9 @@ void MemoryPool::Free(char* data) noexcept {
 }
 
 void MemoryPool::Trim() noexcept {
-  if (reserved_) return;
+  if (reserved_ || !CudaIsUsable()) return;
+  stream_.FlushAndForget();
+  const auto no_capture = HoldOffCaptures();
   std::erase_if(free_, [&](const std::pair<size_t, char*>& entry) {
     const auto block = blocks_.find(entry.second), next = std::next(block);
     const char* segment = block->second.segment;

@@ -4,14 +4,17 @@
 #include <map>
 #include <set>
 
+#include "gpu/runtime/stream.h"
+
 namespace sluice::internal::gpu {
 
-// Memory of the current card, for one stream, which may use a block again as soon as it is freed. It takes segments
-// from the driver as it needs them, and splits and rejoins them. The caller locks it.
+// A card's memory, for one stream, which may use a block again as soon as it is freed. It takes segments from the
+// driver as it needs them, and splits and rejoins them. The same requests get the same addresses, so a warm step's
+// memory is as if planned, and its graph can be replayed. The caller holds the stream's lock.
 class MemoryPool {
  public:
   // Never holds more than `limit` bytes.
-  explicit MemoryPool(size_t limit);
+  MemoryPool(Stream& stream, size_t limit);
   MemoryPool(const MemoryPool&) = delete;
   MemoryPool& operator=(const MemoryPool&) = delete;
   ~MemoryPool();
@@ -41,6 +44,7 @@ class MemoryPool {
   // Takes in the block after it, if that is free and of its segment.
   void JoinNext(Blocks::iterator block);
 
+  Stream& stream_;
   const size_t limit_;
   const bool pools_;  // Without pooling, each block is an allocation whose bounds compute-sanitizer can check.
   bool reserved_ = false;

@@ -2,46 +2,48 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
+#include <utility>
+
+#include "gpu/runtime/replays.h"
 
 namespace sluice::internal::gpu {
 namespace {
 
-constexpr size_t kSmallest = 256;
-
-// With this many pieces of one size in flight, the host waits for the oldest and pins no more memory.
-size_t MostSpares(size_t capacity) { return std::min<size_t>(256, (64 << 20) / capacity); }
+constexpr size_t kUnit = 64, kSmallest = 1 << 20, kLargest = 2 * Staging::kLargestCopy;
+// What has not been needed for this many waits is given back.
+constexpr int kResetsToShrink = 32;
 
 }  // namespace
 
-PinnedPool::Piece PinnedPool::Take(size_t bytes) {
-  const size_t capacity = std::bit_ceil(std::max(bytes, kSmallest));
-  Piece piece;
-  {
-    const std::lock_guard guard(mutex_);
-    std::deque<Piece>& spares = spares_[std::countr_zero(capacity)];
-    if (spares.size() >= MostSpares(capacity) ||
-        (!spares.empty() && cudaEventQuery(spares.front().idle.get()) == cudaSuccess)) {
-      piece = std::move(spares.front());
-      spares.pop_front();
-    } else {
-      cudaGetLastError();  // "Not ready" is no failure of the next launch.
-    }
-  }
-  if (piece.memory) {
-    Check(cudaEventSynchronize(piece.idle.get()), "finish a copy");
-    return piece;
-  }
+PinnedMemory Pin(size_t bytes) {
   void* memory = nullptr;
-  Check(cudaHostAlloc(&memory, capacity, cudaHostAllocMapped), "pin host memory for a copy");
-  piece.memory.reset(memory);
-  piece.capacity = capacity;
-  piece.idle = NewEvent();
-  return piece;
+  Check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "pin host memory");
+  return PinnedMemory(memory);
 }
 
-void PinnedPool::GiveBack(Piece piece) noexcept {
-  const std::lock_guard guard(mutex_);
-  spares_[std::countr_zero(piece.capacity)].push_back(std::move(piece));
+char* Staging::Take(size_t bytes) {
+  const size_t end = used_ + (bytes + kUnit - 1) / kUnit * kUnit;
+  most_wanted_ = std::max(most_wanted_, end);
+  return end <= capacity_ ? static_cast<char*>(memory_.get()) + std::exchange(used_, end) : nullptr;
+}
+
+bool Staging::Reset() {
+  for (Arrival* arrival : arrivals_) std::memcpy(arrival->to, std::exchange(arrival->staged, nullptr), arrival->bytes);
+  arrivals_.clear();
+  used_ = 0;
+  const size_t suits = std::clamp(std::bit_ceil(most_wanted_), kSmallest, kLargest);
+  const bool is_review = ++resets_ == kResetsToShrink;
+  if (is_review) most_wanted_ = resets_ = 0;
+  if (suits == capacity_ || (suits < capacity_ && !is_review)) return false;
+  {
+    const auto no_capture = HoldOffCaptures();
+    memory_.reset();
+  }
+  capacity_ = 0;
+  memory_ = Pin(suits);
+  capacity_ = suits;
+  return true;
 }
 
 }  // namespace sluice::internal::gpu

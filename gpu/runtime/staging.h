@@ -1,33 +1,43 @@
 #pragma once
 
-#include <array>
-#include <deque>
-#include <mutex>
+#include <vector>
 
 #include "gpu/runtime/check.h"
 
 namespace sluice::internal::gpu {
 
-// Page-locked host memory for one stream. Only from this is a copy truly asynchronous. Kernels can reach it too.
-// Any thread may call it, with the stream's card current.
-class PinnedPool {
- public:
-  // Larger copies go in pieces.
-  static constexpr size_t kLargest = 4 << 20;
+using PinnedMemory = Owned<void*, cudaFreeHost>;
+// Page-locked host memory, which kernels can reach too.
+PinnedMemory Pin(size_t bytes);
 
-  struct Piece {
-    Owned<void*, cudaFreeHost> memory;
-    size_t capacity = 0;
-    Event idle;  // Passes once the stream has finished with the memory.
+// The pinned memory through which one stream's copies pass, since only from that is a copy asynchronous. It is handed
+// out in order and taken back all at once, so a step that repeats gets the same addresses. The stream locks it.
+class Staging {
+ public:
+  // A larger copy is left to the driver, which has buffers of its own.
+  static constexpr size_t kLargestCopy = 16 << 20;
+
+  struct Arrival {
+    const char* staged;
+    void* to;
+    size_t bytes;
   };
 
-  Piece Take(size_t bytes);
-  // The piece is used again only after its event has passed.
-  void GiveBack(Piece piece) noexcept;
+  // Null if there is no room. There is after the next Reset.
+  char* Take(size_t bytes);
+  // Has the next Reset deliver it, and set its `staged` to null.
+  void Expect(Arrival& arrival) { arrivals_.push_back(&arrival); }
+  void Cancel(Arrival& arrival) { std::erase(arrivals_, &arrival); }
+
+  // For when the stream is idle. Returns whether the memory has moved, which it does to suit recent use.
+  bool Reset();
 
  private:
-  std::mutex mutex_;
-  std::array<std::deque<Piece>, 32> spares_;  // By the logarithm of their capacity, oldest first.
+  PinnedMemory memory_;
+  size_t capacity_ = 0, used_ = 0;
+  size_t most_wanted_ = 0;  // Since `resets_` was 0.
+  int resets_ = 0;
+  std::vector<Arrival*> arrivals_;
 };
 
 }  // namespace sluice::internal::gpu

@@ -19,7 +19,9 @@ struct GpuKernel {
 };
 
 // A GPU kernel throws this, before it has changed anything, to have the CPU take a case that it can't.
-struct LeftToCpu {};
+struct LeftToCpu {
+  std::string why;
+};
 
 struct Card {
   int number = 0;
@@ -32,6 +34,8 @@ class GpuModule {
  public:
   // Of the driver and the libraries, by name.
   virtual std::vector<std::pair<std::string, std::string>> Versions() const = 0;
+  // Changes whenever the card, the driver, a library or the module does.
+  virtual std::string Identity(const Card& card) const = 0;
 
   // These two throw an Error that gives the cause and the remedy.
   // `foreign` lists the files of NVIDIA's libraries that the process had loaded before this module.
@@ -47,6 +51,6 @@ class GpuModule {
 
 // The module's one entry point. The two share private types, so it returns null to any other release of the engine.
 using GpuModuleEntry = const GpuModule* (*)(const char* engine_version);
-inline constexpr const char* kGpuModuleEntry = "sluice_gpu_module_1";
+inline constexpr const char* kGpuModuleEntry = "sluice_gpu_module_2";
 
 }  // namespace sluice::internal

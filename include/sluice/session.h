@@ -20,11 +20,12 @@ class SessionImpl;
 
 struct GpuOptions {
   enum class Use : uint8_t {
-    kIfAvailable,  // Otherwise the session carries on with the CPU.
-    kRequired,     // Otherwise making the session throws, with the cause and the remedy.
+    kIfAvailable,  // For work that it would do sooner than the CPU. With no GPU, the session carries on.
+    kRequired,     // For all that it can do. With no GPU, making the session throws, with the cause and the remedy.
     kNever,
   };
 
+  // SLUICE_DEVICE=gpu or cpu in the environment turns kIfAvailable into one of the others.
   Use use = Use::kIfAvailable;
   // The cards, as CUDA numbers them, that become /device:GPU:0, /device:GPU:1 and so on. Empty means all of them.
   // Nodes that ask for no device go to the first of these or, if this is empty, to the card with the most free memory.
@@ -36,8 +37,10 @@ struct GpuOptions {
   // Takes that share at once, and not as it is needed.
   bool reserve_memory = false;
   // Lets float32 products and convolutions round their operands to 10 bits of mantissa, on cards that gain from it.
+  // SLUICE_TF32=1 in the environment turns it on for every session.
   bool allow_tf32 = false;
-  // With kIfAvailable, is told once why a GPU that seems to be there can't be used.
+  // Is told once why a GPU that seems to be there can't be used, and once if the CPU takes over work that was meant for
+  // one. Without it, those messages go to stderr.
   std::function<void(const std::string& why)> on_fallback;
 };
 
@@ -85,9 +88,22 @@ struct RunMetadata {
     size_t node = 0;
     std::chrono::nanoseconds start{0}, time{0};
   };
+  // What the host asked of a GPU during the run, which includes the work of any other runs at that time.
+  struct GpuWork {
+    int64_t launches = 0;     // Of kernels and library calls.
+    int64_t submissions = 0;  // Of those and of copies, one by one or as a whole CUDA graph.
+    int64_t waits = 0;
+  };
+  // A node that the CPU ran in place of a GPU, with copies there and back.
+  struct Detour {
+    std::string name, op, why;
+    int64_t calls = 0;
+  };
 
   // By device: the most bytes held at once by tensors that the run made.
   std::map<std::string, size_t> peak_bytes;
+  std::map<std::string, GpuWork> gpu_work;  // By device.
+  std::vector<Detour> detours;
   // With RunOptions::partition_graphs, by device: the binary GraphDef that really ran, with its _Send and _Recv nodes.
   std::map<std::string, std::string> partition_graphs;
   // With RunOptions::profile: each node that ran, in the plan's order.

@@ -2,6 +2,7 @@
 
 #include "kernels/vector/instructions.h"
 #include "session/compiler/placement/gpu_loader.h"
+#include "session/runtime/card_check.h"
 #include "sluice/inspect.h"
 
 namespace sluice {
@@ -15,6 +16,7 @@ Machine::Gpu Try(const internal::Card& card) {
                    .total_bytes = card.total_bytes};
   try {
     internal::LoadGpuModule().Open(card, {});
+    internal::CheckCard(card, {});
   } catch (const Error& error) {
     gpu.problem = error.message();
   }

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/allocator.h"
+#include "core/device.h"
 #include "ops/array/parts.h"
 #include "ops/common/operands.h"
 
@@ -33,11 +33,15 @@ void Join(KernelContext& k, int first, int count, FunctionRef<int64_t()> axis) {
     }
   };
   const int64_t rows = out.size() / total;
-  if (TensorAccess::device(out)) {
+  if (Device* device = TensorAccess::device(out)) {
+    const auto bytes = static_cast<int64_t>(SizeOf(out.dtype()));
+    std::vector<MatrixCopy> copies;
     for (int64_t i = 0, column = 0; i < count; column += widths[i++]) {
-      StridedCopy({rows, widths[i]}, {{widths[i], 1}}, {{total, 1}, column}).Run(k.input(first + i), out, k.pool());
+      const int64_t width = widths[i] * bytes;
+      if (width > 0)
+        copies.push_back({k.input(first + i).data(), MutableAt(out, column), width, rows, width, total * bytes});
     }
-    return;
+    return device->CopyMatrices(copies);
   }
   if (out.size() <= kTile) return copy(0, rows, 0, total);
   // Each tile of the result is finished before the next, so that it goes to memory once.
@@ -50,7 +54,23 @@ void Join(KernelContext& k, int first, int count, FunctionRef<int64_t()> axis) {
   });
 }
 
+void CutOnDevice(KernelContext& k, const Tensor& x, int64_t rows) {
+  const auto stride = static_cast<int64_t>(x.byte_size()) / rows;
+  std::vector<MatrixCopy> copies;
+  for (int64_t i = 0, column = 0; i < k.num_outputs(); column += k.output_shape(i++).size() / rows) {
+    if (!k.needs_output(i)) continue;
+    Tensor& part = k.output(i);
+    const auto width = static_cast<int64_t>(part.byte_size()) / rows;
+    if (width > 0) copies.push_back({At(x, column), part.mutable_data(), width, rows, stride, width});
+  }
+  TensorAccess::device(x)->CopyMatrices(copies);
+}
+
 void Cut(KernelContext& k, const Tensor& x, FunctionRef<int64_t()> axis) {
+  if (TensorAccess::device(x) && k.num_outputs() > 1) {
+    const int64_t rows = x.shape().size(0, ShapeContext::Axis(axis(), x.rank()));
+    if (rows > 1) return CutOnDevice(k, x, rows);
+  }
   const auto& copies = k.Memo([&] {
     const int64_t rows = std::max<int64_t>(1, x.shape().size(0, ShapeContext::Axis(axis(), x.rank())));
     std::vector<StridedCopy> plan;

@@ -24,15 +24,6 @@ int64_t KeysOf(const Attrs& attrs, const Shape& v) {
   return v.dim(static_cast<int>(order[order.size() - 2]));
 }
 
-// The scores have the result's batch and rows.
-Shape FullScores(PrepareContext& p) {
-  const Dims& order = p.attr<Dims>("order");
-  Dims sizes(order.size());
-  for (int axis = 0; axis < order.size(); ++axis) sizes[order[axis]] = p.output_shape(0).dim(axis);
-  sizes.back() = KeysOf(p.attrs(), p.input_shape(p.num_inputs() - 1));
-  return sizes;
-}
-
 class Attention {
  public:
   explicit Attention(PrepareContext& p)

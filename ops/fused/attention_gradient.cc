@@ -15,45 +15,15 @@
 namespace sluice::internal {
 namespace {
 
-enum Result : uint8_t { kOfQ, kOfK, kOfV };
-constexpr std::string_view kResultOrders[] = {"dq_order", "dk_order", "dv_order"};
-
-PartialShape Transposed(const PartialShape& matrices) {
-  return matrices.Slice(0, -2).Concat({matrices.dim(-1), matrices.dim(-2)});
-}
-
-// All along the axes of the formula.
-struct Shapes {
-  Shapes(const Attrs& attrs, FunctionRef<PartialShape(int input)> shape_of) {
-    const int operands = OperandCount(attrs);
-    const auto input = [&](int i, std::string_view order) {
-      return InFormulaOrder(shape_of(i), attrs.Get<Dims>(order));
-    };
-    const PartialShape q = input(kQ, "q_order"), v = input(kFirstOperand + operands, "v_order");
-    const PartialShape gradient = input(kFirstOperand + operands + 1, "gradient_order");
-    const PartialShape weights = ScoresShape(attrs, shape_of, operands);
-    const PartialShape of_weights = ProductShape(attrs, gradient, Transposed(v));
-    ShapeContext::Merge(weights.Slice(-2), of_weights.Slice(-2));
-    scores = ShapeContext::Broadcast(weights, of_weights);
-    const int summed_to = static_cast<int>(attrs.Get<int64_t>("summed_to"));
-    const PartialShape of_scores = summed_to < 0 ? scores : ScoresShape(attrs, shape_of, summed_to);
-    results[kOfQ] = of_scores.WithDim(-1, q.dim(-1));
-    results[kOfK] = Transposed(of_scores).WithDim(-1, q.dim(-1));
-    results[kOfV] = ProductShape(attrs, Transposed(weights), gradient);
-  }
-
-  PartialShape scores, results[3];
-};
-
 void GradientShape(ShapeContext& c) {
-  const Shapes shapes(c.attrs(), [&](int i) { return c.input(i); });
+  const GradientShapes shapes(c.attrs(), [&](int i) { return c.input(i); });
   for (const Result i : {kOfQ, kOfK, kOfV})
     c.set_output(i, AsResult(shapes.results[i], c.attr<Dims>(kResultOrders[i])));
 }
 
 class AttentionGradient {
  public:
-  AttentionGradient(PrepareContext& p, const Shapes& shapes)
+  AttentionGradient(PrepareContext& p, const GradientShapes& shapes)
       : scores_(p, shapes.scores.ToShape()),
         v_input_(p.num_inputs() - 2),
         v_(Matrices::OfInput(scores_.batch(), p.input_shape(v_input_), p.attr<Dims>("v_order"))),
@@ -159,7 +129,7 @@ class AttentionGradient {
 };
 
 Kernel::Run PrepareGradient(PrepareContext& p) {
-  const Shapes shapes(p.attrs(), [&](int i) -> PartialShape { return p.input_shape(i); });
+  const GradientShapes shapes(p.attrs(), [&](int i) -> PartialShape { return p.input_shape(i); });
   if (!shapes.scores.size().Is(0)) {
     return [gradient = AttentionGradient(p, shapes)](KernelContext& k) { gradient.Run(k); };
   }
@@ -170,7 +140,7 @@ Kernel::Run PrepareGradient(PrepareContext& p) {
 
 // Without those that compute the scores again.
 double GradientWork(const KernelContext& k) {
-  const Shapes shapes(k.attrs(), [&](int i) -> PartialShape { return k.input(i).shape(); });
+  const GradientShapes shapes(k.attrs(), [&](int i) -> PartialShape { return k.input(i).shape(); });
   const int64_t lengths = shapes.results[kOfQ].dim(-1).value() + shapes.results[kOfV].dim(-1).value();
   return 2 * static_cast<double>(shapes.scores.size().value()) * static_cast<double>(lengths);
 }

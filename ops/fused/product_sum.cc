@@ -3,6 +3,8 @@
 // Each product is thin, so adding it costs a pass over the whole sum for little arithmetic. The operands are set aside
 // instead, until they are deep enough to be worth a pass. The optimiser gives a sum's handle one
 // reader at a time, so it changes in place.
+#include "ops/fused/product_sum.h"
+
 #include <algorithm>
 #include <vector>
 
@@ -31,27 +33,50 @@ Tensor Held(KernelContext& k, const Tensor& value) {
   return copy;
 }
 
+void MultiplyOnCpu(KernelContext& k, std::span<const Tensor> as, std::span<const Tensor> bs, const Tensor& addend,
+                   Tensor& product) {
+  const Tensor a = as.size() == 1 ? as[0] : StackRows(*k.run().allocator, as, k.pool());
+  Product sum{.a = ViewOf(a).Transposed(),
+              .b = ViewOf(bs[0]),
+              .c = product.mutable_values<float>().data(),
+              .c_rows = {product.dim(0), product.dim(1)},
+              .epilogue = {.addend = addend ? addend.values<float>().data() : nullptr}};
+  Tensor packed;
+  if (bs.size() > 1) {
+    std::vector<MatrixView> parts;
+    std::ranges::transform(bs, std::back_inserter(parts), ViewOf);
+    sum.b = MatrixView::RowMajor(nullptr, a.dim(0), product.dim(1));
+    packed = k.Allocate(DType::kFloat, {PackedSize(a.dim(0), product.dim(1))});
+    if (packed.size() > 0) PackStacked(parts, packed.mutable_values<float>().data(), k.pool());
+    sum.packed_b = packed.values<float>().data();
+  }
+  Gemm(sum, k.pool());
+}
+
+constexpr ProductSumArithmetic kOnCpu = {MultiplyOnCpu, BroadcastSum};
+
 class ProductSum final : public Resource {
  public:
   explicit ProductSum(Tensor initial) : total_(std::move(initial)) {}
 
   std::string Describe() const override { return "a sum of products"; }
 
-  void Add(KernelContext& k, const Tensor& a, const Tensor& b) {
+  void Add(KernelContext& k, const ProductSumArithmetic& arithmetic, const Tensor& a, const Tensor& b) {
     const Shape shape{a.dim(1), b.dim(1)};
-    if (!a_.empty() && (a_[0].dim(1) != shape.dim(0) || b_[0].dim(1) != shape.dim(1))) Flush(k);
+    if (!a_.empty() && (a_[0].dim(1) != shape.dim(0) || b_[0].dim(1) != shape.dim(1))) Flush(k, arithmetic);
     // Those that wait take no more than a quarter of the memory that a large sum does.
     const int64_t floats = std::max(shape.size() / 4, std::min(4 * shape.size(), kSmallSum));
     const int64_t depth = a.dim(0), room = std::min(kMostDepth, floats / (shape.dim(0) + shape.dim(1) + 1));
-    if (waiting_ + depth > room) Flush(k);
-    if (depth == 0 || 2 * depth > room) return Multiply(k, ViewOf(a), ViewOf(b), nullptr);
-    a_.push_back(Held(k, a));
-    b_.push_back(Held(k, b));
+    const bool goes_alone = depth == 0 || 2 * depth > room;
+    if (goes_alone || waiting_ + depth > room) Flush(k, arithmetic);
+    a_.push_back(goes_alone ? a : Held(k, a));
+    b_.push_back(goes_alone ? b : Held(k, b));
     waiting_ += depth;
+    if (goes_alone) Flush(k, arithmetic);
   }
 
-  Tensor Finish(KernelContext& k) {
-    Flush(k);
+  Tensor Finish(KernelContext& k, const ProductSumArithmetic& arithmetic) {
+    Flush(k, arithmetic);
     if (!total_) throw InvalidArgument("the sum has no terms");
     return std::move(total_);
   }
@@ -59,35 +84,19 @@ class ProductSum final : public Resource {
  private:
   static constexpr int64_t kMostDepth = 256, kSmallSum = 1 << 18;
 
-  void Flush(KernelContext& k) {
+  void Flush(KernelContext& k, const ProductSumArithmetic& arithmetic) {
     if (a_.empty()) return;
-    const Tensor a = StackRows(*k.run().allocator, a_, k.pool());
-    std::vector<MatrixView> parts;
-    std::ranges::transform(b_, std::back_inserter(parts), ViewOf);
-    const MatrixView b = MatrixView::RowMajor(nullptr, std::exchange(waiting_, 0), b_[0].dim(1));
-    Tensor packed = k.Allocate(DType::kFloat, {PackedSize(b.rows.size(), b.cols.size())});
-    if (packed.size() > 0) PackStacked(parts, packed.mutable_values<float>().data(), k.pool());
-    a_.clear();
-    b_.clear();
-    Multiply(k, ViewOf(a), b, packed.values<float>().data());
-  }
-
-  void Multiply(KernelContext& k, const MatrixView& a, const MatrixView& b, const float* packed_b) {
-    const Shape shape{a.cols.size(), b.cols.size()};
+    const Shape shape{a_[0].dim(1), b_[0].dim(1)};
     const Tensor addend = total_ && total_.shape() == shape ? std::move(total_) : Tensor();
     Tensor product = addend && TensorAccess::IsExclusive(addend) ? addend : k.Allocate(DType::kFloat, shape);
-    float* c = product.mutable_values<float>().data();
-    Gemm({.a = a.Transposed(),
-          .b = b,
-          .packed_b = packed_b,
-          .c = c,
-          .c_rows = {shape.dim(0), shape.dim(1)},
-          .epilogue = {.addend = addend ? addend.values<float>().data() : nullptr}},
-         k.pool());
+    arithmetic.multiply(k, a_, b_, addend, product);
+    a_.clear();
+    b_.clear();
+    waiting_ = 0;
     if (!total_) {
       total_ = std::move(product);
     } else if (k.attr<bool>("broadcasts")) {
-      total_ = BroadcastSum(k, total_, product);
+      total_ = arithmetic.broadcast_sum(k, total_, product);
     } else {
       throw InvalidArgument("the terms of a sum must have one shape, but have ", total_.shape(), " and ", shape);
     }
@@ -117,13 +126,17 @@ double AddWork(const KernelContext& k) {
   return static_cast<double>(k.input(0).size()) * static_cast<double>(k.input(1).dim(1));
 }
 
-void AddCpu(KernelContext& k) {
-  if (k.num_inputs() == 2) return Begin(k, {}).Add(k, k.input(0), k.input(1));
-  k.resource<ProductSum>(2).Add(k, k.input(0), k.input(1));
+}  // namespace
+
+void AddProduct(KernelContext& k, const ProductSumArithmetic& arithmetic) {
+  if (k.num_inputs() == 2) return Begin(k, {}).Add(k, arithmetic, k.input(0), k.input(1));
+  k.resource<ProductSum>(2).Add(k, arithmetic, k.input(0), k.input(1));
   k.set_output(0, k.input(2));
 }
 
-}  // namespace
+void EndProductSum(KernelContext& k, const ProductSumArithmetic& arithmetic) {
+  k.set_output(0, k.resource<ProductSum>(0).Finish(k, arithmetic));
+}
 
 void RegisterProductSum(OpRegistry& registry) {
   registry.Define("_BeginProductSum")
@@ -145,13 +158,13 @@ void RegisterProductSum(OpRegistry& registry) {
       .Effects({})
       .Shape(AddShape)
       .MultiplyAdds(AddWork)
-      .Cpu(AddCpu);
+      .Cpu([](KernelContext& k) { AddProduct(k, kOnCpu); });
   registry.Define("_EndProductSum")
       .Is(Trait::kPlanOnly)
       .Input("sum: variant")
       .Output("total: float")
       .Attr("broadcasts: bool")
-      .Cpu([](KernelContext& k) { k.set_output(0, k.resource<ProductSum>(0).Finish(k)); });
+      .Cpu([](KernelContext& k) { EndProductSum(k, kOnCpu); });
 }
 
 }  // namespace sluice::internal

@@ -25,6 +25,10 @@ Dims Inverse(const Dims& order) {
   return inverse;
 }
 
+PartialShape Transposed(const PartialShape& matrices) {
+  return matrices.Slice(0, -2).Concat({matrices.dim(-1), matrices.dim(-2)});
+}
+
 void CheckSteps(const Attrs& attrs) {
   const Dims& steps = attrs.Get<Dims>("steps");
   std::vector<DType> operands;
@@ -96,6 +100,31 @@ PartialShape ScoresShape(const Attrs& attrs, FunctionRef<PartialShape(int input)
 }
 
 int OperandCount(const Attrs& attrs) { return static_cast<int>(attrs.Get<std::vector<DType>>("Toperands").size()); }
+
+// The scores have the result's batch and rows.
+Shape FullScores(PrepareContext& p) {
+  const Dims& order = p.attr<Dims>("order");
+  Dims sizes(order.size());
+  for (int axis = 0; axis < order.size(); ++axis) sizes[order[axis]] = p.output_shape(0).dim(axis);
+  sizes.back() = InFormulaOrder(p.input_shape(p.num_inputs() - 1), p.attr<Dims>("v_order")).dim(-2).value();
+  return sizes;
+}
+
+GradientShapes::GradientShapes(const Attrs& attrs, FunctionRef<PartialShape(int input)> shape_of) {
+  const int operands = OperandCount(attrs);
+  const auto input = [&](int i, std::string_view order) { return InFormulaOrder(shape_of(i), attrs.Get<Dims>(order)); };
+  const PartialShape q = input(kQ, "q_order"), v = input(kFirstOperand + operands, "v_order");
+  const PartialShape gradient = input(kFirstOperand + operands + 1, "gradient_order");
+  const PartialShape weights = ScoresShape(attrs, shape_of, operands);
+  const PartialShape of_weights = ProductShape(attrs, gradient, Transposed(v));
+  ShapeContext::Merge(weights.Slice(-2), of_weights.Slice(-2));
+  scores = ShapeContext::Broadcast(weights, of_weights);
+  const int summed_to = static_cast<int>(attrs.Get<int64_t>("summed_to"));
+  const PartialShape of_scores = summed_to < 0 ? scores : ScoresShape(attrs, shape_of, summed_to);
+  results[kOfQ] = of_scores.WithDim(-1, q.dim(-1));
+  results[kOfK] = Transposed(of_scores).WithDim(-1, q.dim(-1));
+  results[kOfV] = ProductShape(attrs, Transposed(weights), gradient);
+}
 
 Matrices::Matrices(const Shape& batch, const Dims& dims, const Dims& strides) : batch_(batch), strides_(strides) {
   for (int axis = 0; axis < dims.size(); ++axis) strides_[axis] *= dims[axis] != 1;

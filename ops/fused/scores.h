@@ -28,6 +28,19 @@ PartialShape ScoresShape(const Attrs& attrs, FunctionRef<PartialShape(int input)
 
 int OperandCount(const Attrs& attrs);
 
+// Of the scores of an _Attention: [batch..., rows, keys].
+Shape FullScores(PrepareContext& p);
+
+enum Result : uint8_t { kOfQ, kOfK, kOfV };
+inline constexpr std::string_view kResultOrders[] = {"dq_order", "dk_order", "dv_order"};
+
+// Those of an _AttentionGrad, all along the axes of the formula.
+struct GradientShapes {
+  GradientShapes(const Attrs& attrs, FunctionRef<PartialShape(int input)> shape_of);
+
+  PartialShape scores, results[3];
+};
+
 // Where the matrices of a tensor lie. An axis of size 1 is broadcast.
 class Matrices {
  public:
@@ -37,6 +50,7 @@ class Matrices {
   static Matrices OfInput(const Shape& batch, const Shape& shape, const Dims& order);
   static Matrices OfResult(const Shape& batch, const Shape& shape, const Dims& order);
 
+  const Dims& strides() const { return strides_; }
   int64_t row_stride() const { return strides_[batch_.rank()]; }
   int64_t col_stride() const { return strides_.back(); }
   int64_t Offset(int64_t item, int64_t row) const;

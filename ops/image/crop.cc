@@ -8,15 +8,9 @@
 namespace sluice::internal {
 namespace {
 
-// Sample `i` of `count` from `first` to `last`, along an axis of `size` pixels. Null if it lies outside.
 std::optional<Between> Sample(float first, float last, int64_t i, int64_t count, int64_t size, bool nearest) {
-  const auto extent = static_cast<float>(size - 1);
-  const float at =
-      count > 1 ? first * extent + i * ((last - first) * extent / (count - 1)) : 0.5f * (first + last) * extent;
-  if (!(at >= 0 && at <= extent)) return std::nullopt;
-  const auto pixel = [&](float place) { return std::min(static_cast<int64_t>(place), size - 1); };
-  if (nearest) return Between{pixel(std::round(at)), pixel(std::round(at)), 0};
-  return Between{pixel(at), pixel(std::ceil(at)), at - std::floor(at)};
+  Between sample;
+  return SampleOfCrop(first, last, i, count, size, nearest, sample) ? std::optional(sample) : std::nullopt;
 }
 
 [[gnu::always_inline]] inline void Interpolate(Pixels<const float> image, const Between& y, const Between& x,

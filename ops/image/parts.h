@@ -1,6 +1,7 @@
 // What the files of image ops share.
 #pragma once
 
+#include "ops/image/sampling.h"
 #include "sluice/op_registry.h"
 
 namespace sluice::internal {
@@ -21,12 +22,6 @@ template <typename F>
   }
   for (; i < count; ++i) f(i);
 }
-
-// A place between two neighbouring pixels along one axis.
-struct Between {
-  int64_t low = 0, high = 0;
-  float fraction = 0;  // How far it is from `low`.
-};
 
 // One [height, width, channels] image.
 template <typename T>

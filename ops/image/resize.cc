@@ -9,19 +9,10 @@
 namespace sluice::internal {
 namespace {
 
-// Where each pixel of a resized axis lies along the original. The arithmetic is TensorFlow's, in float, since a pixel
-// that lands on a boundary must fall to the same side.
 std::vector<Between> MapAxis(const Attrs& attrs, int64_t original, int64_t resized, bool nearest) {
-  const bool corners = attrs.Get<bool>("align_corners"), centers = attrs.Get<bool>("half_pixel_centers");
-  const float scale = corners && resized > 1 ? static_cast<float>(original - 1) / (resized - 1)
-                                             : static_cast<float>(original) / resized;
-  const auto pixel = [&](float at) { return std::clamp<int64_t>(static_cast<int64_t>(at), 0, original - 1); };
+  const ResizedAxis axis(attrs, original, resized, nearest);
   std::vector<Between> places(resized);
-  for (int64_t i = 0; i < resized; ++i) {
-    const float at = (static_cast<float>(i) + (centers ? 0.5f : 0)) * scale - (centers && !nearest ? 0.5f : 0);
-    places[i] = {pixel(nearest && corners ? std::round(at) : std::floor(at)), pixel(std::ceil(at)),
-                 at - std::floor(at)};
-  }
+  for (int64_t i = 0; i < resized; ++i) places[i] = axis[i];
   return places;
 }
 

@@ -1,5 +1,6 @@
 #include "ops/linalg/equation.h"
 
+#include <algorithm>
 #include "sluice/error.h"
 
 namespace sluice::internal {
@@ -43,6 +44,20 @@ Equation Equation::Parse(std::string_view text, int count) {
 
 std::string Equation::ToString() const {
   return StrCat(Spelled(inputs[0]), inputs.size() > 1 ? "," + Spelled(inputs[1]) : "", "->", Spelled(output));
+}
+
+Dims LabelsOf(const std::string& term, int rank) {
+  const int unnamed = rank - static_cast<int>(term.size() - std::ranges::count(term, Equation::kEllipsis));
+  if (unnamed < 0 || (unnamed > 0 && term.find(Equation::kEllipsis) == std::string::npos)) {
+    throw InvalidArgument("the equation doesn't fit a tensor of rank ", rank, ", with ", rank - unnamed,
+                          " labels for it");
+  }
+  Dims labels;
+  for (const char label : term) {
+    if (label != Equation::kEllipsis) labels.push_back(static_cast<uint8_t>(label));
+    for (int back = unnamed; back > 0 && label == Equation::kEllipsis; --back) labels.push_back(-back);
+  }
+  return labels;
 }
 
 }  // namespace sluice::internal

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "sluice/shape.h"
+
 namespace sluice::internal {
 
 // The equation of an Einsum, such as "...ij,jk->...ik". A term has a label for each axis, or kEllipsis for a run of
@@ -17,5 +19,9 @@ struct Equation {
   std::vector<std::string> inputs;
   std::string output;
 };
+
+// A label for each axis of a tensor of `rank`. Those that an ellipsis stands for are numbered from its end: -1, -2 and
+// so on.
+Dims LabelsOf(const std::string& term, int rank);
 
 }  // namespace sluice::internal

@@ -34,20 +34,20 @@ OpBuilder WithEpilogue(OpBuilder op) {
       .Attr("activation: list(float) = []");
 }
 
-void CheckEpilogue(const ShapeContext& c, const PartialShape& sums) {
+void CheckEpilogue(const ShapeContext& c, const PartialShape& sums, int channel_axis) {
   const int64_t scales = c.attr<int64_t>("scales"), biases = c.attr<int64_t>("biases");
   const int64_t addends = c.attr<int64_t>("addends");
   if (scales > 1 || biases > 1 || addends > 1) throw InvalidArgument("at most one scale, bias and addend may be given");
   for (int i = kOperands; i < kOperands + scales + biases; ++i) {
-    if (!c.input(i).size().CouldBe(sums.dim(-1))) {
+    if (!c.input(i).size().CouldBe(sums.dim(channel_axis))) {
       throw InvalidArgument("the bias or scale must have one value for each channel of ", sums, ", but has shape ",
                             c.input(i));
     }
   }
 }
 
-void SetFusedShape(ShapeContext& c, const PartialShape& sums) {
-  CheckEpilogue(c, sums);
+void SetFusedShape(ShapeContext& c, const PartialShape& sums, int channel_axis) {
+  CheckEpilogue(c, sums, channel_axis);
   if (!c.attr<int64_t>("addends")) return c.set_output(0, sums);
   const PartialShape& addend = c.input(c.num_inputs() - 1);
   c.set_output(0, c.attr<bool>("broadcasts") ? ShapeContext::Broadcast(sums, addend) : c.Merge(sums, addend));

@@ -13,9 +13,9 @@ namespace sluice::internal {
 OpBuilder WithEpilogue(OpBuilder op);
 
 // Checks the scale and the bias against sums of shape `sums`.
-void CheckEpilogue(const ShapeContext& c, const PartialShape& sums);
+void CheckEpilogue(const ShapeContext& c, const PartialShape& sums, int channel_axis = -1);
 // The same, and sets the output's shape.
-void SetFusedShape(ShapeContext& c, const PartialShape& sums);
+void SetFusedShape(ShapeContext& c, const PartialShape& sums, int channel_axis = -1);
 
 // What such an op's attributes say, for a kernel to remember.
 struct EpilogueForm {

@@ -175,11 +175,13 @@ void Gather(KernelContext& k, const Dims& indices, int shape_input) {
   Tensor& out = k.output(0, shape.WithNewDim(0, indices.size()).ToShape());
   const int64_t width = shape.size().value();
   Tensor zeros;
+  std::vector<Tensor> elements;
   for (int64_t i = 0; i < indices.size(); ++i) {
     const Tensor& element = list.tensors[indices[i]];
     if (!element && !zeros) zeros = ZerosOf(k, list.element_type, {width});
-    CopyElements(element ? element : zeros, 0, out, i * width, width);
+    elements.push_back(element ? element : zeros);
   }
+  CopyInTurn(elements, out);
 }
 
 void StackShape(ShapeContext& c) { c.set_output(0, Declared(c, 1).WithNewDim(0, c.attr<int64_t>("num_elements"))); }

@@ -4,6 +4,10 @@
 //
 // A vector can't branch, so a choice is If(condition, x, y) or ZeroIf(condition, x), and T(condition) is 1 or 0.
 
+// Selu(x) is kSeluScale * x above zero, and tends to -kSeluFloor below.
+inline constexpr double kSeluScale = 1.0507009873554805;
+inline constexpr double kSeluFloor = 1.7580993408473768;
+
 // NaN passes through these.
 template <typename T>
 SLUICE_FORMULA_FUNCTION T Larger(T x, T y) {

@@ -11,6 +11,11 @@
 namespace sluice::internal {
 namespace {
 
+int64_t LongestOnCpu(int64_t inner) {
+  constexpr int64_t kPieceElements = 8192, kFewestRows = 128;
+  return std::max(kFewestRows, kPieceElements / inner);
+}
+
 template <Reduction kReduction, typename T>
 void EachRow(const void* in, int64_t rows, int64_t count, int64_t stride, void* out) {
   for (int64_t row = 0; row < rows; ++row) {
@@ -93,7 +98,7 @@ void EuclideanNormCpu(KernelContext& k) {
     std::ranges::transform(wide.values<T>(), sums.mutable_values<double>().begin(),
                            [](T value) { return std::norm(value); });
   });
-  for (const ReducePass& pass : PlanPasses(x.shape(), ReducedAxes(k.input(1).ToInts(), x.rank()))) {
+  for (const ReducePass& pass : PlanPasses(x.shape(), ReducedAxes(k.input(1).ToInts(), x.rank()), LongestOnCpu)) {
     const Tensor terms = std::exchange(sums, k.Allocate(DType::kDouble, {pass.outer, pass.pieces(), pass.inner}));
     RunPass(pass, FindLoops<Reduction::kSum>(DType::kDouble), terms, sums, k.pool());
   }
@@ -108,7 +113,7 @@ Reducer::Reducer(Reduction reduction, bool is_mean, DType dtype, const Shape& sh
   if (shape.size() == 0) return;
   if (is_mean && wide_ == DType::kInt32) wide_ = DType::kInt64;  // The sum may overflow where the mean doesn't.
   loops_ = FindLoops(reduction, wide_);
-  passes_ = PlanPasses(shape, ReducedAxes(axes, shape.rank()));
+  passes_ = PlanPasses(shape, ReducedAxes(axes, shape.rank()), LongestOnCpu);
   if (!is_mean) return;
   count_ = Tensor::Scalar(shape.size() / result_.size()).Cast(wide_);
   divide_ = ElementFunction::Of("Div", wide_);
@@ -135,15 +140,14 @@ Tensor Reducer::operator()(KernelContext& k, const Tensor& x) const {
   return wide_ == x.dtype() ? result : Converted(k, result, x.dtype());
 }
 
-std::vector<ReducePass> PlanPasses(const Shape& shape, const Dims& reduced) {
-  constexpr int64_t kPieceElements = 8192, kFewestRows = 128;
+std::vector<ReducePass> PlanPasses(const Shape& shape, const Dims& reduced, int64_t (*longest)(int64_t inner)) {
   std::vector<ReducePass> passes;
   int64_t inner = 1;
   for (int axis = shape.rank() - 1; axis >= 0;) {
     int64_t length = 1;
     for (; axis >= 0 && (reduced[axis] || shape.dim(axis) == 1); --axis) length *= shape.dim(axis);
     while (length > 1) {
-      const int64_t piece = std::min(length, std::max(kFewestRows, kPieceElements / inner));
+      const int64_t piece = std::min(length, longest(inner));
       length = passes.emplace_back(ReducePass{shape.size(0, axis + 1), length, inner, piece}).pieces();
     }
     if (axis >= 0) inner *= shape.dim(axis--);

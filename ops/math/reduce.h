@@ -21,7 +21,8 @@ struct ReducePass {
 
 // A pass for each run of reduced axes. A long one takes several, which spreads it over threads and, as in a pairwise
 // sum, keeps rounding errors small.
-std::vector<ReducePass> PlanPasses(const Shape& shape, const Dims& reduced);
+// `longest` gives the most that a piece may be, for so many elements inside the axis.
+std::vector<ReducePass> PlanPasses(const Shape& shape, const Dims& reduced, int64_t (*longest)(int64_t inner));
 
 // The inner loops of one reduction on one type. Both read `rows` runs of `count` elements, `stride` apart, and need at
 // least one of each.

@@ -7,13 +7,11 @@
 #include "ops/math/loops.h"
 #include "ops/math/parts.h"
 #include "ops/math/reduce.h"
+#include "ops/math/segment.h"
 #include "sluice/op_traits.h"
 
 namespace sluice::internal {
 namespace {
-
-// What a segment's sum is divided by.
-enum class Divisor : uint8_t { kOne, kCount, kRootOfCount };
 
 // Divides the `width` elements at `row` in place.
 class RowDivider {
@@ -87,18 +85,6 @@ void SortedShape(ShapeContext& c) {
                           c.input(1));
   }
   c.set_output(0, data.WithDim(0, {}));
-}
-
-// How many segments sorted ids imply.
-int64_t CountSorted(const Indices& ids) {
-  for (int64_t i = 0; i < ids.size(); ++i) {
-    if (ids[i] < 0 || ids[i] == INT64_MAX) throw InvalidArgument(ids.Describe(i, "segment_ids"), " is out of range");
-    if (i > 0 && ids[i] < ids[i - 1]) {
-      throw InvalidArgument("segment ids must be sorted, but ", ids.Describe(i, "segment_ids"), " follows ",
-                            ids[i - 1]);
-    }
-  }
-  return ids.size() == 0 ? 0 : ids[ids.size() - 1] + 1;
 }
 
 // The row for ids[i] is rows[i] of input 0, or with no `rows`, row i.
@@ -191,6 +177,17 @@ void DefineSparse(OpRegistry& registry, std::string_view op) {
 }
 
 }  // namespace
+
+int64_t CountSorted(const Indices& ids) {
+  for (int64_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] < 0 || ids[i] == INT64_MAX) throw InvalidArgument(ids.Describe(i, "segment_ids"), " is out of range");
+    if (i > 0 && ids[i] < ids[i - 1]) {
+      throw InvalidArgument("segment ids must be sorted, but ", ids.Describe(i, "segment_ids"), " follows ",
+                            ids[i - 1]);
+    }
+  }
+  return ids.size() == 0 ? 0 : ids[ids.size() - 1] + 1;
+}
 
 void RegisterSegmentOps(OpRegistry& registry) {
   registry.Define("SegmentSum")

@@ -6,6 +6,7 @@
 #include "kernels/conv/conv_float.h"
 #include "kernels/conv/generic.h"
 #include "kernels/gemm/gemm_kernels.h"
+#include "ops/common/strided_copy.h"
 #include "ops/linalg/fused.h"
 #include "ops/linalg/packed_weights.h"
 #include "ops/nn/canonical.h"
@@ -151,17 +152,40 @@ Kernel::Run PrepareForward(PrepareContext& p) {
   };
 }
 
+void RunWithEpilogue(KernelContext& k, const Convolution& conv, const Tensor& input, float* output,
+                     const Epilogue& epilogue) {
+  const ConvShape& s = conv.shape();
+  if (s.output_size() == 0) return;
+  if (input.size() > 0) return conv.Run(k, input, k.input(1), ImageView::Of(s, output), epilogue);
+  const Tensor zeros = Tensor::Zeros(DType::kFloat, {s.out_channels});
+  for (int64_t at = 0; at < s.output_size(); at += s.out_channels) {
+    BestGemmKernels().finish(zeros.values<float>().data(), s.out_channels, epilogue.At(at, 0), output + at);
+  }
+}
+
+// Only a GPU's plan has channels first here, and the CPU takes such a node only if cuDNN won't.
+void RunFusedWithChannelsFirst(KernelContext& k, const Convolution& conv, const EpilogueForm& form) {
+  Tensor last = k.Allocate(DType::kFloat, conv.sums());
+  Epilogue epilogue = form.Of(k);
+  const Activation activation = std::exchange(epilogue.activation, {});
+  RunWithEpilogue(k, conv, CanonicalInput(k, 0, true), last.mutable_values<float>().data(), epilogue);
+  Tensor sums = k.Allocate(DType::kFloat, FromChannelsLast(last.shape(), true).ToShape());
+  StridedCopy::Transposing(last.shape(), {0, 3, 1, 2}).Run(last, sums, k.pool());
+  k.set_output(0, form.adds ? BroadcastSum(k, sums, k.input(k.num_inputs() - 1)) : sums);
+  float* data = k.output(0).mutable_values<float>().data();
+  BestGemmKernels().finish(data, k.output(0).size(), {.activation = activation}, data);
+}
+
 template <Kind kKind>
 Kernel::Run PrepareFused(PrepareContext& p) {
+  if (ChannelsFirst(p.attrs())) {
+    return [conv = Convolution(p, kKind), form = EpilogueForm(p.attrs())](KernelContext& k) {
+      RunFusedWithChannelsFirst(k, conv, form);
+    };
+  }
   return [conv = Convolution(p, kKind), form = EpilogueForm(p.attrs())](KernelContext& k) {
     ComputeFused(k, form, conv.sums(), [&](float* output, const Epilogue& epilogue) {
-      const ConvShape& s = conv.shape();
-      if (s.output_size() == 0) return;
-      if (k.input(0).size() > 0) return conv.Run(k, k.input(0), k.input(1), ImageView::Of(s, output), epilogue);
-      const Tensor zeros = Tensor::Zeros(DType::kFloat, {s.out_channels});
-      for (int64_t at = 0; at < s.output_size(); at += s.out_channels) {
-        BestGemmKernels().finish(zeros.values<float>().data(), s.out_channels, epilogue.At(at, 0), output + at);
-      }
+      RunWithEpilogue(k, conv, k.input(0), output, epilogue);
     });
   };
 }
@@ -257,8 +281,8 @@ void RegisterKind(OpRegistry& registry, const std::string& name) {
       .MultiplyAdds(ConvolutionWork<ConvPart::kFilter>)
       .Cpu(PrepareBackprop<kKind, ConvPart::kFilter>);
   WithEpilogue(registry.DefineLike(fused, name))
-      .Attr("data_format: {'NHWC'} = 'NHWC'")
-      .Shape([](ShapeContext& c) { SetFusedShape(c, ForwardShape<kKind>(c)); })
+      .Images({"input", "addend", "output"})
+      .Shape([](ShapeContext& c) { SetFusedShape(c, ForwardShape<kKind>(c), ChannelsFirst(c.attrs()) ? 1 : -1); })
       .Cpu(PrepareFused<kKind>);
 }
 
@@ -287,6 +311,7 @@ void RegisterConvOps(OpRegistry& registry) {
   RegisterKind<Kind::kDepthwise>(registry, "DepthwiseConv2dNative");
   IntoChannels(registry.DefineLike("_Conv2DIntoChannels", "_Conv2DWithEpilogue"))
       .WithEpilogue("")
+      .Attr("data_format: {'NHWC'} = 'NHWC'")
       .Shape(IntoChannelsShape)
       .Cpu(PrepareIntoChannels);
   RegisterCopyIntoChannels(registry);

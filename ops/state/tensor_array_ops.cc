@@ -98,6 +98,7 @@ void GatherCpu(KernelContext& k) {
     k.output(0, array.element_shape().WithNewDim(0, 0).ToShape());
   }
   Shape first;
+  std::vector<Tensor> elements;
   for (int i = 0; i < indices.size(); ++i) {
     const Tensor element = array.Read(k, indices[i]);
     if (i == 0) k.output(0, PartialShape(first = element.shape()).WithNewDim(0, indices.size()).ToShape());
@@ -106,8 +107,9 @@ void GatherCpu(KernelContext& k) {
       throw InvalidArgument("the elements of ", array.Describe(), " differ in shape: ", first, " and ",
                             element.shape());
     }
-    CopyElements(element, 0, k.output(0), i * element.size(), element.size());
+    elements.push_back(element);
   }
+  CopyInTurn(elements, k.output(0));
 }
 
 void ScatterShape(ShapeContext& c) {
@@ -146,12 +148,7 @@ void ConcatCpu(KernelContext& k) {
     rows = rows + lengths[i];
   }
   if (!row.IsFullyKnown()) throw Unimplemented("can't join no elements of ", array.Describe(), " without their shape");
-  Tensor& joined = k.output(0, row.WithNewDim(0, rows).ToShape());
-  int64_t offset = 0;
-  for (const Tensor& element : elements) {
-    CopyElements(element, 0, joined, offset, element.size());
-    offset += element.size();
-  }
+  CopyInTurn(elements, k.output(0, row.WithNewDim(0, rows).ToShape()));
 }
 
 void SplitShape(ShapeContext& c) {

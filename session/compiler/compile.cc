@@ -132,7 +132,7 @@ class Compiler {
     const auto is_ready = [&](Output input) {
       return IsPreloaded(NodeOf(input)) || facts_[input.op().id()].in_preamble;
     };
-    return !devices_ && CachesAcrossRuns(node) && invariance_.IsRunInvariant(node) && node.flow == Flow::kNone &&
+    return !devices_ && CachesAcrossRuns() && invariance_.IsRunInvariant(node) && node.flow == Flow::kNone &&
            node.control_inputs.empty() && HasSmallOutputs(node) && std::ranges::all_of(node.inputs, is_ready);
   }
 
@@ -261,7 +261,7 @@ class Compiler {
   void AddInput(const Node& node, int i, Instruction& instruction) {
     const int frame = frames_.RunsIn(node), stage = stages_.Of(node);
     const NodeFacts& source = facts_[node.inputs[i].op().id()];
-    const bool run_invariant = CachesAcrossRuns(node) && invariance_.InputIsRunInvariant(node, i);
+    const bool run_invariant = CachesAcrossRuns() && invariance_.InputIsRunInvariant(node, i);
     int slot = SlotFor(node, SlotOf(node.inputs[i]));
     VersionId version = source.version;
     if (InfoOf(node.inputs[i]).is_ref && !TakesReference(node, i)) {
@@ -284,7 +284,7 @@ class Compiler {
   }
 
   // Where a session runs just once, only loops repeat any work.
-  bool CachesAcrossRuns(const Node& node) const { return optimize_ && !session_.runs_once && IsOnCpu(node); }
+  bool CachesAcrossRuns() const { return optimize_ && !session_.runs_once; }
 
   void CompleteCall(const Node& node, Instruction& instruction) {
     const int frame = frames_.RunsIn(node);
@@ -298,9 +298,10 @@ class Compiler {
     if (stages_.IsBatched(node)) return Batch(node, instruction);
 
     const bool in_loop = optimize_ && frame != 0;
-    if (CachesAcrossRuns(node) && invariance_.IsRunInvariant(node)) {
+    if (CachesAcrossRuns() && invariance_.IsRunInvariant(node)) {
       instruction.cached_across_runs = true;
-      if (node.op == "ReadVariableOp" && invariance_.IsOnlyPacked(node)) call.kernel = &ReadForPackingKernel();
+      if (node.op == "ReadVariableOp" && IsOnCpu(node) && invariance_.IsOnlyPacked(node))
+        call.kernel = &ReadForPackingKernel();
       instruction.sets_version = facts_[node.id].version = NewVersion();
     } else {
       instruction.on_scalars = FindScalarFunction(node);
@@ -325,7 +326,10 @@ class Compiler {
   // Moves the call to a batch, whose results go straight to a tape.
   void Batch(const Node& node, Instruction& instruction) {
     const int frame = frames_.RunsIn(node), inputs = static_cast<int>(node.inputs.size());
-    Instruction product{.opcode = Opcode::kCall, .state = instruction.state, .cpu = instruction.cpu};
+    Instruction product{.opcode = Opcode::kCall,
+                        .state = instruction.state,
+                        .cpu = instruction.cpu,
+                        .site = std::move(instruction.site)};
     product.call = std::exchange(instruction.call, {.node = &node, .inputs = instruction.call.inputs});
     product.call.first_output = inputs;
     for (int i = 0; i < inputs; ++i) product.call.inputs[i] = {i};

@@ -16,7 +16,8 @@ namespace sluice::internal {
 struct Request {
   std::span<const Output> feeds, fetches;
   std::span<const Operation> targets;
-  bool any_shapes = false;  // Ignores the shapes that the graph gives the feeds, and all that follows from them.
+  bool any_shapes = false;       // Ignores the shapes that the graph gives the feeds, and all that follows from them.
+  bool has_large_feeds = false;  // They are large enough for a GPU, whatever the graph says of their sizes.
 };
 
 // A private copy of the nodes that one request needs, which the steps of planning rewrite.

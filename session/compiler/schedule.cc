@@ -21,12 +21,22 @@ enum class Urgency : uint8_t {
   kAtOnce,  // It takes no memory, or is a sum that frees its terms.
   kSoon,    // It frees as much as it takes, or is a sum that later terms can then be added to.
   kInTurn,
-  kLast,  // It may be waiting for what this very run does.
+  kTogether,  // It updates a small variable on a GPU, where a row of such updates is one launch.
+  kLast,      // It may be waiting for what this very run does.
 };
 
 bool RunsAtOnce(const Node& node) {
   return node.def->writes_variables || node.def->reads_only_shapes || !node.def->cpu || node.Is(Trait::kCollective) ||
          node.Computes("Identity") || node.op == "Const";
+}
+
+bool UpdatesLittleOnAGpu(const Node& node) {
+  constexpr double kMostBytes = 1 << 20;
+  const auto is_small = [](Output input) {
+    return !IsPlain(input.dtype()) || NominalBytes(input.dtype(), input.shape(), kOpenSize) <= kMostBytes;
+  };
+  const bool updates = node.Is(Trait::kOptimizer) || node.op == "_UpdateByProgram";
+  return updates && !IsOnCpu(node) && std::ranges::all_of(node.inputs, is_small);
 }
 
 // An enqueue may block too, but a dequeue in the same run is more likely to be waiting for it.
@@ -178,6 +188,7 @@ class Scheduler {
     if (id >= graph_.size()) return Urgency::kInTurn;
     const Node& node = *graph_.nodes()[id];
     if (MayWait(node)) return Urgency::kLast;
+    if (UpdatesLittleOnAGpu(node)) return Urgency::kTogether;
     if (RunsAtOnce(node)) return Urgency::kAtOnce;
     if (node.Is(Trait::kSum)) return gains_.Frees(node) ? Urgency::kAtOnce : Urgency::kSoon;
     // An assertion explains a failure better than the node that it was written to protect.

@@ -237,7 +237,9 @@ void Executor::FinishBatch(BatchId id) {
   context_.allocator = setting_->arenas[batch.product.cpu].get();
   tapes_[batch.tape].resize(iteration_);
   const int64_t operand_bytes = batches_[id].bytes();
-  batches_[id].Finish(context_, tapes_[batch.tape], [&](Tensor* slots) { InstrumentedCall(batch.product, slots); });
+  RunContext stacking = {.pool = context_.pool, .allocator = context_.allocator};
+  if (const CallSite* site = batch.product.site.get(); site && site->gpu) stacking.allocator = gpus_->On(site->gpu);
+  batches_[id].Finish(stacking, tapes_[batch.tape], [&](Tensor* slots) { InstrumentedCall(batch.product, slots); });
   for (const Tensor& product : tapes_[batch.tape]) Hold(BytesOf(product));
   Hold(-operand_bytes);
 }

@@ -11,11 +11,12 @@ namespace {
 
 // What a _Send hands to its _Recv while a tensor is on its way to the host.
 struct Transfer final : Resource {
-  explicit Transfer(const Tensor& value)
-      : shape(value.shape()), download(TensorAccess::device(value)->StartDownload(value.data(), value.byte_size())) {}
+  Transfer(const Tensor& value, Allocator& host)
+      : copy(TensorAccess::Allocate(host, value.dtype(), value.shape())),
+        download(TensorAccess::device(value)->StartDownload(value.data(), copy.mutable_data(), value.byte_size())) {}
   std::string Describe() const override { return "a copy to the host"; }
 
-  Shape shape;
+  Tensor copy;
   std::unique_ptr<Download> download;
 };
 
@@ -24,19 +25,19 @@ VariableState* VariableIn(const Tensor& tensor) {
   return is_handle ? dynamic_cast<VariableState*>(tensor.values<Handle>()[0].get()) : nullptr;
 }
 
-// The plan's copies see to this, but for a variable that an earlier plan put elsewhere, and what is read from one.
-bool OperandsAreInPlace(const CallSite& site, const Call& call, const Tensor* slots) {
-  for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const Tensor& input = slots[call.inputs[i].slot];
-    if (const VariableState* variable = VariableIn(input)) {
-      if (variable->device() != (call.on_gpu ? site.gpu : nullptr)) return false;
-    } else if (const Device* found = TensorAccess::device(input); site.inputs[i] == Memory::kAny) {
-      if (found && found != site.gpu && !call.node->def->reads_only_shapes) return false;
-    } else if (input.size() > 0 && found != (site.inputs[i] == Memory::kGpu ? site.gpu : nullptr)) {
-      return false;
-    }
-  }
-  return true;
+// An earlier plan may have put one elsewhere.
+bool VariablesAreInPlace(const CallSite& site, const Call& call, const Tensor* slots) {
+  return std::ranges::all_of(call.inputs, [&](Operand input) {
+    const VariableState* variable = VariableIn(slots[input.slot]);
+    return !variable || variable->device() == (call.on_gpu ? site.gpu : nullptr);
+  });
+}
+
+// The plan's copies see to this, but for what is read from such a variable.
+bool IsInPlace(const CallSite& site, const Call& call, int i, const Tensor& input) {
+  const Device* found = TensorAccess::device(input);
+  if (site.inputs[i] == Memory::kAny) return !found || found == site.gpu || call.node->def->reads_only_shapes;
+  return input.size() == 0 || found == (site.inputs[i] == Memory::kGpu ? site.gpu : nullptr);
 }
 
 Tensor CopyInto(Allocator& allocator, const Tensor& value) {
@@ -44,6 +45,28 @@ Tensor CopyInto(Allocator& allocator, const Tensor& value) {
   CopyElements(value, 0, copy, 0, value.size());
   return copy;
 }
+
+// For as long as it lives, each input of a call that was out of place is a copy in the right memory.
+class InputsInPlace {
+ public:
+  InputsInPlace(const CallSite& site, const Call& call, Tensor* slots, Allocator& host, Allocator* gpu) {
+    for (int i = 0; i < std::ssize(call.inputs); ++i) {
+      Tensor& input = slots[call.inputs[i].slot];
+      if (IsInPlace(site, call, i, input)) continue;
+      Tensor copy = CopyInto(site.inputs[i] == Memory::kGpu ? *gpu : host, input);
+      originals_.emplace_back(&input, std::exchange(input, std::move(copy)));
+    }
+  }
+  InputsInPlace(const InputsInPlace&) = delete;
+  InputsInPlace& operator=(const InputsInPlace&) = delete;
+  ~InputsInPlace() {
+    for (auto moved = originals_.rbegin(); moved != originals_.rend(); ++moved)
+      *moved->first = std::move(moved->second);
+  }
+
+ private:
+  std::vector<std::pair<Tensor*, Tensor>> originals_;
+};
 
 // Another run's update would otherwise be lost, if it came between the copy of a variable and the copy back.
 std::vector<std::unique_lock<std::recursive_mutex>> LockWrittenVariables(const Call& call, const Tensor* slots) {
@@ -118,7 +141,7 @@ class Detour {
 
 }  // namespace
 
-GpuRuns::GpuRuns(std::span<Device* const> gpus, size_t memory_limit) {
+GpuRuns::GpuRuns(Devices& devices, std::span<Device* const> gpus, size_t memory_limit) : devices_(devices) {
   for (Device* gpu : gpus) runs_.push_back(gpu->BeginRun(memory_limit));
 }
 
@@ -128,6 +151,15 @@ DeviceRun* GpuRuns::On(const Device* gpu) const {
 
 void GpuRuns::Finish() {
   for (const auto& run : runs_) run->Finish();
+}
+
+void GpuRuns::Report(std::span<const std::string> names, RunMetadata& metadata) const {
+  for (size_t i = 0; i < runs_.size(); ++i) {
+    const auto [launches, submissions, waits] = runs_[i]->work();
+    metadata.peak_bytes[names[i]] = runs_[i]->peak_bytes();
+    metadata.gpu_work[names[i]] = {launches, submissions, waits};
+  }
+  for (const auto& [id, detour] : detours_) metadata.detours.push_back(detour);
 }
 
 void GpuRuns::Receive(const CallSite& site, const Call& call, Tensor* slots, RunContext& run) {
@@ -140,8 +172,8 @@ void GpuRuns::Receive(const CallSite& site, const Call& call, Tensor* slots, Run
     return;
   }
   const auto& transfer = static_cast<const Transfer&>(*sent.scalar<Handle>().get());
-  received = TensorAccess::Allocate(*run.allocator, call.node->outputs[0].dtype, transfer.shape);
-  transfer.download->Finish(received.mutable_data());
+  transfer.download->Finish();
+  received = transfer.copy;
   for (const auto& each : runs_) each->CheckKernels();
 }
 
@@ -152,23 +184,38 @@ void GpuRuns::Execute(const CallSite& site, const Call& call, CallState& state, 
   if (node.op == "_Recv") return Receive(site, call, slots, run);
   if (node.op == "_Send") {
     const Tensor& value = slots[call.inputs[0].slot];
-    slots[call.first_output] = TensorAccess::device(value) ? Tensor::Scalar(Handle::Make<Transfer>(value)) : value;
+    slots[call.first_output] =
+        TensorAccess::device(value) ? Tensor::Scalar(Handle::Make<Transfer>(value, *run.allocator)) : value;
     return;
   }
-  Allocator* const host = run.allocator;
-  if (OperandsAreInPlace(site, call, slots)) {
-    try {
-      if (call.on_gpu) run.allocator = gpu;
-      return internal::Execute(call, state, slots, run);
-    } catch (const LeftToCpu&) {
-      run.allocator = host;
-    }
+  if (node.def->writes_variables) {
+    for (const auto& each : runs_) each->ForgetDerived();
   }
+  if (!VariablesAreInPlace(site, call, slots)) {
+    const char* why = call.on_gpu ? "its variables are on different devices" : "no kernel there takes its op and types";
+    return TakeDetour(site, call, slots, run, why);
+  }
+  Allocator* const host = run.allocator;
+  try {
+    const InputsInPlace inputs(site, call, slots, *host, gpu);
+    if (call.on_gpu) run.allocator = gpu;
+    internal::Execute(call, state, slots, run);
+    run.allocator = host;
+  } catch (const LeftToCpu& left) {
+    run.allocator = host;
+    TakeDetour(site, call, slots, run, left.why);
+  }
+}
+
+void GpuRuns::TakeDetour(const CallSite& site, const Call& call, Tensor* slots, RunContext& run, std::string_view why) {
+  const Node& node = *call.node;
+  ++detours_.try_emplace(node.id, RunMetadata::Detour{node.name, node.op, std::string(why)}).first->second.calls;
+  devices_.ReportDetour(node, why);
   Detour detour(call, slots, run);
   for (int i = 0; i < std::ssize(node.outputs); ++i) {
     Tensor output = detour.TakeOutput(i);
     const bool goes_back = output && IsPlain(output.dtype()) && site.outputs[i] == Memory::kGpu;
-    slots[call.first_output + i] = goes_back ? CopyInto(*gpu, output) : std::move(output);
+    slots[call.first_output + i] = goes_back ? CopyInto(*On(site.gpu), output) : std::move(output);
   }
 }
 

@@ -27,6 +27,13 @@ void CheckFeed(const Node& node, const Tensor& value) {
   }
 }
 
+// Ranks, whose feeds may differ, must all run one plan.
+bool MayDependOnFedSizes(const PlanGraph& graph) {
+  const auto is_open = [](const auto& node) { return node->op == "_Feed" && !node->outputs[0].shape.IsFullyKnown(); };
+  return std::ranges::any_of(graph.nodes(), is_open) &&
+         std::ranges::none_of(graph.nodes(), [](const auto& node) { return node->Is(Trait::kCollective); });
+}
+
 }  // namespace
 
 bool FeedFits(const PartialShape& wanted, const Shape& found) {
@@ -35,27 +42,28 @@ bool FeedFits(const PartialShape& wanted, const Shape& found) {
 }
 
 Plan::Plan(const Graph& graph, const Request& request, Placer& placer, SessionState& session, bool optimize)
-    : graph_(graph, request), restored_(RestoredVariables(graph_, session)) {
+    : graph_(graph, request), restored_(RestoredVariables(graph_, session)), devices_(placer.devices()) {
   ShareSteps(graph_, session);
-  placer.Place(graph_, graph);
+  if (placer.Place(graph_, graph, request.has_large_feeds) && MayDependOnFedSizes(graph_))
+    large_feeds_ = std::make_unique<LargeFeeds>(graph, request, placer, session, optimize);
+  const bool uses_gpus = !std::ranges::all_of(graph_.nodes(), [](const auto& node) { return IsOnCpu(*node); });
   if (optimize) {
-    Optimize(graph_);
+    Optimize(graph_, uses_gpus && devices_.WantsChannelsFirst() ? GpuImages::kChannelsFirst : GpuImages::kChannelsLast);
   } else {
     LowerAccumulateN(graph_);
   }
   BucketAllReduces(graph_);
-  Devices& devices = placer.devices();
-  MoveUnsupportedToCpu(graph_, devices);
+  MoveUnsupportedToCpu(graph_, devices_);
   const auto is_elsewhere = [first = Devices::CpuName(0)](const auto& node) { return node->device != first; };
-  if (std::ranges::any_of(graph_.nodes(), is_elsewhere)) Partition(graph_, devices);
-  TakeGpus(devices, session);
-  program_ = Compile(graph_, gpus_.empty() ? nullptr : &devices, session, optimize);
+  if (std::ranges::any_of(graph_.nodes(), is_elsewhere)) Partition(graph_, devices_);
+  TakeGpus(session);
+  program_ = Compile(graph_, gpus_.empty() ? nullptr : &devices_, session, optimize);
 }
 
-void Plan::TakeGpus(Devices& devices, SessionState& session) {
+void Plan::TakeGpus(SessionState& session) {
   for (const auto& node : graph_.nodes()) {
     if (IsOnCpu(*node)) continue;
-    Device* gpu = &devices.Gpu(Devices::IndexOf(node->device));
+    Device* gpu = &devices_.Gpu(Devices::IndexOf(node->device));
     if (std::ranges::count(gpus_, gpu) == 0) {
       gpus_.push_back(gpu);
       gpu_names_.push_back(node->device);
@@ -63,19 +71,24 @@ void Plan::TakeGpus(Devices& devices, SessionState& session) {
     if (IsVariable(*node))
       static_cast<VariableState&>(*VariableHandle(session, *node).scalar<Handle>().get()).MoveTo(gpu);
   }
-  if (!gpus_.empty()) devices.DropUnusedConstants();
+  if (!gpus_.empty()) devices_.DropUnusedConstants();
 }
 
-void Plan::Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds,
-               std::span<Tensor> results) const {
+const Plan& Plan::For(std::span<const Tensor* const> feeds) const {
   if (feeds.size() != program_.feeds.size()) {
     throw InvalidArgument("the run was prepared for ", program_.feeds.size(), " feeds, but was given ", feeds.size());
   }
   for (size_t i = 0; i < feeds.size(); ++i) CheckFeed(*program_.feeds[i].node, *feeds[i]);
+  const Plan* on_gpu = large_feeds_ ? large_feeds_->PlanFor(feeds) : nullptr;
+  return on_gpu ? *on_gpu : *this;
+}
+
+void Plan::Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds,
+               std::span<Tensor> results) const {
   const auto executor = executors_.Borrow([&] { return std::make_unique<Executor>(program_); });
   if (gpus_.empty()) return executor->Run(setting, nullptr, feeds, results);
 
-  GpuRuns runs(gpus_, setting.memory_limit);
+  GpuRuns runs(devices_, gpus_, setting.memory_limit);
   try {
     executor->Run(setting, &runs, feeds, results);
   } catch (const Error&) {
@@ -83,8 +96,7 @@ void Plan::Run(const Executor::Setting& setting, std::span<const Tensor* const> 
     throw;
   }
   runs.Finish();
-  RunMetadata* metadata = setting.options.metadata;
-  for (size_t i = 0; metadata && i < gpus_.size(); ++i) metadata->peak_bytes[gpu_names_[i]] = runs.peak_bytes(i);
+  if (setting.options.metadata) runs.Report(gpu_names_, *setting.options.metadata);
 }
 
 }  // namespace sluice::internal

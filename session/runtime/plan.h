@@ -2,6 +2,7 @@
 
 #include "session/compiler/placement/placer.h"
 #include "session/runtime/executor.h"
+#include "session/runtime/large_feeds.h"
 #include "session/runtime/spare_pool.h"
 
 namespace sluice::internal {
@@ -21,15 +22,18 @@ class Plan {
   // If it restores from a checkpoint, the variables that it may set.
   std::span<VariableState* const> restored() const { return restored_; }
 
-  // Throws kInvalidArgument if the feeds don't fit.
+  // Throws kInvalidArgument if the feeds don't fit. Returns the plan to run them with, which is usually this one.
+  const Plan& For(std::span<const Tensor* const> feeds) const;
   void Run(const Executor::Setting& setting, std::span<const Tensor* const> feeds, std::span<Tensor> results) const;
 
  private:
   // Opens those that nodes are placed on, and moves their variables there.
-  void TakeGpus(Devices& devices, SessionState& session);
+  void TakeGpus(SessionState& session);
 
   PlanGraph graph_;
   std::vector<VariableState*> restored_;
+  Devices& devices_;
+  std::unique_ptr<LargeFeeds> large_feeds_;
   std::vector<Device*> gpus_;
   std::vector<std::string> gpu_names_;
   Program program_;

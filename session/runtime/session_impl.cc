@@ -10,13 +10,20 @@
 #include "session/runtime/sorted_request.h"
 
 namespace sluice::internal {
+namespace {
 
-SessionImpl::SessionImpl(std::shared_ptr<const Graph> graph, const SessionOptions& options)
+SessionOptions WithPool(SessionOptions options) {
+  if (!options.pool) options.pool = std::make_shared<ThreadPool>(options.threads);
+  return options;
+}
+
+}  // namespace
+
+SessionImpl::SessionImpl(std::shared_ptr<const Graph> graph, const SessionOptions& options, CardCheck check)
     : graph_(graph ? std::move(graph) : throw InvalidArgument("a Session needs a graph")),
-      options_(options),
+      options_(WithPool(options)),
       state_(options.seed),
-      placer_(options, *graph_) {
-  if (!options_.pool) options_.pool = std::make_shared<ThreadPool>(options.threads);
+      placer_(options_, *graph_, check) {
   if (const char* setting = std::getenv("SLUICE_OPTIMIZE"); setting && std::string_view(setting) == "0") {
     options_.optimize = false;
   }
@@ -57,9 +64,10 @@ void SessionImpl::Run(const Request& request, std::span<const Tensor* const> fee
   sorted.Unsort(sorted_results, results);
 }
 
-void SessionImpl::Run(const Plan& plan, std::span<const Tensor* const> feeds, std::span<Tensor> results,
+void SessionImpl::Run(const Plan& usual, std::span<const Tensor* const> feeds, std::span<Tensor> results,
                       const RunOptions& options) {
   const BusyScope busy;
+  const Plan& plan = usual.For(feeds);
   const auto arenas = arenas_.Borrow([&] { return std::make_unique<Arenas>(options_.cpu_devices); });
   for (Arena::Pointer& arena : *arenas) {
     if (!arena || arena->is_inherited()) arena = Arena::Create();

@@ -2,6 +2,7 @@
 
 #include "core/variable.h"
 #include "io/file_policy.h"
+#include "session/runtime/card_check.h"
 #include "session/runtime/plan.h"
 #include "session/runtime/plan_cache.h"
 
@@ -10,7 +11,7 @@ namespace sluice::internal {
 // A Session's contents. The C API calls it directly, with spans over its caller's arrays.
 class SessionImpl {
  public:
-  SessionImpl(std::shared_ptr<const Graph> graph, const SessionOptions& options);
+  SessionImpl(std::shared_ptr<const Graph> graph, const SessionOptions& options, CardCheck check = CheckCard);
 
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
   Devices& devices() { return placer_.devices(); }

@@ -1,223 +1,183 @@
-// Stand-ins for cuDNN's convolutions. Of five algorithms, the first offered is one that would mix whole tiles, and
-// fails. Then one is refused at once, one only when it is run, one needs a workspace, and one needs none.
+// Reads a cuDNN graph as a convolution, and computes it as products of patches.
 #include <algorithm>
-#include <array>
-#include <cstring>
-#include <vector>
 
-#include "tests/simulated_gpu/blas.h"
+#include "tests/simulated_gpu/arithmetic.h"
 #include "tests/simulated_gpu/dnn.h"
 
-using namespace sluice::simulated;
-
-struct cudnnConvolutionStruct {
-  int64_t pad_h = 0, pad_w = 0, stride_h = 1, stride_w = 1, dilation_h = 1, dilation_w = 1, groups = 1;
-  cudnnMathType_t math = CUDNN_DEFAULT_MATH;
-};
-
+namespace sluice::simulated {
 namespace {
 
-// In cuDNN's numbering, 0 and 1 are direct methods for each of the three tensors, and 5 is one for none.
-enum Algorithm : uint8_t { kPlain = 0, kWithWorkspace = 1, kRefused = 2, kRefusedLate = 3, kByTiles = 5 };
-constexpr std::array kAlgorithms = {kByTiles, kRefused, kRefusedLate, kWithWorkspace, kPlain};
-enum class Wanted : uint8_t { kOutput, kInput, kFilter };
-
-struct Problem {
-  cudnnStatus_t Check() const {
-    const auto outputs = [](int64_t input, int64_t pad, int64_t taps, int64_t dilation, int64_t stride) {
-      const int64_t room = input + 2 * pad - ((taps - 1) * dilation + 1);
-      return room < 0 ? 0 : 1 + room / stride;
-    };
-    if (x.n != y.n || x.c != w.c * conv.groups || y.c != w.n || y.c % conv.groups != 0 ||
-        y.h != outputs(x.h, conv.pad_h, w.h, conv.dilation_h, conv.stride_h) ||
-        y.w != outputs(x.w, conv.pad_w, w.w, conv.dilation_w, conv.stride_w)) {
-      return CUDNN_STATUS_BAD_PARAM;
-    }
-    const bool lacks_layout = controls().fault == Fault::kNoChannelsLast && x.format == CUDNN_TENSOR_NHWC;
-    const bool refuses =
-        x.format != w.format || x.format != y.format || lacks_layout || controls().fault == Fault::kNoConvolution;
-    return refuses ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
+// A filter's sizes are output channels, input channels of a group, rows and columns.
+struct Images {
+  Images() = default;
+  explicit Images(const Descriptor& tensor)
+      : id(tensor.One<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID)),
+        is_virtual(tensor.One<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL)),
+        sizes(tensor.All<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS)),
+        strides(tensor.All<int64_t>(CUDNN_ATTR_TENSOR_STRIDES)) {
+    const int type = tensor.One<int>(CUDNN_ATTR_TENSOR_DATA_TYPE);
+    if (type == CUDNN_DATA_DOUBLE) dtype = DType::kDouble;
+    if (type == CUDNN_DATA_HALF) dtype = DType::kHalf;
+    if (type == CUDNN_DATA_BFLOAT16) dtype = DType::kBFloat16;
+    Require(sizes.size() == 4 && size() > 0 && At(sizes[0] - 1, sizes[1] - 1, sizes[2] - 1, sizes[3] - 1) == size() - 1,
+            "a tensor is dense, of rank 4, and not empty");
   }
 
-  // Calls `visit(i, offset)` for element i of a matrix with a column for each output pixel, holding the inputs under it
-  // in the filter's order. Padding is passed over.
-  template <typename Visit>
-  void ForEachTap(int64_t image, int64_t group, Visit visit) const {
-    for (int64_t pixel = 0; pixel < y.h * y.w; ++pixel) {
-      for (int64_t tap = 0; tap < w.h * w.w; ++tap) {
-        const int64_t row = pixel / y.w * conv.stride_h - conv.pad_h + tap / w.w * conv.dilation_h;
-        const int64_t column = pixel % y.w * conv.stride_w - conv.pad_w + tap % w.w * conv.dilation_w;
-        if (row < 0 || row >= x.h || column < 0 || column >= x.w) continue;
-        const int64_t first = w.At(pixel, 0, tap / w.w, tap % w.w), step = w.At(0, 1, 0, 0);
-        for (int64_t c = 0; c < w.c; ++c) visit(first + c * step, x.At(image, group * w.c + c, row, column));
-      }
-    }
+  int64_t size() const { return sizes[0] * sizes[1] * sizes[2] * sizes[3]; }
+  int64_t At(int64_t n, int64_t c, int64_t y, int64_t x) const {
+    return n * strides[0] + c * strides[1] + y * strides[2] + x * strides[3];
   }
 
-  void Run(Wanted wanted, float* input, float* filter, float* output) const {
-    const int64_t pixels = y.h * y.w, depth = w.c * w.h * w.w, channels = y.c / conv.groups;
-    std::vector<float> patches(depth * pixels), results(channels * pixels);
-    if (wanted != Wanted::kOutput)
-      std::fill_n(wanted == Wanted::kInput ? input : filter, (wanted == Wanted::kInput ? x : w).size(), 0.0f);
-    for (int64_t part = 0; part < x.n * conv.groups; ++part) {
-      const int64_t image = part / conv.groups, group = part % conv.groups;
-      float* weights = filter + group * channels * depth;
-      const auto result = [&](int64_t i) -> float& {
-        return output[y.At(image, group * channels + i % channels, 0, i / channels)];
-      };
-      if (wanted != Wanted::kInput) ForEachTap(image, group, [&](int64_t i, int64_t at) { patches[i] = input[at]; });
-      for (int64_t i = 0; wanted != Wanted::kOutput && i < channels * pixels; ++i) results[i] = result(i);
-      if (wanted == Wanted::kOutput) {
-        Multiply<float>(channels, pixels, depth, {weights, depth, true}, {patches.data(), depth}, results.data(),
-                        channels);
-        for (int64_t i = 0; i < channels * pixels; ++i) result(i) = results[i];
-      } else if (wanted == Wanted::kInput) {
-        Multiply<float>(depth, pixels, channels, {weights, depth}, {results.data(), channels}, patches.data(), depth);
-        ForEachTap(image, group, [&](int64_t i, int64_t at) { input[at] += patches[i]; });
-      } else {
-        Multiply<float>(depth, channels, pixels, {patches.data(), depth}, {results.data(), channels, true}, weights,
-                        depth, true);
-      }
-    }
-  }
-
-  Images x, w, y;
-  cudnnConvolutionStruct conv;
+  int64_t id = 0;
+  bool is_virtual = false;
+  std::vector<int64_t> sizes, strides;
+  DType dtype = DType::kFloat;
 };
 
-template <typename Result>
-cudnnStatus_t Suggest(const Problem& problem, int room, int* count, Result* results) {
-  const auto lock = Lock();
-  ++controls().algorithm_searches;
-  const cudnnStatus_t status = problem.Check();
-  if (status == CUDNN_STATUS_BAD_PARAM) return status;
-  *count = std::min<int>(room, kAlgorithms.size());
-  for (int i = 0; i < *count; ++i) {
-    results[i] = {static_cast<decltype(Result::algo)>(kAlgorithms[i]),
-                  kAlgorithms[i] == kRefused ? CUDNN_STATUS_NOT_SUPPORTED : status, CUDNN_DETERMINISTIC};
-  }
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t Measure(const Images& x, int algorithm, size_t* bytes) {
-  *bytes = algorithm == kWithWorkspace ? x.size() * sizeof(float) : 0;
-  return algorithm == kRefused ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t Run(cudnnHandle_t handle, const Problem& problem, Wanted wanted, int algorithm, void* workspace,
-                  size_t bytes, const void* x, const void* w, const void* y) {
-  const auto lock = Lock();
-  if (const cudnnStatus_t status = problem.Check()) return status;
-  if (algorithm == kByTiles) return CUDNN_STATUS_BAD_PARAM;
-  if (algorithm == kRefused || algorithm == kRefusedLate) return CUDNN_STATUS_NOT_SUPPORTED;
-  size_t needed = 0;
-  Measure(problem.x, algorithm, &needed);
-  if (bytes < needed) return CUDNN_STATUS_BAD_PARAM;
-  if (needed > 0) RequireOnCard(handle->card, workspace, needed, 16);
-  controls().tf32_calls += problem.conv.math != CUDNN_FMA_MATH;
-  return Launch(handle, [=, input = Floats(handle, problem.x, x), filter = Floats(handle, problem.w, w),
-                         output = Floats(handle, problem.y, y)] {
-    if (needed > 0) std::memset(workspace, -1, needed);
-    problem.Run(wanted, input, filter, output);
-  });
-}
+enum Role : uint8_t { kInput, kFilter, kOutput };
 
 }  // namespace
 
-cudnnStatus_t cudnnCreateFilterDescriptor(cudnnFilterDescriptor_t* filter) { return Create(filter); }
-cudnnStatus_t cudnnDestroyFilterDescriptor(cudnnFilterDescriptor_t filter) { return Destroy(filter); }
-cudnnStatus_t cudnnSetFilter4dDescriptor(cudnnFilterDescriptor_t filter, cudnnDataType_t type,
-                                         cudnnTensorFormat_t format, int k, int c, int h, int w) {
-  return cudnnSetTensor4dDescriptor(filter, format, type, k, c, h, w);
+struct Convolution::Problem {
+  void ReadConvolution(const Descriptor& operation) {
+    using Name = cudnnBackendAttributeName_t;
+    std::array<Name, 4> names = {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+                                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+                                 CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC};
+    if (operation.type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR) {
+      wanted = kInput;
+      names = {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC};
+    }
+    if (operation.type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR) {
+      wanted = kFilter;
+      names = {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC};
+    }
+    for (const Role role : {kInput, kFilter, kOutput}) tensors[role] = Images(operation.Child(names[role]));
+    const Descriptor& window = operation.Child(names[3]);
+    before = window.All<int64_t>(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS);
+    steps = window.All<int64_t>(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
+    dilations = window.All<int64_t>(CUDNN_ATTR_CONVOLUTION_DILATIONS);
+    const auto& [x, w, y] = tensors;
+    for (const int axis : {0, 1}) {
+      const int64_t padded =
+          x.sizes[2 + axis] + before[axis] + window.All<int64_t>(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS)[axis];
+      const int64_t spare = padded - (w.sizes[2 + axis] - 1) * dilations[axis] - 1;
+      Require(spare >= 0 && y.sizes[2 + axis] == spare / steps[axis] + 1, "the output's size follows from the padding");
+    }
+    Require(x.sizes[0] == y.sizes[0] && w.sizes[0] == y.sizes[1] && x.sizes[1] % w.sizes[1] == 0 &&
+                y.sizes[1] % groups() == 0,
+            "a convolution's channels fit together");
+  }
+
+  void ReadPointwise(const Descriptor& operation) {
+    Require(wanted == kOutput && tensors[kOutput].is_virtual && !has_relu &&
+                Images(operation.Child(CUDNN_ATTR_OPERATION_POINTWISE_XDESC)).id == tensors[kOutput].id,
+            "each step of an epilogue reads the one before");
+    has_relu = operation.Child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR).One<int>(CUDNN_ATTR_POINTWISE_MODE) ==
+               CUDNN_POINTWISE_RELU_FWD;
+    if (!has_relu) terms.emplace_back(operation.Child(CUDNN_ATTR_OPERATION_POINTWISE_BDESC));
+    tensors[kOutput] = Images(operation.Child(CUDNN_ATTR_OPERATION_POINTWISE_YDESC));
+  }
+
+  int64_t groups() const { return tensors[kInput].sizes[1] / tensors[kFilter].sizes[1]; }
+
+  // Calls `visit(place among the patches, place in the input)`. A patch is in the filter's own order.
+  template <typename Visit>
+  void ForEachTap(int64_t image, int64_t group, Visit visit) const {
+    const auto& [x, w, y] = tensors;
+    const int64_t depth = w.size() / w.sizes[0];
+    for (int64_t pixel = 0; pixel < y.sizes[2] * y.sizes[3]; ++pixel) {
+      for (int64_t tap = 0; tap < w.sizes[2] * w.sizes[3]; ++tap) {
+        const int64_t r = tap / w.sizes[3], s = tap % w.sizes[3];
+        const int64_t row = pixel / y.sizes[3] * steps[0] + r * dilations[0] - before[0],
+                      column = pixel % y.sizes[3] * steps[1] + s * dilations[1] - before[1];
+        if (row < 0 || row >= x.sizes[2] || column < 0 || column >= x.sizes[3]) continue;
+        const int64_t in_patch = pixel * depth + w.At(0, 0, r, s),
+                      in_input = x.At(image, group * w.sizes[1], row, column);
+        for (int64_t c = 0; c < w.sizes[1]; ++c) visit(in_patch + c * w.strides[1], in_input + c * x.strides[1]);
+      }
+    }
+  }
+
+  template <typename T>
+  void RunPart(int64_t image, int64_t group, std::array<std::vector<T>, 3>& values) const {
+    const Images &w = tensors[kFilter], &y = tensors[kOutput];
+    const int64_t pixels = y.sizes[2] * y.sizes[3], depth = w.size() / w.sizes[0], channels = y.sizes[1] / groups();
+    std::vector<T> patches(depth * pixels), results(channels * pixels);
+    T *input = values[kInput].data(), *weights = &values[kFilter][group * channels * depth];
+    const auto result = [&](int64_t i) -> T& {
+      return values[kOutput][y.At(image, group * channels + i % channels, 0, i / channels)];
+    };
+    if (wanted != kInput) ForEachTap(image, group, [&](int64_t i, int64_t at) { patches[i] = input[at]; });
+    for (int64_t i = 0; wanted != kOutput && i < channels * pixels; ++i) results[i] = result(i);
+    if (wanted == kOutput) {
+      AddProduct(channels, pixels, depth, weights, true, patches.data(), false, results.data());
+      for (int64_t i = 0; i < channels * pixels; ++i) result(i) = results[i];
+    } else if (wanted == kInput) {
+      AddProduct(depth, pixels, channels, weights, false, results.data(), false, patches.data());
+      ForEachTap(image, group, [&](int64_t i, int64_t at) { input[at] += patches[i]; });
+    } else {
+      AddProduct(depth, channels, pixels, patches.data(), false, results.data(), true, weights);
+    }
+  }
+
+  template <typename T>
+  void Run(const std::map<int64_t, void*>& addresses) const {
+    const auto elements = [&](const Images& x) { return Elements{x.dtype, addresses.at(x.id)}; };
+    std::array<std::vector<T>, 3> values;
+    for (const Role role : {kInput, kFilter, kOutput}) {
+      const int64_t size = tensors[role].size();
+      values[role] = role == wanted ? std::vector<T>(size) : elements(tensors[role]).template Read<T>(0, size);
+    }
+    for (int64_t part = 0; part < tensors[kInput].sizes[0] * groups(); ++part)
+      RunPart(part / groups(), part % groups(), values);
+    std::vector<T>& result = values[wanted];
+    const Images& y = tensors[kOutput];
+    for (const Images& term : terms) {
+      const std::vector<T> added = elements(term).template Read<T>(0, term.size());
+      for (int64_t i = 0; i < y.size(); ++i)
+        result[i] += added[term.sizes == y.sizes ? i : i / y.strides[1] % y.sizes[1]];
+    }
+    if (has_relu) std::ranges::transform(result, result.begin(), Relu);
+    elements(tensors[wanted]).Write(0, result.data(), std::ssize(result));
+  }
+
+  Role wanted = kOutput;
+  std::array<Images, 3> tensors;
+  std::vector<int64_t> before, steps, dilations;
+  std::vector<Images> terms;  // Each is like the output, or has a value for each channel.
+  bool has_relu = false;
+};
+
+Convolution::Convolution(const Descriptor& graph) {
+  const auto problem = std::make_shared<Problem>();
+  const std::vector<Descriptor::Pointer>& operations = graph.children.at(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  problem->ReadConvolution(*operations.at(0));
+  for (size_t i = 1; i < operations.size(); ++i) problem->ReadPointwise(*operations[i]);
+  Require(!problem->tensors[kOutput].is_virtual, "a graph's result is in memory");
+  problem_ = problem;
 }
 
-cudnnStatus_t cudnnCreateConvolutionDescriptor(cudnnConvolutionDescriptor_t* conv) { return Create(conv); }
-cudnnStatus_t cudnnDestroyConvolutionDescriptor(cudnnConvolutionDescriptor_t conv) { return Destroy(conv); }
-
-cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t conv, int pad_h, int pad_w, int stride_h,
-                                              int stride_w, int dilation_h, int dilation_w, cudnnConvolutionMode_t,
-                                              cudnnDataType_t) {
-  if (std::min(pad_h, pad_w) < 0 || std::min({stride_h, stride_w, dilation_h, dilation_w}) < 1)
-    return CUDNN_STATUS_BAD_PARAM;
-  *conv = {pad_h, pad_w, stride_h, stride_w, dilation_h, dilation_w};
-  return CUDNN_STATUS_SUCCESS;
+bool Convolution::has_channels_last() const {
+  const Images& x = problem_->tensors[kInput];
+  return x.strides[3] != 1;
 }
 
-cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t conv, int groups) {
-  conv->groups = groups;
-  return groups > 0 ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
+bool Convolution::is_float32() const { return problem_->tensors[kInput].dtype == DType::kFloat; }
+size_t Convolution::input_bytes() const {
+  return problem_->tensors[kInput].size() * SizeOf(problem_->tensors[kInput].dtype);
 }
 
-cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t conv, cudnnMathType_t math) {
-  conv->math = math;
-  return CUDNN_STATUS_SUCCESS;
+void Convolution::Launch(cudaStream_t stream, const std::map<int64_t, void*>& addresses) const {
+  std::vector<Images> all = problem_->terms;
+  all.insert(all.end(), problem_->tensors.begin(), problem_->tensors.end());
+  Require(addresses.size() == all.size(), "each tensor of a graph has an address, and nothing else does");
+  for (const Images& x : all) RequireOnCard(CardOf(stream), addresses.at(x.id), x.size() * SizeOf(x.dtype), 16);
+  simulated::Launch(stream, [problem = problem_, addresses] {
+    problem->tensors[kInput].dtype == DType::kDouble ? problem->Run<double>(addresses) : problem->Run<float>(addresses);
+  });
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t, cudnnTensorDescriptor_t x,
-                                                     cudnnFilterDescriptor_t w, cudnnConvolutionDescriptor_t conv,
-                                                     cudnnTensorDescriptor_t y, int room, int* count,
-                                                     cudnnConvolutionFwdAlgoPerf_t* results) {
-  return Suggest({*x, *w, *y, *conv}, room, count, results);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(cudnnHandle_t, cudnnFilterDescriptor_t w,
-                                                          cudnnTensorDescriptor_t dy, cudnnConvolutionDescriptor_t conv,
-                                                          cudnnTensorDescriptor_t dx, int room, int* count,
-                                                          cudnnConvolutionBwdDataAlgoPerf_t* results) {
-  return Suggest({*dx, *w, *dy, *conv}, room, count, results);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(cudnnHandle_t, cudnnTensorDescriptor_t x,
-                                                            cudnnTensorDescriptor_t dy,
-                                                            cudnnConvolutionDescriptor_t conv,
-                                                            cudnnFilterDescriptor_t dw, int room, int* count,
-                                                            cudnnConvolutionBwdFilterAlgoPerf_t* results) {
-  return Suggest({*x, *dw, *dy, *conv}, room, count, results);
-}
-
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, cudnnTensorDescriptor_t x, cudnnFilterDescriptor_t,
-                                                      cudnnConvolutionDescriptor_t, cudnnTensorDescriptor_t,
-                                                      cudnnConvolutionFwdAlgo_t algorithm, size_t* bytes) {
-  return Measure(*x, algorithm, bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t, cudnnFilterDescriptor_t,
-                                                           cudnnTensorDescriptor_t, cudnnConvolutionDescriptor_t,
-                                                           cudnnTensorDescriptor_t dx,
-                                                           cudnnConvolutionBwdDataAlgo_t algorithm, size_t* bytes) {
-  return Measure(*dx, algorithm, bytes);
-}
-
-cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t, cudnnTensorDescriptor_t x,
-                                                             cudnnTensorDescriptor_t, cudnnConvolutionDescriptor_t,
-                                                             cudnnFilterDescriptor_t,
-                                                             cudnnConvolutionBwdFilterAlgo_t algorithm, size_t* bytes) {
-  return Measure(*x, algorithm, bytes);
-}
-
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t x_shape,
-                                      const void* x, cudnnFilterDescriptor_t w_shape, const void* w,
-                                      cudnnConvolutionDescriptor_t conv, cudnnConvolutionFwdAlgo_t algorithm,
-                                      void* workspace, size_t bytes, const void* beta, cudnnTensorDescriptor_t y_shape,
-                                      void* y) {
-  RequireNoBlend(alpha, beta);
-  return Run(handle, {*x_shape, *w_shape, *y_shape, *conv}, Wanted::kOutput, algorithm, workspace, bytes, x, w, y);
-}
-
-cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alpha, cudnnFilterDescriptor_t w_shape,
-                                           const void* w, cudnnTensorDescriptor_t dy_shape, const void* dy,
-                                           cudnnConvolutionDescriptor_t conv, cudnnConvolutionBwdDataAlgo_t algorithm,
-                                           void* workspace, size_t bytes, const void* beta,
-                                           cudnnTensorDescriptor_t dx_shape, void* dx) {
-  RequireNoBlend(alpha, beta);
-  return Run(handle, {*dx_shape, *w_shape, *dy_shape, *conv}, Wanted::kInput, algorithm, workspace, bytes, dx, w, dy);
-}
-
-cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t x_shape,
-                                             const void* x, cudnnTensorDescriptor_t dy_shape, const void* dy,
-                                             cudnnConvolutionDescriptor_t conv,
-                                             cudnnConvolutionBwdFilterAlgo_t algorithm, void* workspace, size_t bytes,
-                                             const void* beta, cudnnFilterDescriptor_t dw_shape, void* dw) {
-  RequireNoBlend(alpha, beta);
-  return Run(handle, {*x_shape, *dw_shape, *dy_shape, *conv}, Wanted::kFilter, algorithm, workspace, bytes, x, dw, dy);
-}
+}  // namespace sluice::simulated

@@ -1,48 +1,75 @@
-// Stand-ins for cuDNN's handles and tensors, pooling and batch normalisation.
+// Stand-ins for cuDNN's handles and its graph API.
 #include "tests/simulated_gpu/dnn.h"
 
 #include <algorithm>
-#include <cmath>
 
 using namespace sluice::simulated;
 
-struct cudnnPoolingStruct {
-  // Calls `visit(output, inputs)` for each window, with the offsets of the inputs that it covers.
-  template <typename Visit>
-  void ForEachWindow(const Images& x, const Images& y, Visit visit) const {
-    std::vector<int64_t> inputs;
-    for (int64_t i = 0; i < y.size(); ++i) {
-      const int64_t column = i % y.w, row = i / y.w % y.h, c = i / y.w / y.h % y.c, n = i / y.w / y.h / y.c;
-      const int64_t top = row * stride_h - pad_h, left = column * stride_w - pad_w;
-      inputs.clear();
-      for (int64_t r = std::max<int64_t>(top, 0); r < std::min(top + height, x.h); ++r) {
-        for (int64_t q = std::max<int64_t>(left, 0); q < std::min(left + width, x.w); ++q)
-          inputs.push_back(x.At(n, c, r, q));
-      }
-      Require(!inputs.empty(), "each window covers an input");
-      visit(y.At(n, c, row, column), inputs);
-    }
-  }
-
-  cudnnPoolingMode_t mode;
-  int64_t height, width, pad_h, pad_w, stride_h, stride_w;
+struct cudnnContext {
+  int card;
+  cudaStream_t stream = nullptr;
 };
 
 namespace {
 
-// Calls `visit(channel, offsets)` for each channel, with the offsets of its values.
-template <typename Visit>
-void ForEachChannel(const Images& x, Visit visit) {
-  std::vector<int64_t> offsets(x.size() / x.c);
-  for (int64_t c = 0; c < x.c; ++c) {
-    for (int64_t i = 0; i < std::ssize(offsets); ++i) offsets[i] = x.At(i / (x.h * x.w), c, i / x.w % x.h, i % x.w);
-    visit(c, offsets);
-  }
+// What the heuristics offer, best first.
+enum Engine : uint8_t { kWinograd, kNondeterministic, kTensorCores, kUnbuildable, kPlain, kEngines };
+
+Descriptor::Pointer& PointerTo(cudnnBackendDescriptor_t descriptor) {
+  return *static_cast<Descriptor::Pointer*>(descriptor);
 }
 
-cudnnStatus_t CheckNormalization(const Images& x, const Images& y, const Images& vectors, double epsilon) {
-  if (x != y || vectors.c != x.c || vectors.size() != x.c || epsilon < 0) return CUDNN_STATUS_BAD_PARAM;
-  return x.n > 65535 ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
+size_t WidthOf(cudnnBackendAttributeType_t type) {
+  if (type == CUDNN_TYPE_BOOLEAN) return 1;
+  const bool is_wide =
+      type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_DOUBLE || type == CUDNN_TYPE_VOID_PTR || type == CUDNN_TYPE_HANDLE;
+  return is_wide ? 8 : 4;
+}
+
+// A configuration keeps its graph under the name that the heuristics have for it.
+Convolution ConvolutionOf(const Descriptor& plan) {
+  return Convolution(plan.Child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).Child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
+}
+
+int64_t WorkspaceOf(const Descriptor& plan) {
+  int64_t bytes = 512, count = 0;
+  if (plan.twin)
+    real::Get(plan.twin.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count, &bytes);
+  return bytes;
+}
+
+cudnnStatus_t Verdict(const Descriptor& descriptor) {
+  if (descriptor.twin) return real::Finalize(descriptor.twin.get(), descriptor.type);
+  bool refuses = false;
+  if (descriptor.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
+    const Convolution convolution(descriptor.Child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
+    refuses = controls().fault == Fault::kNoConvolution ||
+              (controls().fault == Fault::kNoChannelsLast && convolution.has_channels_last());
+  }
+  if (descriptor.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+    refuses = descriptor.Child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).engine == kUnbuildable;
+  return refuses ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
+}
+
+// Fills the blank descriptors of `blanks` with the configurations of some heuristics, or the engine of a configuration.
+cudnnStatus_t GetDescriptors(const Descriptor& from, cudnnBackendAttributeName_t name, int64_t room, int64_t* count,
+                             cudnnBackendDescriptor_t* blanks) {
+  const bool of_heuristics = name == CUDNN_ATTR_ENGINEHEUR_RESULTS;
+  *count = std::min<int64_t>(room, of_heuristics ? kEngines : 1);
+  if (from.twin) {
+    std::vector<void*> twins(room);
+    std::transform(blanks, blanks + room, twins.begin(), [](void* blank) { return PointerTo(blank)->twin.get(); });
+    if (const cudnnStatus_t status =
+            real::Get(from.twin.get(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, room, count, twins.data()))
+      return status;
+  }
+  for (int i = 0; i < std::min(*count, room); ++i) {
+    Descriptor& filled = *PointerTo(blanks[i]);
+    filled.is_final = true;
+    filled.children = from.children;
+    filled.engine = of_heuristics ? i : from.engine;
+  }
+  return CUDNN_STATUS_SUCCESS;
 }
 
 }  // namespace
@@ -51,7 +78,7 @@ size_t cudnnGetVersion() { return 91900; }
 size_t cudnnGetCudartVersion() { return controls().fault == Fault::kDnnOfOtherCuda ? 12040 : CUDART_VERSION; }
 
 const char* cudnnGetErrorString(cudnnStatus_t status) {
-  return status == CUDNN_STATUS_BAD_PARAM ? "CUDNN_STATUS_BAD_PARAM" : "CUDNN_STATUS_INTERNAL_ERROR";
+  return status == CUDNN_STATUS_EXECUTION_FAILED ? "CUDNN_STATUS_EXECUTION_FAILED" : "CUDNN_STATUS_INTERNAL_ERROR";
 }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
@@ -63,7 +90,11 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return Destroy(handle); }
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
+  RequireRunning();
+  delete handle;
+  return CUDNN_STATUS_SUCCESS;
+}
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   Require(handle->card == CardOf(stream), "a handle is given a stream of its own card");
@@ -71,131 +102,88 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnCreateTensorDescriptor(cudnnTensorDescriptor_t* tensor) { return Create(tensor); }
-cudnnStatus_t cudnnDestroyTensorDescriptor(cudnnTensorDescriptor_t tensor) { return Destroy(tensor); }
-
-cudnnStatus_t cudnnSetTensor4dDescriptor(cudnnTensorDescriptor_t tensor, cudnnTensorFormat_t format, cudnnDataType_t,
-                                         int n, int c, int h, int w) {
-  if (std::min({n, c, h, w}) < 1) return CUDNN_STATUS_BAD_PARAM;
-  *tensor = {format, n, c, h, w};
-  return tensor->size() > INT32_MAX ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnCreatePoolingDescriptor(cudnnPoolingDescriptor_t* pooling) { return Create(pooling); }
-cudnnStatus_t cudnnDestroyPoolingDescriptor(cudnnPoolingDescriptor_t pooling) { return Destroy(pooling); }
-
-cudnnStatus_t cudnnSetPooling2dDescriptor(cudnnPoolingDescriptor_t pooling, cudnnPoolingMode_t mode,
-                                          cudnnNanPropagation_t, int height, int width, int pad_h, int pad_w,
-                                          int stride_h, int stride_w) {
-  if (std::min({height, width, stride_h, stride_w}) < 1 || std::min(pad_h, pad_w) < 0) return CUDNN_STATUS_BAD_PARAM;
-  *pooling = {mode, height, width, pad_h, pad_w, stride_h, stride_w};
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, cudnnBackendDescriptor_t* descriptor) {
+  *descriptor =
+      new Descriptor::Pointer(new Descriptor{.type = type, .twin = real::IsPlanning() ? real::Create(type) : nullptr});
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnPoolingForward(cudnnHandle_t handle, cudnnPoolingDescriptor_t pooling, const void* alpha,
-                                  cudnnTensorDescriptor_t x_shape, const void* x, const void* beta,
-                                  cudnnTensorDescriptor_t y_shape, void* y) {
-  if (x_shape->n != y_shape->n || x_shape->c != y_shape->c) return CUDNN_STATUS_BAD_PARAM;
-  RequireNoBlend(alpha, beta);
-  return Launch(handle, [p = *pooling, from = *x_shape, to = *y_shape, in = Floats(handle, *x_shape, x),
-                         out = Floats(handle, *y_shape, y)] {
-    p.ForEachWindow(from, to, [&](int64_t output, const std::vector<int64_t>& inputs) {
-      float largest = in[inputs[0]], total = 0;
-      for (const int64_t i : inputs) {
-        if (in[i] > largest || std::isnan(in[i])) largest = in[i];
-        total += in[i];
-      }
-      out[output] = p.mode == CUDNN_POOLING_MAX ? largest : total / static_cast<float>(inputs.size());
-    });
-  });
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
+  RequireRunning();
+  delete &PointerTo(descriptor);
+  return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnPoolingBackward(cudnnHandle_t handle, cudnnPoolingDescriptor_t pooling, const void* alpha,
-                                   cudnnTensorDescriptor_t y_shape, const void*, cudnnTensorDescriptor_t dy_shape,
-                                   const void* dy, cudnnTensorDescriptor_t x_shape, const void*, const void* beta,
-                                   cudnnTensorDescriptor_t dx_shape, void* dx) {
-  if (*y_shape != *dy_shape || *x_shape != *dx_shape) return CUDNN_STATUS_BAD_PARAM;
-  Require(pooling->mode != CUDNN_POOLING_MAX, "only a mean is differentiated");
-  RequireNoBlend(alpha, beta);
-  return Launch(handle, [p = *pooling, large = *x_shape, small = *y_shape, in = Floats(handle, *dy_shape, dy),
-                         out = Floats(handle, *dx_shape, dx)] {
-    std::fill_n(out, large.size(), 0.0f);
-    p.ForEachWindow(large, small, [&](int64_t output, const std::vector<int64_t>& inputs) {
-      for (const int64_t i : inputs) out[i] += in[output] / static_cast<float>(inputs.size());
-    });
-  });
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t count, const void* values) {
+  Descriptor& to = *PointerTo(descriptor);
+  Require(!to.is_final, "a finished descriptor isn't changed");
+  std::vector<void*> twins;
+  if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
+    for (int64_t i = 0; i < count; ++i) {
+      const Descriptor::Pointer& child =
+          to.children[name].emplace_back(PointerTo(static_cast<void* const*>(values)[i]));
+      Require(child->is_final, "a descriptor's parts are finished");
+      twins.push_back(child->twin.get());
+    }
+  } else {
+    to.values[name].assign(static_cast<const char*>(values), static_cast<const char*>(values) + count * WidthOf(type));
+  }
+  return to.twin ? real::Set(to.twin.get(), name, type, count, twins.empty() ? values : twins.data())
+                 : CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBatchNormalizationForwardInference(cudnnHandle_t handle, cudnnBatchNormMode_t, const void* alpha,
-                                                      const void* beta, cudnnTensorDescriptor_t x_shape, const void* x,
-                                                      cudnnTensorDescriptor_t y_shape, void* y,
-                                                      cudnnTensorDescriptor_t vectors, const void* scale,
-                                                      const void* bias, const void* mean, const void* variance,
-                                                      double epsilon) {
-  if (const cudnnStatus_t status = CheckNormalization(*x_shape, *y_shape, *vectors, epsilon)) return status;
-  RequireNoBlend(alpha, beta);
-  const float *in = Floats(handle, *x_shape, x), *gain = Floats(handle, *vectors, scale),
-              *shift = Floats(handle, *vectors, bias);
-  const float *center = Floats(handle, *vectors, mean), *spread = Floats(handle, *vectors, variance);
-  return Launch(handle, [=, shape = *x_shape, out = Floats(handle, *y_shape, y)] {
-    ForEachChannel(shape, [&](int64_t c, const std::vector<int64_t>& offsets) {
-      const double factor = gain[c] / std::sqrt(epsilon + spread[c]);
-      for (const int64_t i : offsets) out[i] = static_cast<float>(shift[c] + factor * (in[i] - center[c]));
-    });
-  });
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
+  const auto lock = Lock();
+  Descriptor& finished = *PointerTo(descriptor);
+  controls().algorithm_searches += finished.type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR;
+  const cudnnStatus_t status = Verdict(finished);
+  finished.is_final = status == CUDNN_STATUS_SUCCESS;
+  if (finished.is_final && finished.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+    ++controls().plans;
+    controls().roomy_plans += WorkspaceOf(finished) >= ConvolutionOf(finished).input_bytes();
+  }
+  return status;
 }
 
-cudnnStatus_t cudnnBatchNormalizationForwardTraining(cudnnHandle_t handle, cudnnBatchNormMode_t, const void* alpha,
-                                                     const void* beta, cudnnTensorDescriptor_t x_shape, const void* x,
-                                                     cudnnTensorDescriptor_t y_shape, void* y,
-                                                     cudnnTensorDescriptor_t vectors, const void* scale,
-                                                     const void* bias, double factor, void* running_mean,
-                                                     void* running_variance, double epsilon, void* saved_mean,
-                                                     void* saved_inverse) {
-  if (const cudnnStatus_t status = CheckNormalization(*x_shape, *y_shape, *vectors, epsilon)) return status;
-  RequireNoBlend(alpha, beta);
-  Require(!saved_mean && !saved_inverse, "the batch's statistics come from the running ones");
-  const float *in = Floats(handle, *x_shape, x), *gain = Floats(handle, *vectors, scale),
-              *shift = Floats(handle, *vectors, bias);
-  float *means = Floats(handle, *vectors, running_mean), *variances = Floats(handle, *vectors, running_variance);
-  return Launch(handle, [=, shape = *x_shape, out = Floats(handle, *y_shape, y)] {
-    ForEachChannel(shape, [&](int64_t c, const std::vector<int64_t>& offsets) {
-      const auto count = static_cast<double>(offsets.size());
-      double mean = 0, squares = 0;
-      for (const int64_t i : offsets) mean += in[i] / count;
-      for (const int64_t i : offsets) squares += (in[i] - mean) * (in[i] - mean);
-      const double slope = gain[c] / std::sqrt(epsilon + squares / count);
-      for (const int64_t i : offsets) out[i] = static_cast<float>(shift[c] + slope * (in[i] - mean));
-      means[c] = static_cast<float>(means[c] * (1 - factor) + mean * factor);
-      variances[c] = static_cast<float>(variances[c] * (1 - factor) + squares / (count - 1) * factor);  // Unbiased.
-    });
-  });
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t room, int64_t* count, void* values) {
+  const Descriptor& from = *PointerTo(descriptor);
+  Require(from.is_final, "only a finished descriptor is read");
+  if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR)
+    return GetDescriptors(from, name, room, count, static_cast<void**>(values));
+  if (from.twin) return real::Get(from.twin.get(), name, type, room, count, values);
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
+    *static_cast<int64_t*>(values) = WorkspaceOf(from);
+    *count = 1;
+    return CUDNN_STATUS_SUCCESS;
+  }
+  Require(name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, "only the attributes that it knows are read");
+  constexpr cudnnBackendNumericalNote_t kNotes[] = {
+      CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_TENSOR_CORE};
+  *count = from.engine <= kTensorCores;
+  if (*count > 0) *static_cast<cudnnBackendNumericalNote_t*>(values) = kNotes[from.engine];
+  return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBatchNormalizationBackward(
-    cudnnHandle_t handle, cudnnBatchNormMode_t, const void* data_alpha, const void* data_beta, const void* vector_alpha,
-    const void* vector_beta, cudnnTensorDescriptor_t x_shape, const void* x, cudnnTensorDescriptor_t dy_shape,
-    const void* dy, cudnnTensorDescriptor_t dx_shape, void* dx, cudnnTensorDescriptor_t vectors, const void* scale,
-    void* dscale, void* dbias, double epsilon, const void* saved_mean, const void* saved_inverse) {
-  if (*dx_shape != *x_shape) return CUDNN_STATUS_BAD_PARAM;
-  if (const cudnnStatus_t status = CheckNormalization(*x_shape, *dy_shape, *vectors, epsilon)) return status;
-  RequireNoBlend(data_alpha, data_beta);
-  RequireNoBlend(vector_alpha, vector_beta);
-  const float *in = Floats(handle, *x_shape, x), *gradient = Floats(handle, *dy_shape, dy),
-              *gain = Floats(handle, *vectors, scale);
-  const float *mean = Floats(handle, *vectors, saved_mean), *inverse = Floats(handle, *vectors, saved_inverse);
-  float *of_gain = Floats(handle, *vectors, dscale), *of_shift = Floats(handle, *vectors, dbias);
-  return Launch(handle, [=, shape = *x_shape, out = Floats(handle, *dx_shape, dx)] {
-    ForEachChannel(shape, [&](int64_t c, const std::vector<int64_t>& offsets) {
-      const auto normal = [&](int64_t i) { return (double{in[i]} - mean[c]) * inverse[c]; };
-      const auto count = static_cast<double>(offsets.size());
-      double sum = 0, product = 0;
-      for (const int64_t i : offsets) sum += gradient[i], product += gradient[i] * normal(i);
-      for (const int64_t i : offsets) {
-        out[i] = static_cast<float>(gain[c] * inverse[c] * (gradient[i] - (sum + normal(i) * product) / count));
-      }
-      of_gain[c] = static_cast<float>(product);
-      of_shift[c] = static_cast<float>(sum);
-    });
-  });
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan_descriptor,
+                                  cudnnBackendDescriptor_t pack_descriptor) {
+  const auto lock = Lock();
+  const Descriptor &plan = *PointerTo(plan_descriptor), &pack = *PointerTo(pack_descriptor);
+  Require(plan.is_final && pack.is_final, "a plan and its addresses are finished before they are used");
+  if (controls().fault == Fault::kConvolutionFails) return CUDNN_STATUS_EXECUTION_FAILED;
+  const Convolution convolution = ConvolutionOf(plan);
+  if (!plan.twin) {
+    const int engine = plan.Child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).engine;
+    Require(engine >= kTensorCores, "an engine keeps to its windows, and repeats its results");
+    controls().tf32_calls += engine == kTensorCores && convolution.is_float32();
+  }
+  if (const int64_t bytes = WorkspaceOf(plan))
+    RequireOnCard(handle->card, pack.One<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE), bytes, 16);
+  std::map<int64_t, void*> addresses;
+  const std::vector<void*> pointers = pack.All<void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
+  for (const int64_t id : pack.All<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS))
+    addresses.emplace(id, pointers.at(addresses.size()));
+  convolution.Launch(handle->stream, addresses);
+  return CUDNN_STATUS_SUCCESS;
 }

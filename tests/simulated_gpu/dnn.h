@@ -3,55 +3,78 @@
 
 #include <cudnn.h>
 
+#include <array>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <vector>
+
 #include "tests/simulated_gpu/machine.h"
 
-struct cudnnContext {
-  int card;
-  cudaStream_t stream = nullptr;
-};
-
-// A filter's sizes are output channels, input channels of a group, rows and columns, and its layouts are an image's.
-struct cudnnTensorStruct {
-  int64_t size() const { return n * c * h * w; }
-  int64_t At(int64_t image, int64_t channel, int64_t y, int64_t x) const {
-    return format == CUDNN_TENSOR_NCHW ? ((image * c + channel) * h + y) * w + x
-                                       : ((image * h + y) * w + x) * c + channel;
-  }
-  bool operator==(const cudnnTensorStruct&) const = default;
-
-  cudnnTensorFormat_t format = CUDNN_TENSOR_NCHW;
-  int64_t n = 0, c = 0, h = 0, w = 0;
-};
-struct cudnnFilterStruct : cudnnTensorStruct {};
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 namespace sluice::simulated {
 
-using Images = cudnnTensorStruct;
+// A descriptor only remembers what it is told. What it means is read when it is used.
+struct Descriptor {
+  using Pointer = std::shared_ptr<Descriptor>;
 
-// Checks that `data` is a tensor of the handle's card.
-inline float* Floats(cudnnHandle_t handle, const Images& shape, const void* data) {
-  RequireOnCard(handle->card, data, shape.size() * sizeof(float), 16);
-  return static_cast<float*>(const_cast<void*>(data));
-}
+  bool Has(cudnnBackendAttributeName_t name) const { return values.contains(name) || children.contains(name); }
+  template <typename T>
+  std::vector<T> All(cudnnBackendAttributeName_t name) const {
+    Require(values.contains(name), "a descriptor has the attributes that it needs");
+    std::vector<T> all(values.at(name).size() / sizeof(T));
+    std::memcpy(all.data(), values.at(name).data(), values.at(name).size());
+    return all;
+  }
+  template <typename T>
+  T One(cudnnBackendAttributeName_t name) const {
+    return All<T>(name).at(0);
+  }
+  const Descriptor& Child(cudnnBackendAttributeName_t name) const {
+    Require(children.contains(name), "a descriptor has the parts that it needs");
+    return *children.at(name).at(0);
+  }
 
-inline void RequireNoBlend(const void* alpha, const void* beta) {
-  Require(*static_cast<const float*>(alpha) == 1 && *static_cast<const float*>(beta) == 0, "alpha is 1 and beta is 0");
-}
+  cudnnBackendDescriptorType_t type;
+  bool is_final = false;
+  std::map<int, std::vector<char>> values;
+  std::map<int, std::vector<Pointer>> children;
+  int engine = 0;              // Of a configuration or an engine.
+  std::shared_ptr<void> twin;  // The real cuDNN's, if that is planning.
+};
 
-template <typename T>
-cudnnStatus_t Create(T** object) {
-  *object = new T;
-  return CUDNN_STATUS_SUCCESS;
-}
+// A graph of one convolution, and perhaps sums and a Relu after it.
+class Convolution {
+ public:
+  // Aborts unless the graph is one, whose sizes fit together.
+  explicit Convolution(const Descriptor& graph);
 
-template <typename T>
-cudnnStatus_t Destroy(T* object) {
-  delete object;
-  return CUDNN_STATUS_SUCCESS;
-}
+  bool has_channels_last() const;
+  bool is_float32() const;
+  size_t input_bytes() const;
+  // `addresses` are by the tensors' ids.
+  void Launch(cudaStream_t stream, const std::map<int64_t, void*>& addresses) const;
 
-inline cudnnStatus_t Launch(cudnnHandle_t handle, std::function<void()> kernel) {
-  return Launch(handle->stream, std::move(kernel)) == cudaSuccess ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_INTERNAL_ERROR;
-}
+  struct Problem;
 
+ private:
+  std::shared_ptr<const Problem> problem_;
+};
+
+// The real cuDNN that SLUICE_SIMULATED_CUDNN names, with a description of an H100 in place of a handle. Each descriptor
+// then has a twin there, which decides what is accepted, which engines there are and what they need. It can run
+// nothing.
+namespace real {
+
+bool IsPlanning();
+std::shared_ptr<void> Create(cudnnBackendDescriptorType_t type);
+// Descriptors among the values are twins.
+cudnnStatus_t Set(void* twin, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count,
+                  const void* values);
+cudnnStatus_t Finalize(void* twin, cudnnBackendDescriptorType_t type);
+cudnnStatus_t Get(void* twin, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t room,
+                  int64_t* count, void* values);
+
+}  // namespace real
 }  // namespace sluice::simulated

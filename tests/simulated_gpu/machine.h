@@ -16,6 +16,9 @@ std::unique_lock<std::recursive_mutex> Lock();
 Controls& controls();
 void Require(bool condition, const char* rule);
 
+// Aborts once the process has begun to exit, by when CUDA has shut down.
+void RequireRunning();
+
 int CurrentCard();
 int CardOf(cudaStream_t stream);
 
@@ -37,7 +40,8 @@ class Access {
   int card_;
 };
 
-void Enqueue(cudaStream_t stream, std::function<void()> work);
+// `count` goes up when the work is submitted, which for work that is captured is at each replay.
+void Enqueue(cudaStream_t stream, std::function<void()> work, int64_t Controls::* count = nullptr);
 // The same for a kernel, which the card may have no code for.
 cudaError_t Launch(cudaStream_t stream, std::function<void()> kernel);
 

@@ -44,6 +44,7 @@ struct ncclComm {
   int ranks, rank, card;
   int64_t turns = 0;
   cudaStream_t stream = nullptr;
+  bool is_aborted = false;
 };
 
 namespace {
@@ -73,6 +74,7 @@ void Sum(const std::vector<std::string>& terms, void* to, size_t count) {
 }  // namespace
 
 const char* ncclGetErrorString(ncclResult_t result) {
+  if (result == ncclRemoteError) return "remote process exited or there was a network error";
   return result == ncclInvalidUsage ? "invalid usage" : "a simulated error";
 }
 
@@ -94,6 +96,17 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int 
   return ncclSuccess;
 }
 
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* error) {
+  Require(!comm->is_aborted, "a communicator isn't used once it is aborted");
+  *error = controls().fault == Fault::kLostRank && comm->stream ? ncclRemoteError : ncclSuccess;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  comm->is_aborted = true;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclGroupStart() { return ++open_groups, ncclSuccess; }
 
 ncclResult_t ncclGroupEnd() { return open_groups-- > 0 ? ncclSuccess : ncclInvalidUsage; }
@@ -103,6 +116,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
   const size_t bytes = count * WidthOf(type);
   Require(op == ncclSum && type != ncclUint8, "an all-reduce is a sum of floats");
   RequireUsable(comm, stream, from, to, bytes);
+  if (controls().fault == Fault::kLostRank) return ncclSuccess;
   Enqueue(stream, [=] {
     const std::string call = "sum " + std::to_string(count) + " of type " + std::to_string(type);
     const std::vector<std::string> terms = comm->Swap(call, {static_cast<const char*>(from), bytes});
@@ -120,6 +134,7 @@ ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataTyp
   const size_t bytes = count * WidthOf(type);
   Require(root >= 0 && root < comm->ranks, "the root is a rank");
   RequireUsable(comm, stream, from, to, bytes);
+  if (controls().fault == Fault::kLostRank) return ncclSuccess;
   Enqueue(stream, [=] {
     const std::string call = "broadcast " + std::to_string(bytes) + " from " + std::to_string(root);
     const std::string_view mine(static_cast<const char*>(from), comm->rank == root ? bytes : 0);

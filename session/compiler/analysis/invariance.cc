@@ -8,12 +8,12 @@ namespace sluice::internal {
 namespace {
 
 bool IsPure(const Node& node) {
-  return node.def->cpu && !node.def->stateful && !node.inputs.empty() && !node.outputs.empty() && IsOnCpu(node) &&
+  return node.def->cpu && !node.def->stateful && !node.inputs.empty() && !node.outputs.empty() &&
          std::ranges::all_of(node.outputs, [](const TensorInfo& output) { return IsPlain(output.dtype); });
 }
 
 bool TakesWeights(const Node& node) {
-  return !node.def->weights.empty() && !node.outputs.empty() && node.outputs[0].dtype == DType::kFloat && IsOnCpu(node);
+  return !node.def->weights.empty() && !node.outputs.empty() && node.outputs[0].dtype == DType::kFloat;
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ bool Invariance::InputIsOnlyPacked(const Node& node, int i) const {
 
 bool Invariance::IsOnlyRead(Output handle) const {
   const Node* variable = origins_.VariableOf(handle);
-  return variable && !any_may_change_ && IsOnCpu(*variable) && !written_.contains(variable);
+  return variable && !any_may_change_ && !written_.contains(variable);
 }
 
 bool Invariance::InputIsRunInvariant(const Node& node, int i) const {
@@ -119,7 +119,7 @@ void Invariance::Settle(const Node& node, bool caches_derived_weights) {
     facts.loop_invariant = facts.run_invariant = true;
   } else if (node.op == "ReadVariableOp") {
     // Another run may write a variable meanwhile, and a loop may be waiting for just that. Only weights are read once.
-    if (!facts.goes_into_weights || !IsOnCpu(node)) return;
+    if (!facts.goes_into_weights) return;
     facts.run_invariant = IsOnlyRead(node.inputs[0]);
     facts.loop_invariant = facts.run_invariant || (loop_writes_nothing && origins_.VariableOf(node.inputs[0]));
   } else if (ForwardsInput(node)) {

@@ -17,7 +17,6 @@ constexpr double kLargestHandOverBytes = 1 << 20;
 
 // Whether only edges, and handles that it shares, order `node` against the other nodes of its loop.
 bool MayRunAhead(const Node& node, const Origins& origins) {
-  if (!IsOnCpu(node)) return false;
   if (node.Is(Trait::kUsesRunState)) return !node.inputs.empty() && origins.Of(node.inputs[0]);
   if (node.def->effects.empty()) return true;
   const bool reads_a_resource = !node.inputs.empty() && node.inputs[0].dtype() == DType::kResource;

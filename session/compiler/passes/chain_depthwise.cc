@@ -62,7 +62,7 @@ void Join(PlanGraph& graph, const std::vector<const Node*>& stages, const Node& 
 }  // namespace
 
 void ChainDepthwise(PlanGraph& graph) {
-  const Fusibility fusibility(graph);
+  const Fusibility fusibility(graph, Fusibility::Devices::kCpus);
   graph.ForEach([&](Node& node) {
     if (!IsStage(node, "_DepthwiseConv2dNativeWithEpilogue") || !node.inputs[1].shape().dim(3).Is(1) ||
         AddendOf(node) || !(IsLarge(node.inputs[0]) || IsLarge(node.output()))) {

@@ -18,7 +18,7 @@ bool CanWriteInPlace(const Fusibility& fusibility, Output piece, const Node& con
 }  // namespace
 
 void ConcatInPlace(PlanGraph& graph) {
-  const Fusibility fusibility(graph);
+  const Fusibility fusibility(graph, Fusibility::Devices::kCpus);
   graph.ForEach([&](Node& node) {
     if (node.op != "ConcatV2" || node.inputs.size() < 3) return;
     const std::optional<Dims> axis = BareInts(node.inputs.back());

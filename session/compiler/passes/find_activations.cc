@@ -122,7 +122,7 @@ void FindActivations(PlanGraph& graph) {
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
     const bool is_float = node.outputs.size() == 1 && node.outputs[0].dtype == DType::kFloat;
-    if (is_float && IsOnCpu(node)) ActivationMatch(fusibility, node).Rewrite();
+    if (is_float) ActivationMatch(fusibility, node).Rewrite();
   });
 }
 

@@ -38,7 +38,7 @@ void SwapOperands(const Fusibility& fusibility, Node& transpose) {
 }  // namespace
 
 void FoldTransposes(PlanGraph& graph) {
-  const Fusibility fusibility(graph, /*on_gpus=*/true);
+  const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
     if (SwapsLastTwoAxes(node)) SwapOperands(fusibility, node);
     const bool batched = node.Computes("BatchMatMulV2");

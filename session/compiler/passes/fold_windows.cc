@@ -109,7 +109,7 @@ void FoldDilation(PlanGraph& graph) {
 }
 
 void FoldPadding(PlanGraph& graph) {
-  const Fusibility fusibility(graph, /*on_gpus=*/true);
+  const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
     if (!IsConvolution(node) || node.attrs.Get<std::string>("padding") == "SAME") return;
     const ImageSource source(node);

@@ -19,7 +19,7 @@ void AskShapesOfOperands(PlanGraph& graph) {
              for (const Node* earlier : chain ? chain->nodes() : std::vector<const Node*>()) follow(*earlier);
            });
   graph.ForEach([&](Node& node) {
-    if (node.op != "Shape" || !IsOnCpu(node)) return;
+    if (node.op != "Shape") return;
     const std::optional<ScoreChain> chain = ScoreChain::Behind(fusibility, node.inputs[0]);
     if (!chain || !before_a_softmax.Contains(*chain->weighing.node)) return;
     std::vector<Output> inputs;
@@ -65,8 +65,7 @@ void FuseAttention(PlanGraph& graph) {
   AskShapesOfOperands(graph);
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
-    if (node.inputs.size() == 2 && IsOnCpu(node) && !FuseAt(graph, fusibility, node, 0))
-      FuseAt(graph, fusibility, node, 1);
+    if (node.inputs.size() == 2 && !FuseAt(graph, fusibility, node, 0)) FuseAt(graph, fusibility, node, 1);
   });
 }
 

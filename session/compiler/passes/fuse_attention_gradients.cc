@@ -204,7 +204,7 @@ void FuseAttentionGradients(PlanGraph& graph) {
   // The scores that any product reads, and may be differentiated.
   std::vector<ScoreChain> chains;
   for (const auto& node : graph.nodes()) {
-    for (int i = 0; i < 2 && node->inputs.size() == 2 && IsOnCpu(*node); ++i) {
+    for (int i = 0; i < 2 && node->inputs.size() == 2; ++i) {
       const auto reads = [&](bool transposed) {
         return BatchedProduct::Reading(fusibility, *node, i, transposed).has_value();
       };

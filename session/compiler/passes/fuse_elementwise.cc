@@ -68,10 +68,10 @@ void FuseElementwise(PlanGraph& graph, Results results) {
   std::vector<ElementGroup> groups, updates;
   for (int id = graph.size() - 1; id >= 0; --id) {
     const Node& root = *graph.nodes()[id];
-    if (grouper.IsTaken(root) || !IsOnCpu(root)) continue;
+    if (grouper.IsTaken(root)) continue;
     if (ReducingOf(root)) groups.push_back({&root});
-    // On scalars, the nodes are quicker than a program.
-    if (StepOf(root).empty() || root.outputs[0].shape.rank() == 0) continue;
+    // On a CPU's scalars, the nodes are quicker than a program.
+    if (StepOf(root).empty() || (root.outputs[0].shape.rank() == 0 && IsOnCpu(root))) continue;
     ElementGroup members = grouper.Grow(root);
     (UpdateEnding(fusibility, members) ? updates : groups).push_back(std::move(members));
   }

@@ -20,16 +20,16 @@ NodeSet ViewsOfReferences(const Consumers& consumers) {
 
 }  // namespace
 
-Fusibility::Fusibility(const PlanGraph& graph, bool on_gpus)
+Fusibility::Fusibility(const PlanGraph& graph, Devices devices)
     : consumers_(graph.nodes()),
-      on_gpus_(on_gpus),
+      devices_(devices),
       follows_a_write_(FollowersOfWrites(consumers_)),
       views_a_variable_(ViewsOfReferences(consumers_)) {}
 
 bool Fusibility::CanDelay(const Node& producer, const Node& consumer) const {
   // A reference variable changes under its readers, so a read must not move past a write.
   const auto may_change = [&](Output input) { return ViewsAVariable(input); };
-  return producer.device == consumer.device && (on_gpus_ || IsOnCpu(consumer)) &&
+  return producer.device == consumer.device && (devices_ == Devices::kAll || IsOnCpu(consumer)) &&
          !(follows_a_write_.Contains(consumer) && std::ranges::any_of(producer.inputs, may_change));
 }
 

@@ -12,8 +12,10 @@ namespace sluice::internal {
 // asking while it rewrites, so long as the nodes that it asks about keep their number of uses.
 class Fusibility {
  public:
-  // Only a CPU has fused kernels, so only a pass that makes ordinary ops may work `on_gpus` too.
-  explicit Fusibility(const PlanGraph& graph, bool on_gpus = false);
+  // For a pass that makes an op which only suits a CPU's caches, the nodes of a GPU can't be fused.
+  enum class Devices : uint8_t { kAll, kCpus };
+
+  explicit Fusibility(const PlanGraph& graph, Devices devices = Devices::kAll);
 
   const Consumers& consumers() const { return consumers_; }
 
@@ -30,7 +32,7 @@ class Fusibility {
 
  private:
   Consumers consumers_;
-  bool on_gpus_;
+  Devices devices_;
   NodeSet follows_a_write_, views_a_variable_;
 };
 

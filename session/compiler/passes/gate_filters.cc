@@ -23,7 +23,7 @@ bool ProjectsLargeImages(const Node& conv) {
 }  // namespace
 
 void GateFilters(PlanGraph& graph) {
-  const Fusibility fusibility(graph);
+  const Fusibility fusibility(graph, Fusibility::Devices::kCpus);
   graph.ForEach([&](Node& conv) {
     if (!ProjectsLargeImages(conv) || !fusibility.CanReadEarly(conv)) return;
     const Node& gating = NodeOf(conv.inputs[0]);

@@ -52,7 +52,7 @@ void ReadRepeatedElementsOnce(PlanGraph& graph) {
   for (const Node* pop : pops) {
     const std::optional<Stores::Read> read = stores.ReadBy(*pop);
     const std::optional<LoopVariable> popped = ListVariableOf(consumers, *pop);
-    if (!read || !popped || read->writes->size() != 1 || !IsOnCpu(*pop)) continue;
+    if (!read || !popped || read->writes->size() != 1) continue;
     const Stores::Write& write = read->writes->front();
     if (write.by_rows || write.value.dtype() != DType::kFloat || !invariance.IsLoopInvariant(write.value)) continue;
     // The list must start empty, and so be filled by one execution of the loop.

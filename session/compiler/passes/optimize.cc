@@ -31,7 +31,7 @@ void RemoveNeedlessWork(PlanGraph& graph) {
   }
 }
 
-void MergeAndFuse(PlanGraph& graph, Effort effort) {
+void MergeAndFuse(PlanGraph& graph, Effort effort, GpuImages gpu_images) {
   ReadRepeatedElementsOnce(graph);
   MoveChannelsLast(graph);
   SimplifyShapes(graph);
@@ -49,6 +49,11 @@ void MergeAndFuse(PlanGraph& graph, Effort effort) {
   MultiplyPiecesInTurn(graph);
   SumProducts(graph);
   FuseEpilogues(graph);
+  if (gpu_images == GpuImages::kChannelsFirst) {
+    MoveChannelsFirst(graph);
+    Simplify(graph);
+    ForwardIdentities(graph);
+  }
   FoldConstants(graph);
   ChainDepthwise(graph);
   ConcatInPlace(graph);
@@ -67,14 +72,14 @@ bool IsCloseTo(const PeakMemory::Bytes& bytes, const PeakMemory::Bytes& baseline
 
 }  // namespace
 
-void Optimize(PlanGraph& graph) {
+void Optimize(PlanGraph& graph, GpuImages gpu_images) {
   // What was inferred when the graph was built may rest on tensors that are now fed.
   graph.Infer();
   RemoveNeedlessWork(graph);
   std::optional<PeakMemory> plain_memory;
   for (const Effort effort : {Effort::kFull, Effort::kOneResultEach, Effort::kKeepLifetimes}) {
     PlanGraph optimized = graph;
-    MergeAndFuse(optimized, effort);
+    MergeAndFuse(optimized, effort, gpu_images);
     const PeakMemory memory = EstimatePeakMemory(optimized);
     // Any plan holds its largest tensor, so most small graphs need no second estimate.
     const bool is_modest = IsCloseTo(memory.peak, memory.largest_tensor, effort);

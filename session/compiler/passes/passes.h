@@ -5,8 +5,10 @@
 
 namespace sluice::internal {
 
+enum class GpuImages : uint8_t { kChannelsLast, kChannelsFirst };  // What a GPU's float32 convolutions want.
+
 // Runs the passes below, on a placed graph. It leaves some of them out where they would multiply its memory.
-void Optimize(PlanGraph& graph);
+void Optimize(PlanGraph& graph, GpuImages gpu_images = GpuImages::kChannelsLast);
 
 // Drops the control edges with which Python's optimizers make each gradient of an op wait for the others.
 void DropGradientGates(PlanGraph& graph);
@@ -20,8 +22,9 @@ void MergeCommonSubexpressions(PlanGraph& graph);
 bool ResolveSwitches(PlanGraph& graph);
 // Leaves an Identity in place of each node that changes nothing.
 void Simplify(PlanGraph& graph);
-// Leaves transposes that cancel, for Simplify.
+// These leave transposes that cancel, for Simplify. The second is for the nodes of GPUs.
 void MoveChannelsLast(PlanGraph& graph);
+void MoveChannelsFirst(PlanGraph& graph);
 // Leaves sums over no axes, for Simplify.
 void SimplifyShapes(PlanGraph& graph);
 void FindActivations(PlanGraph& graph);

@@ -55,7 +55,7 @@ class ShapeSimplifier {
   explicit ShapeSimplifier(PlanGraph& graph)
       : graph_(graph),
         sizes_(graph),
-        fusibility_(graph, /*on_gpus=*/true),
+        fusibility_(graph),
         frames_(graph),
         liveness_(graph, Liveness::Loops::kFollowed),
         effects_(graph),
@@ -161,7 +161,7 @@ class ShapeSimplifier {
 
   // Tensordot flattens x to a matrix, multiplies it, and gives the result x's leading sizes again.
   bool UnflattenProduct(Node& node) const {
-    if (node.op != "Reshape" || frames_.RunsIn(node) != 0 || !IsOnCpu(node)) return false;
+    if (node.op != "Reshape" || frames_.RunsIn(node) != 0) return false;
     const Node& product = NodeOf(node.inputs[0]);
     if (product.op != "MatMul" || product.attrs.Get<bool>("transpose_a") || product.outputs[0].dtype != DType::kFloat)
       return false;

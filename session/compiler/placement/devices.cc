@@ -1,8 +1,11 @@
 #include "session/compiler/placement/devices.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <set>
 
 #include "distributed/world/world.h"
+#include "io/text.h"
 #include "session/compiler/placement/gpu_loader.h"
 #include "sluice/op_traits.h"
 
@@ -33,6 +36,20 @@ Card CardOfRank(const std::vector<Card>& all, const Place& place) {
                         all.size() == 1 ? "" : "s", ". Start one rank for each, or use the CPU.");
 }
 
+// The environment reaches programs that can't set an option, such as those that use the C API.
+GpuOptions WithEnvironment(GpuOptions options) {
+  const auto setting = [](const char* name) { return std::string_view(std::getenv(name) ? std::getenv(name) : ""); };
+  const std::string_view device = setting("SLUICE_DEVICE"), tf32 = setting("SLUICE_TF32");
+  if (!device.empty() && device != "auto" && device != "gpu" && device != "cpu")
+    throw InvalidArgument("SLUICE_DEVICE must be auto, gpu or cpu, but is '", device, "'");
+  if (!tf32.empty() && tf32 != "0" && tf32 != "1")
+    throw InvalidArgument("SLUICE_TF32 must be 0 or 1, but is '", tf32, "'");
+  if (options.use == GpuOptions::Use::kIfAvailable && device == "gpu") options.use = GpuOptions::Use::kRequired;
+  if (options.use == GpuOptions::Use::kIfAvailable && device == "cpu") options.use = GpuOptions::Use::kNever;
+  options.allow_tf32 |= tf32 == "1";
+  return options;
+}
+
 }  // namespace
 
 bool MayWantGpu(const Node& node) {
@@ -48,8 +65,8 @@ bool MayWantGpu(const Node& node) {
   return has_floats && !is_an_end && !asks_for("CPU:", "cpu:");
 }
 
-Devices::Devices(const SessionOptions& options, const Graph& graph)
-    : cpus_(options.cpu_devices), options_(options.gpu) {
+Devices::Devices(const SessionOptions& options, const Graph& graph, CardCheck check)
+    : cpus_(options.cpu_devices), options_(WithEnvironment(options.gpu)), check_(check) {
   if (cpus_ < 1 || cpus_ > kMaxCpuDevices) {
     throw InvalidArgument("a session has from 1 to ", kMaxCpuDevices, " CPU devices, not ", cpus_);
   }
@@ -60,7 +77,30 @@ Devices::Devices(const SessionOptions& options, const Graph& graph)
   started_ = options_.use == kNever || (options_.use == kIfAvailable && !SeemsToHaveGpu());
   if (started_) return;
   const auto wants_gpu = [](Operation op) { return MayWantGpu(NodeOf(op)); };
-  if (options_.use == kRequired || std::ranges::any_of(graph.operations(), wants_gpu)) Start();
+  const bool has_asked = !options_.cards.empty() || options_.reserve_memory;
+  if (options_.use == kRequired || (has_asked && std::ranges::any_of(graph.operations(), wants_gpu))) Start();
+}
+
+bool Devices::MayHaveGpus() {
+  const std::lock_guard guard(mutex_);
+  return !started_ || !cards_.empty();
+}
+
+void Devices::Say(const std::string& why) const {
+  if (options_.on_fallback) return options_.on_fallback(why);
+  // A server may open a session for each request.
+  static std::mutex mutex;
+  static auto& said = *new std::set<std::string>;
+  const std::lock_guard guard(mutex);
+  if (said.insert(why).second)
+    std::fputs(StrCat("sluice is using the CPU, since ", Printable(why), '\n').c_str(), stderr);
+}
+
+void Devices::ReportDetour(const Node& node, std::string_view why) {
+  std::call_once(reported_detour_, [&] {
+    Say(StrCat(node.Describe(), " can't run on the GPU: ", why, ". Each run copies its tensors to the host and back, ",
+               "so the CPU alone may be quicker. A run's metadata lists all such nodes."));
+  });
 }
 
 int Devices::IndexOf(const std::string& name) { return std::atoi(name.c_str() + name.rfind(':') + 1); }
@@ -80,7 +120,7 @@ void Devices::Start() {
     if (options_.use == GpuOptions::Use::kRequired || error.code() == Code::kInvalidArgument) {
       throw error.WithContext("can't use a GPU");
     }
-    if (options_.on_fallback) options_.on_fallback(std::string(error.message()));
+    Say(std::string(error.message()));
   }
   started_ = true;
 }
@@ -99,7 +139,9 @@ std::vector<std::string> Devices::Names() {
 
 Device& Devices::Gpu(int index) {
   const std::lock_guard guard(mutex_);
-  if (!gpus_[index]) gpus_[index] = module_->Open(cards_[index], options_);
+  if (gpus_[index]) return *gpus_[index];
+  if (check_) check_(cards_[index], options_);
+  gpus_[index] = module_->Open(cards_[index], options_);
   return *gpus_[index];
 }
 

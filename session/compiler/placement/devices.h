@@ -8,11 +8,15 @@
 
 namespace sluice::internal {
 
+// Throws if the card doesn't compute as the CPU does.
+using CardCheck = void (*)(const Card& card, const GpuOptions& options);
+
 // A session's devices. CUDA starts only when something asks after the GPUs. Any thread may use it.
 class Devices {
  public:
-  // Starts the GPUs now if they are required, or if `graph` has work for them.
-  Devices(const SessionOptions& options, const Graph& graph);
+  // Starts the GPUs now if they are required, or if `graph` has floats and the options name cards or reserve memory.
+  // `check` may be null.
+  Devices(const SessionOptions& options, const Graph& graph, CardCheck check);
 
   static std::string CpuName(int index) { return ToString(DeviceSpec::Local("CPU", index)); }
   static std::string GpuName(int index) { return ToString(DeviceSpec::Local("GPU", index)); }
@@ -20,6 +24,12 @@ class Devices {
   static int IndexOf(const std::string& name);
 
   int cpus() const { return cpus_; }
+  bool requires_gpu() const { return options_.use == GpuOptions::Use::kRequired; }
+  // False once it is known that the session has no GPU. It starts nothing.
+  bool MayHaveGpus();
+  // Says that the CPU has taken over a GPU's node, unless that has been said of any.
+  void ReportDetour(const Node& node, std::string_view why);
+
   // These start the GPUs.
   int gpus();
   std::vector<std::string> Names();
@@ -29,7 +39,9 @@ class Devices {
   int64_t GpuBytes(int index) const {
     return static_cast<int64_t>(options_.memory_fraction * static_cast<double>(cards_[index].total_bytes));
   }
-  // Takes hold of the card on the first call. Throws if it can't.
+  // cuDNN's float32 kernels want channels first, and those for tensor cores want them last.
+  bool WantsChannelsFirst() const { return !options_.allow_tf32 || cards_[default_gpu_].major < 8; }
+  // Takes hold of the card, and checks it, on the first call. Throws if it can't.
   Device& Gpu(int index);
   const GpuKernel* KernelFor(const Node& node) const { return module_->FindKernel(node); }
   // The value of a Const node, in its GPU's memory. Plans share the large ones.
@@ -43,9 +55,12 @@ class Devices {
   };
 
   void Start();
+  void Say(const std::string& why) const;
 
   const int cpus_;
   const GpuOptions options_;
+  const CardCheck check_;
+  std::once_flag reported_detour_;
   std::recursive_mutex mutex_;
   bool started_ = false;
   const GpuModule* module_ = nullptr;
@@ -56,7 +71,7 @@ class Devices {
 };
 
 // The types that draw a computation to a GPU.
-inline bool IsGpuFloat(DType dtype) { return dtype == DType::kFloat || dtype == DType::kDouble; }
+inline bool IsGpuFloat(DType dtype) { return IsFloating(dtype); }
 
 // Whether a GPU would be the place for `node`, as far as can be told without one.
 bool MayWantGpu(const Node& node);

@@ -12,16 +12,18 @@ namespace {
 
 class GpuPlacer {
  public:
-  GpuPlacer(PlanGraph& graph, Devices& devices)
+  GpuPlacer(PlanGraph& graph, Devices& devices, const std::vector<bool>& stays_on_host)
       : devices_(devices), ties_(FindTies(graph)), groups_(graph.size()), carries_flow_(graph.size()) {
     for (const auto& node : graph.nodes()) Survey(*node);
+    for (const auto& node : graph.nodes()) groups_[ties_.Of(*node)].stays_on_host |= stays_on_host[node->id];
     for (const auto& node : graph.nodes()) Place(*node);
   }
 
  private:
   // Of nodes that are tied together.
   struct Group {
-    bool has_floats = false, has_variable = false, stacks_flows = false, all_have_gpu_forms = true;
+    bool has_floats = false, has_variable = false, stacks_flows = false, all_have_gpu_forms = true,
+         stays_on_host = false;
     std::optional<std::string> device;
   };
 
@@ -75,6 +77,7 @@ class GpuPlacer {
   std::string Decide(const Group& group, const Node& first) const {
     if (!first.device.empty() && IsOnCpu(first)) return first.device;
     if (group.stacks_flows || (!group.all_have_gpu_forms && !group.has_variable)) return "";
+    if (group.stays_on_host && !group.has_variable && first.device.empty()) return "";
     const std::string* of_inputs = GpuOfInputs(first);
     if (!group.has_floats && !of_inputs) return "";
     if (!first.device.empty()) return first.device;
@@ -99,7 +102,9 @@ class GpuPlacer {
 
 }  // namespace
 
-void PlaceOnGpus(PlanGraph& graph, Devices& devices) { GpuPlacer(graph, devices); }
+void PlaceOnGpus(PlanGraph& graph, Devices& devices, const std::vector<bool>& stays_on_host) {
+  GpuPlacer(graph, devices, stays_on_host);
+}
 
 void MoveUnsupportedToCpu(PlanGraph& graph, const Devices& devices) {
   for (const auto& node : graph.nodes()) {

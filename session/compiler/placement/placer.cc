@@ -9,11 +9,15 @@
 #include "io/text.h"
 #include "session/compiler/placement/colocation.h"
 #include "session/compiler/placement/gpu_placement.h"
+#include "session/compiler/placement/widen.h"
 
 namespace sluice::internal {
 
-Placer::Placer(const SessionOptions& options, const Graph& graph)
-    : soft_(options.allow_soft_placement), log_(options.log_device_placement), devices_(options, graph) {}
+Placer::Placer(const SessionOptions& options, const Graph& graph, CardCheck check)
+    : soft_(options.allow_soft_placement),
+      log_(options.log_device_placement),
+      gain_(options.pool->size()),
+      devices_(options, graph, check) {}
 
 std::string Placer::Choose(const DeviceSpec& wanted, const Node& node) {
   const bool is_gpu = wanted.type == "GPU";
@@ -63,21 +67,57 @@ std::vector<std::string> Placer::Requests(const PlanGraph& graph, const Graph& o
   return requests;
 }
 
-void Placer::Place(PlanGraph& graph, const Graph& original) {
-  const std::lock_guard guard(mutex_);
+void Placer::ApplyRequests(PlanGraph& graph, const Graph& original) {
   const std::vector<std::string> requests = Requests(graph, original);
-  bool wants_gpu = false;
   for (const auto& node : graph.nodes()) {
-    node->device = requests[node->id];
-    wants_gpu = wants_gpu || MayWantGpu(*node);
-    if (!IsVariable(*node)) continue;
-    if (const auto placed = variables_.find(ResourceName(*node)); placed != variables_.end())
-      node->device = placed->second;
+    const auto placed = IsVariable(*node) ? variables_.find(ResourceName(*node)) : variables_.end();
+    node->device = placed == variables_.end() ? requests[node->id] : placed->second;
   }
-  if (wants_gpu && devices_.gpus() > 0) PlaceOnGpus(graph, devices_);
+}
 
-  // What is left is for a CPU. To save copies, a shape or a fetch goes with its input, and a constant with its first
-  // consumer.
+bool Placer::IsWorthAGpu(const PlanGraph& graph, const Graph& original) {
+  if (!std::ranges::all_of(graph.nodes(), [](const auto& node) { return IsOnCpu(*node); })) return true;
+  // The first plan to see a variable is usually one that only sets it, so the whole graph decides.
+  const auto is_new_variable = [](const auto& node) { return IsVariable(*node) && node->device.empty(); };
+  if (std::ranges::any_of(graph.nodes(), is_new_variable)) {
+    const size_t size = NodesOf(original).size();
+    if (favours_variables_.first != size) favours_variables_ = {size, gain_.FavoursVariablesOf(original)};
+    if (favours_variables_.second) return true;
+    // What only sets them gains nothing, however large they are.
+    if (std::ranges::none_of(graph.nodes(), [](const auto& node) { return node->def->multiply_adds; })) return false;
+  }
+  return gain_.FavoursRunOf(graph);
+}
+
+bool Placer::FavoursGpu(PlanGraph& graph, const Graph& original) {
+  const std::lock_guard guard(mutex_);
+  ApplyRequests(graph, original);
+  return gain_.FavoursRunOf(graph) && devices_.gpus() > 0;
+}
+
+bool Placer::Place(PlanGraph& graph, const Graph& original, bool has_large_feeds) {
+  const std::lock_guard guard(mutex_);
+  ApplyRequests(graph, original);
+  const bool could_use_gpu =
+      devices_.MayHaveGpus() && std::ranges::any_of(graph.nodes(), [](const auto& node) { return MayWantGpu(*node); });
+  const bool declines = could_use_gpu && !devices_.requires_gpu() && !has_large_feeds && !IsWorthAGpu(graph, original);
+  if (could_use_gpu && !declines && devices_.gpus() > 0) {
+    WidenForGpus(graph, devices_);
+    std::vector<bool> stays_on_host(graph.size());
+    if (!devices_.requires_gpu()) {
+      const Frames frames(graph);
+      const std::vector<bool> loops = gain_.LoopsForTheHost(graph, frames);
+      for (const auto& node : graph.nodes())
+        stays_on_host[node->id] = loops[frames.RunsIn(*node)] || loops[frames.ReadIn(*node)];
+    }
+    PlaceOnGpus(graph, devices_, stays_on_host);
+  }
+  PlaceTheRestOnCpus(graph);
+  return declines;
+}
+
+// To save copies, a shape or a fetch goes with its input, and a constant with its first consumer.
+void Placer::PlaceTheRestOnCpus(PlanGraph& graph) {
   const std::string first_cpu = Devices::CpuName(0);
   for (const auto& node : graph.nodes()) {
     if (node->op == "Const") continue;
