@@ -16,7 +16,7 @@ GpuRun::GpuRun(Gpu& gpu, size_t limit) : DeviceRun(&gpu), gpu_(gpu), limit_(limi
 GpuRun::~GpuRun() {
   const Stream::Lock lock = gpu_.stream().Hold();
   try {
-    gpu_.stream().Wait();  // Kernels could still write the note.
+    gpu_.stream().Wait(/*ends_run=*/true);  // Kernels could still write the note.
   } catch (const std::exception&) {
     // The stream has failed for good, so no run will read the note again.
   }

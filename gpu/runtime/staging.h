@@ -30,7 +30,7 @@ class Staging {
   void Cancel(Arrival& arrival) { std::erase(arrivals_, &arrival); }
 
   // For when the stream is idle. Returns whether the memory has moved, which it does to suit recent use.
-  bool Reset();
+  bool Reset(bool ends_run = false);
 
  private:
   PinnedMemory memory_;

@@ -154,7 +154,7 @@ void Stream::Now(FunctionRef<void(cudaStream_t)> use) {
   use(stream_.get());
 }
 
-void Stream::Wait() {
+void Stream::Wait(bool ends_run) {
   const Lock lock = Hold();
   Flush();
   Attempt([&] {
@@ -167,7 +167,7 @@ void Stream::Wait() {
     if (is_busy_) Check(cudaStreamSynchronize(stream_.get()), "finish its work on the GPU");
     work_.waits += std::exchange(is_busy_, false);
     poll_ = nullptr;
-    if (staging_.Reset()) replays_.Forget();
+    if (staging_.Reset(ends_run)) replays_.Forget();
   });
 }
 

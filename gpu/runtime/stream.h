@@ -78,7 +78,7 @@ class Stream {
   // Hands the card all that is held back, and then lets `use` give it more directly.
   void Now(FunctionRef<void(cudaStream_t)> use);
   // Waits until all the work is done.
-  void Wait();
+  void Wait(bool ends_run = false);
   // Has the next Wait call `poll` now and then, which throws if the work will never end.
   void PollWhileWaiting(std::function<void()> poll);
   // For before memory goes back to the driver.

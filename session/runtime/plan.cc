@@ -27,11 +27,9 @@ void CheckFeed(const Node& node, const Tensor& value) {
   }
 }
 
-// Ranks, whose feeds may differ, must all run one plan.
-bool MayDependOnFedSizes(const PlanGraph& graph) {
+bool HasOpenFeeds(const PlanGraph& graph) {
   const auto is_open = [](const auto& node) { return node->op == "_Feed" && !node->outputs[0].shape.IsFullyKnown(); };
-  return std::ranges::any_of(graph.nodes(), is_open) &&
-         std::ranges::none_of(graph.nodes(), [](const auto& node) { return node->Is(Trait::kCollective); });
+  return std::ranges::any_of(graph.nodes(), is_open);
 }
 
 }  // namespace
@@ -44,7 +42,7 @@ bool FeedFits(const PartialShape& wanted, const Shape& found) {
 Plan::Plan(const Graph& graph, const Request& request, Placer& placer, SessionState& session, bool optimize)
     : graph_(graph, request), restored_(RestoredVariables(graph_, session)), devices_(placer.devices()) {
   ShareSteps(graph_, session);
-  if (placer.Place(graph_, graph, request.has_large_feeds) && MayDependOnFedSizes(graph_))
+  if (placer.Place(graph_, graph, request.has_large_feeds) && HasOpenFeeds(graph_))
     large_feeds_ = std::make_unique<LargeFeeds>(graph, request, placer, session, optimize);
   const bool uses_gpus = !std::ranges::all_of(graph_.nodes(), [](const auto& node) { return IsOnCpu(*node); });
   if (optimize) {

@@ -49,6 +49,11 @@ INSTANTIATE_TEST_SUITE_P(, EachSettingTest, ::testing::Values(Setting{2, false},
                            return StrCat(info.param.ranks, info.param.on_gpus ? "Gpus" : "Cpus");
                          });
 
+simulated::Controls& SimulatedControls() {
+  void* module = dlopen(SLUICE_SIMULATED_GPU, RTLD_NOW | RTLD_NOLOAD);
+  return *reinterpret_cast<simulated::Controls* (*)()>(dlsym(module, "sluice_simulated_controls"))();
+}
+
 // The ops that a run calls, in order.
 std::vector<std::string> OpsOfRun(Session& session, const std::vector<Feed>& feeds, Operation target) {
   RunMetadata metadata;
@@ -179,12 +184,26 @@ TEST_P(EachSettingTest, BucketsTravelDuringBackpropagation) {
     EXPECT_LE(std::ranges::count(order, 'S'), 3) << "for sixteen gradients";
 
     if (!GetParam().on_gpus) return;
-    void* module = dlopen(SLUICE_SIMULATED_GPU, RTLD_NOW | RTLD_NOLOAD);
-    const auto controls = reinterpret_cast<simulated::Controls* (*)()>(dlsym(module, "sluice_simulated_controls"))();
+    const simulated::Controls* controls = &SimulatedControls();
     for (int card = 0; card < ranks.size(); ++card) EXPECT_EQ(controls->held[card] > 0, card == ranks.rank());
     const int64_t downloads = controls->downloads;
     session.Run({{x, RandomTensor(DType::kFloat, {2, 200})}}, {}, {step});
     EXPECT_EQ(controls->downloads, downloads) << "no gradient passes through the host";
+  });
+}
+
+TEST_F(RanksTest, AStepFailsWhenNcclLosesARank) {
+  UseSimulatedGpus(2);
+  OnRanks(2, [&](const Ranks& ranks) {
+    const Output x = ops::Placeholder(s, DType::kFloat, {2, 3});
+    train::GradientDescent sgd(0.1);
+    const Operation step = train::DataParallel(ranks, sgd).Minimize(s, ops::Mean(s, nn::Dense(s, 2)(x)));
+    Session session(s.graph());
+    session.InitializeVariables();
+    const auto run = [&] { session.Run({{x, RandomTensor(DType::kFloat, {2, 3})}}, {}, {step}); };
+    run();
+    SimulatedControls().fault = simulated::Fault::kLostRank;
+    EXPECT_THAT(run, ThrowsError(Code::kUnavailable, HasSubstr("reach another rank")));
   });
 }
 

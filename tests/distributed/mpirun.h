@@ -36,6 +36,7 @@ class MpirunTest : public CommandTest {
     environment["SLUICE_GPU_MODULE"] = SLUICE_SIMULATED_GPU;
     environment["SLUICE_SIMULATED_CARDS"] = StrCat(cards);
     environment["CUDA_VISIBLE_DEVICES"] = "0,1,2,3";
+    environment["XDG_CACHE_HOME"] = folder / ".cache";
   }
 
   std::map<std::string, std::string> environment = {{"OMPI_MCA_pml", "ob1"},

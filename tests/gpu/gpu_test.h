@@ -1,4 +1,5 @@
-// For tests of the GPU module. They run on the simulated GPU, or with SLUICE_TEST_REAL_GPU set, on a real one.
+// For tests of the GPU module. They run on the simulated GPU, on the module that SLUICE_TEST_GPU_MODULE names, or with
+// SLUICE_TEST_REAL_GPU set, on a real card.
 #pragma once
 
 #include <dlfcn.h>
@@ -20,9 +21,18 @@ class GpuTest : public ::testing::Test {
 
   void SetUp() override {
     if (IsReal()) return;
-    unsetenv("CUDA_VISIBLE_DEVICES");
-    unsetenv("SLUICE_GPU_POOL");
-    setenv("SLUICE_GPU_MODULE", SLUICE_SIMULATED_GPU, 1);
+    for (const char* name : {"CUDA_VISIBLE_DEVICES", "SLUICE_GPU_POOL", "SLUICE_DEVICE", "SLUICE_TF32"}) unsetenv(name);
+    const char* module = std::getenv("SLUICE_TEST_GPU_MODULE");
+    setenv("SLUICE_GPU_MODULE", module ? module : SLUICE_SIMULATED_GPU, 1);
+    setenv("XDG_CACHE_HOME", cache.path().c_str(), 1);
+  }
+
+  // A run must have given the card work, and the CPU must have taken none of it.
+  static void ExpectWorkOnCard(const RunMetadata& metadata) {
+    int64_t launches = 0;
+    for (const auto& [device, work] : metadata.gpu_work) launches += work.launches;
+    EXPECT_GT(launches, 0);
+    for (const RunMetadata::Detour& detour : metadata.detours) ADD_FAILURE() << detour.name << ": " << detour.why;
   }
 
   // Each device's nodes in the plan for these results, by "CPU:0", "GPU:0" and so on.
@@ -30,7 +40,6 @@ class GpuTest : public ::testing::Test {
    public:
     Parts(Session& session, const std::vector<Feed>& feeds, const std::vector<Output>& fetches,
           const std::vector<Operation>& targets = {}) {
-      RunMetadata metadata;
       results = session.Run(feeds, fetches, targets, {.metadata = &metadata, .partition_graphs = true});
       for (const auto& [device, bytes] : metadata.partition_graphs) {
         graphs_[device.substr(device.rfind("device:") + 7)].ParseFromString(bytes);
@@ -52,12 +61,14 @@ class GpuTest : public ::testing::Test {
     }
 
     std::vector<Tensor> results;
+    RunMetadata metadata;
 
    private:
     std::map<std::string, proto::GraphDef> graphs_;
   };
 
   Scope s;
+  ScratchFolder cache;
 };
 
 // For tests that steer or watch the simulated GPU.
@@ -70,11 +81,16 @@ class SimulatedGpuTest : public GpuTest {
     ASSERT_NE(module, nullptr) << dlerror();
     gpu = reinterpret_cast<decltype(&sluice_simulated_controls)>(dlsym(module, "sluice_simulated_controls"))();
     *gpu = {};
+    // The process remembers these passes of the self-check, which so stays out of the counts.
+    for (const bool tf32 : {false, true})
+      Session(s.graph(), {.gpu = {.use = GpuOptions::Use::kRequired, .allow_tf32 = tf32}});
+    *gpu = {};
   }
 
   void TearDown() override {
     if (!gpu) return;
     for (const size_t held : gpu->held) EXPECT_EQ(held, 0) << "closed sessions still hold memory";
+    EXPECT_EQ(gpu->pinned, 0) << "closed sessions still pin memory";
     *gpu = {};
   }
 

@@ -1,6 +1,7 @@
 // Each GPU kernel against the CPU's.
 #include <cmath>
 
+#include "core/copy.h"
 #include "tests/gpu/gpu_test.h"
 #include "tests/ops/run_op.h"
 
@@ -38,7 +39,10 @@ class GpuKernels : public GpuTest {
     const Tensors wanted = Session(s.graph(), kOnCpu).Run(feeds, node.outputs());
     Session session(s.graph(), kOnGpu);
     const Parts parts(session, feeds, node.outputs());
-    EXPECT_EQ(parts.DeviceOf(node), "GPU:0");
+    EXPECT_EQ(parts.Count("CPU:0", op), 0);
+    const bool computes = wanted[0].size() > 0 && inputs[0].size() > 0 && !internal::Identical(wanted[0], inputs[0]);
+    if (computes) ExpectWorkOnCard(parts.metadata);
+    EXPECT_TRUE(parts.metadata.detours.empty());
     for (size_t i = 0; i < wanted.size(); ++i) EXPECT_THAT(parts.results[i], IsTensor(wanted[i], tolerance)) << i;
   }
 
@@ -63,7 +67,9 @@ class GpuKernels : public GpuTest {
     for (Session* session : {&cpu, &gpu}) {
       session->InitializeVariables();
       session->Run({}, {}, {step});
-      EXPECT_EQ(Parts(*session, {}, {}, {step}).DeviceOf(step), session == &gpu ? "GPU:0" : "CPU:0");
+      const Parts parts(*session, {}, {}, {step});
+      EXPECT_EQ(parts.DeviceOf(step), session == &gpu ? "GPU:0" : "CPU:0");
+      if (session == &gpu) ExpectWorkOnCard(parts.metadata);
     }
     for (const Variable& variable : state)
       EXPECT_THAT(gpu.GetVariable(variable), IsTensor(cpu.GetVariable(variable), 1e-4));
@@ -132,6 +138,38 @@ TEST_F(GpuKernels, Reductions) {
   }
 }
 
+TEST_F(GpuKernels, LongScans) {
+  for (const bool flag : {false, true}) {
+    Compare("Cumsum", {R({2, 1300}), One(1)}, {{"exclusive", flag}, {"reverse", flag}}, 1e-4);
+    Compare("Cumsum", {Ids({700, 3}, 9, DType::kInt64), One(0)}, {{"exclusive", flag}, {"reverse", !flag}});
+    Compare("Cumprod", {R({600}, 0.99, 1.01, DType::kDouble), One(0)}, {{"exclusive", flag}});
+  }
+}
+
+TEST_F(GpuKernels, SubnormalsAreFlushedAsOnTheCpu) {
+  const Tensor tiny = F({1e-20f, -3e-21f, 1e-39f});
+  Compare("Mul", {tiny, tiny}, {}, 0);
+  Compare("Greater", {tiny, One(0.0f)});
+  Compare("Exp", {F({-95, -100})}, {}, 0);
+}
+
+TEST_F(GpuKernels, SixteenBitFloats) {
+  for (const DType dtype : {DType::kHalf, DType::kBFloat16}) {
+    const double tolerance = dtype == DType::kHalf ? 4e-3 : 3e-2;
+    const auto random = [&](const Shape& shape) { return R(shape).Cast(dtype); };
+    const Attrs window = {{"strides", Dims{1, 1, 1, 1}}, {"padding", "SAME"}};
+    Compare("Cast", {F({1.00390625f, 65520, -1e-3f, NAN, INFINITY, 3.0078125f})}, {{"DstT", dtype}}, 0);
+    Compare("Cast", {random({37})}, {{"DstT", DType::kFloat}}, 0);
+    for (const char* op : {"Tanh", "Relu", "Softmax"}) Compare(op, {random({6, 40})}, {}, tolerance);
+    for (const char* op : {"AddV2", "Mul", "Less"}) Compare(op, {random({6, 40}), random({40})}, {}, tolerance);
+    Compare("Sum", {random({6, 40}), One(0)}, {}, tolerance);
+    Compare("Transpose", {random({33, 40}), I({1, 0})}, {}, 0);
+    Compare("MatMul", {random({8, 16}), random({16, 8})}, {}, tolerance);
+    Compare("Conv2D", {random({1, 5, 5, 8}), random({3, 3, 8, 8})}, window, 2 * tolerance);
+    Compare("MaxPool", {random({1, 5, 5, 8})}, Attrs(window).Set("ksize", Dims{1, 2, 2, 1}), 0);
+  }
+}
+
 TEST_F(GpuKernels, SoftmaxAndLosses) {
   for (const Shape& shape : {Shape{5, 3}, Shape{2, 1000}, Shape{0, 4}}) {
     for (const char* op : {"Softmax", "LogSoftmax"}) Compare(op, {R(shape, -90, 90)});
@@ -156,6 +194,53 @@ TEST_F(GpuKernels, DataMovement) {
   Compare("ReverseSequence", {R({3, 4, 2}), L({4, 0, 3})}, {{"seq_dim", 1}});
   for (const int axis : {-1, 0, 1})
     Compare("OneHot", {I({0, 2, -1, 5}, {2, 2}), One(3), One(2.0f), One(-1.0f)}, {{"axis", axis}});
+}
+
+TEST_F(GpuKernels, TransposesGoByTiles) {
+  for (const DType dtype : {DType::kFloat, DType::kDouble}) {
+    Compare("Transpose", {R({70, 33}, -1, 1, dtype), I({1, 0})}, {}, 0);
+    Compare("Transpose", {R({2, 9, 11, 35}, -1, 1, dtype), I({0, 3, 1, 2})}, {}, 0);
+    Compare("Transpose", {R({34, 3, 65}, -1, 1, dtype), I({2, 1, 0})}, {}, 0);
+    Compare("Transpose", {R({2, 130, 130}, -1, 1, dtype), I({0, 2, 1})}, {}, 0);
+  }
+}
+
+TEST_F(GpuKernels, ResizesAndCrops) {
+  const Tensor images = R({2, 5, 7, 3});
+  for (const Attrs& attrs : {Attrs(), Attrs{{"align_corners", true}}, Attrs{{"half_pixel_centers", true}}}) {
+    for (const auto& [rows, columns] : {std::pair(11, 9), {2, 3}, {1, 1}}) {
+      for (const char* op : {"ResizeBilinear", "ResizeNearestNeighbor"})
+        Compare(op, {images, I({rows, columns})}, attrs);
+      Compare("ResizeBilinearGrad", {R({2, rows, columns, 3}), images}, attrs);
+      Compare("ResizeNearestNeighborGrad", {R({2, rows, columns, 3}), I({5, 7})}, attrs);
+    }
+  }
+  for (const char* method : {"bilinear", "nearest"}) {
+    for (const Tensor& size : {I({4, 3}), I({1, 1})}) {
+      Compare("CropAndResize", {images, R({6, 4}, -0.3, 1.3), Ids({6}, 2), size},
+              {{"method", method}, {"extrapolation_value", 9.0f}});
+    }
+  }
+}
+
+TEST_F(GpuKernels, TopK) {
+  for (const int count : {1, 7, 300}) Compare("TopKV2", {Ids({3, 300}, 40).Cast(DType::kFloat), One(count)});
+  Compare("TopKV2", {F({-0.0f, NAN, 0, -INFINITY, INFINITY, -2}), One(6)});
+  Compare("TopKV2", {R({2, 3, 5}), One(0)});
+  for (const int count : {0, 1, 3, 20})
+    Compare("InTopKV2", {Ids({30, 9}, 5).Cast(DType::kFloat), Ids({30}, 9), One(count)});
+  Compare("InTopKV2", {F({1, NAN, 3, 4}, {2, 2}), I({0, 2}), One(2)});
+}
+
+TEST_F(GpuKernels, SortedAndSparseSegments) {
+  const Tensor ids = I({0, 0, 2, 2, 2, 5});
+  for (const char* op : {"SegmentSum", "SegmentMean", "SegmentProd", "SegmentMax", "SegmentMin"})
+    Compare(op, {R({6, 2, 3}), ids});
+  for (const std::string op : {"SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN"}) {
+    Compare(op, {R({4, 5}), Ids({6}, 4), ids});
+    Compare(op + "WithNumSegments", {R({4, 5}, -1, 1, DType::kDouble), Ids({6}, 4), ids, One(8)});
+    Compare(op + "Grad", {R({6, 5}), Ids({6}, 3), ids, One(4)});
+  }
 }
 
 TEST_F(GpuKernels, GathersScattersAndSegments) {
@@ -224,6 +309,14 @@ TEST_F(GpuKernels, MatrixProducts) {
     }
   }
   Compare("MatMul", {R({3, 4}, -1, 1, DType::kDouble), R({4, 2}, -1, 1, DType::kDouble)}, {}, 1e-12);
+}
+
+TEST_F(GpuKernels, Einsum) {
+  const std::tuple<const char*, Shape, Shape> cases[] = {{"abc,cde->abde", {2, 3, 4}, {4, 2, 5}},
+                                                         {"aecd,abcd->acbe", {2, 3, 4, 5}, {2, 6, 4, 5}},
+                                                         {"...ij,...jk->...ki", {2, 1, 3, 4}, {3, 4, 2}},
+                                                         {"ab,cd->da", {2, 3}, {4, 5}}};
+  for (const auto& [equation, a, b] : cases) Compare("Einsum", {R(a), R(b)}, {{"equation", equation}});
 }
 
 Dims InFormat(const Dims& d, bool channels_first) { return channels_first ? Dims{d[0], d[3], d[1], d[2]} : d; }

@@ -127,7 +127,9 @@ TEST_F(Placement, TrainingGivesTheCpusLossesUnderEachAggregation) {
     for (int i = 0; i < 4; ++i)
       EXPECT_THAT(gpu.Run({}, {loss}, {step})[0], IsTensor(cpu.Run({}, {loss}, {step})[0], 1e-3));
     const Parts parts(gpu, {}, {loss}, {step});
-    for (const char* op : {"MatMul", "Conv2D", "TensorArrayV3", "ResourceApplyMomentum", "Tanh"}) {
+    ExpectWorkOnCard(parts.metadata);
+    for (const char* op :
+         {"MatMul", "Conv2DBackpropFilter", "TensorArrayV3", "ResourceApplyMomentum", "_ElementProgram"}) {
       EXPECT_EQ(parts.Count("CPU:0", op), 0) << op;
       EXPECT_GT(parts.Count("GPU:0", op), 0) << op;
     }
@@ -175,11 +177,10 @@ TEST_F(Copies, ACountedLoopNeverWaits) {
   EXPECT_EQ(gpu->allocations, before.allocations);
 }
 
-TEST_F(Copies, LargeTensorsGoInPieces) {
+TEST_F(Copies, TensorsTooLargeToStageArriveWhole) {
   const Output x = ops::Placeholder(s, DType::kFloat), y = ops::Neg(s, ops::Neg(s, x));
-  const Tensor value = Iota({2500, 1001});
+  const Tensor value = Iota({4500, 1001});
   EXPECT_THAT(Session(s.graph(), kOnGpu).Run({{x, value}}, {y})[0], IsTensor(value));
-  EXPECT_GT(gpu->uploads, 1);
 }
 
 TEST_F(Copies, GoStraightFromCardToCard) {
@@ -198,18 +199,19 @@ TEST_F(Copies, GoStraightFromCardToCard) {
   EXPECT_EQ(gpu->downloads, 1);
 }
 
-TEST_F(Copies, ConvolutionsChooseOnceAndFallBackStepByStep) {
+TEST_F(Copies, ConvolutionsArePlannedOnceInALayoutThatCudnnTakes) {
   const Output x = ops::Placeholder(s, DType::kFloat), y = ops::Conv2D(s, x, RandomTensor(DType::kFloat, {3, 3, 2, 4}));
   const std::vector<Feed> feeds = {{x, RandomTensor(DType::kFloat, {1, 5, 6, 2})}};
   const Tensor wanted = Evaluate(y, feeds, kOnCpu);
+  SessionOptions as_written = kOnGpu;
+  as_written.optimize = false;
   using enum simulated::Fault;
-  for (const auto& [fault, searches, downloads] :
-       {std::tuple(kNone, 1, 1), {kNoChannelsLast, 2, 1}, {kNoConvolution, 2, 3}}) {
+  for (const auto& [fault, searches] : {std::pair(kNone, 1), {kNoChannelsLast, 2}}) {
     *gpu = {.fault = fault};
-    Session session(s.graph(), kOnGpu);
+    Session session(s.graph(), as_written);
     for (int i = 0; i < 2; ++i) EXPECT_THAT(session.Run(feeds, {y})[0], IsTensor(wanted));
     EXPECT_EQ(gpu->algorithm_searches, searches);
-    EXPECT_EQ(gpu->downloads, 2 * downloads);
+    EXPECT_EQ(gpu->downloads, 2);
   }
 }
 
@@ -222,6 +224,9 @@ TEST_F(Copies, Tf32IsUsedOnlyOnRequest) {
     Evaluate(y, {{x, Iota({2, 2})}}, options);
     EXPECT_EQ(gpu->tf32_calls, allowed ? 2 : 0);
   }
+  setenv("SLUICE_TF32", "1", 1);
+  Evaluate(y, {{x, Iota({2, 2})}}, kOnGpu);
+  EXPECT_EQ(gpu->tf32_calls, 4);
 }
 
 }  // namespace

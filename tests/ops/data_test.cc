@@ -7,6 +7,7 @@
 #include "sluice/ops/strings.h"
 #include "tests/ops/run_op.h"
 #include "tests/support/each_target.h"
+#include "tests/support/on_gpu.h"
 
 namespace sluice::op_testing {
 namespace {
@@ -249,7 +250,7 @@ TEST(ImageTest, Examples) {
   ExpectRefusals({
       {"ResizeBilinear", {row, I({0, 4})}, "positive"},
       {"ResizeNearestNeighbor", {Iota({1, 0, 2, 1}), I({1, 4})}, "no pixels"},
-      {"CropAndResize", {square, Iota({1, 4}), I({1}), I({1, 1})}, "box_ind[0] = 1"},
+      {"CropAndResize", {square, Iota({1, 4}), I({1}), I({1, 1})}, BadIndex("box_ind[0] = 1", 1, 1)},
       {"NonMaxSuppressionV2", {boxes, F({1}), One(5), One(0.4f)}, "[1,4]"},
   });
 }

@@ -215,7 +215,7 @@ TEST(ReductionTest, Examples) {
       {"SegmentSum", {rows, I({1, 0, 1})}, "sorted"},
       {"UnsortedSegmentSum", {rows, I({0, 5, 1}), One(2)}, BadIndex("segment_ids[1] = 5", 5, 2)},
       {"UnsortedSegmentSum", {rows, I({0, 0, 0}), I({2})}, "rank 0"},
-      {"SparseSegmentSum", {rows, I({3}), I({0})}, "indices[0] = 3"},
+      {"SparseSegmentSum", {rows, I({3}), I({0})}, BadIndex("indices[0] = 3", 3, 3)},
       {"SparseSegmentMeanGrad", {rows, I({0}), I({3}), One(1)}, "segment_ids[0] = 3"},
   });
 }

@@ -81,6 +81,11 @@ Devices::Devices(const SessionOptions& options, const Graph& graph, CardCheck ch
   if (options_.use == kRequired || (has_asked && std::ranges::any_of(graph.operations(), wants_gpu))) Start();
 }
 
+// Ranks must all make one plan, whatever their feeds and cores.
+bool Devices::WeighsCosts() const {
+  return options_.use == GpuOptions::Use::kIfAvailable && World::Get().place().size == 1;
+}
+
 bool Devices::MayHaveGpus() {
   const std::lock_guard guard(mutex_);
   return !started_ || !cards_.empty();

@@ -24,7 +24,8 @@ class Devices {
   static int IndexOf(const std::string& name);
 
   int cpus() const { return cpus_; }
-  bool requires_gpu() const { return options_.use == GpuOptions::Use::kRequired; }
+  // Whether a GPU gets only the work that it would do sooner.
+  bool WeighsCosts() const;
   // False once it is known that the session has no GPU. It starts nothing.
   bool MayHaveGpus();
   // Says that the CPU has taken over a GPU's node, unless that has been said of any.

@@ -100,11 +100,11 @@ bool Placer::Place(PlanGraph& graph, const Graph& original, bool has_large_feeds
   ApplyRequests(graph, original);
   const bool could_use_gpu =
       devices_.MayHaveGpus() && std::ranges::any_of(graph.nodes(), [](const auto& node) { return MayWantGpu(*node); });
-  const bool declines = could_use_gpu && !devices_.requires_gpu() && !has_large_feeds && !IsWorthAGpu(graph, original);
+  const bool declines = could_use_gpu && devices_.WeighsCosts() && !has_large_feeds && !IsWorthAGpu(graph, original);
   if (could_use_gpu && !declines && devices_.gpus() > 0) {
     WidenForGpus(graph, devices_);
     std::vector<bool> stays_on_host(graph.size());
-    if (!devices_.requires_gpu()) {
+    if (devices_.WeighsCosts()) {
       const Frames frames(graph);
       const std::vector<bool> loops = gain_.LoopsForTheHost(graph, frames);
       for (const auto& node : graph.nodes())
