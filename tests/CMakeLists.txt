@@ -73,7 +73,7 @@ if(TARGET sluice_ptx_gpu)
   add_dependencies(gpu_test sluice_ptx_gpu)
   target_compile_definitions(gpu_test PRIVATE SLUICE_PTX_GPU="$<TARGET_FILE:sluice_ptx_gpu>")
   foreach(compile never always)
-    add_test(NAME PtxGpu.compile_${compile} COMMAND gpu_test --gtest_brief=1 --gtest_filter=GpuKernels.*:GpuFusions.*)
+    add_test(NAME PtxGpu.compile_${compile} COMMAND gpu_test --gtest_brief=1 --gtest_filter=GpuKernels.*:GpuFusions.*:GpuTraining.*)
     set_tests_properties(PtxGpu.compile_${compile} PROPERTIES TIMEOUT 1800 ENVIRONMENT
                          "SLUICE_TEST_GPU_MODULE=$<TARGET_FILE:sluice_ptx_gpu>;SLUICE_GPU_COMPILE=${compile}")
   endforeach()

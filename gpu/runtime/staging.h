@@ -35,8 +35,8 @@ class Staging {
  private:
   PinnedMemory memory_;
   size_t capacity_ = 0, used_ = 0;
-  size_t most_wanted_ = 0;  // Since `resets_` was 0.
-  int resets_ = 0;
+  size_t most_wanted_ = 0;  // Since `runs_` was 0.
+  int runs_ = 0;
   std::vector<Arrival*> arrivals_;
 };
 

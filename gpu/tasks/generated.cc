@@ -19,10 +19,14 @@ constexpr NvrtcHeader kHeaders[] = {
 #include "gpu_task_headers.inc"
 };
 
-int UsesToCompile(const Chain& chain) {
+bool IsSetTo(std::string_view value) {
   const char* setting = std::getenv("SLUICE_GPU_COMPILE");
-  if (setting && std::string_view(setting) == "always") return 1;
-  if (setting && std::string_view(setting) == "never") return 0;
+  return setting && setting == value;
+}
+
+int UsesToCompile(const Chain& chain) {
+  if (IsSetTo("always")) return 1;
+  if (IsSetTo("never")) return 0;
   return chain.threads == Chain::kThreadsOfSmall ? kUsesOfSmall : kUsesOfLarge;
 }
 
@@ -96,7 +100,8 @@ bool RunsAlike(Gpu& gpu, const Chain& chain, CompiledKernel kernel) {
   return compiled == Written(gpu, chain);
 }
 
-void SayOnce(const Card& card, std::string_view what) {
+void GiveUp(const Card& card, std::string_view what) {
+  if (IsSetTo("always")) throw FailedPrecondition("SLUICE_GPU_COMPILE is always, but ", what);
   static std::once_flag said;
   std::call_once(said, [&] {
     const std::string note =
@@ -112,12 +117,13 @@ CompiledKernel CompileAndCheck(Gpu& gpu, const Chain& chain) {
     gpu.stream().MakeCurrent();
     kernel = CompiledKernel::Of(gpu.card(), SourceOf(chain), kHeaders, kKernelName);
   } catch (const Error& error) {
-    SayOnce(gpu.card(), error.message());
+    GiveUp(gpu.card(), error.message());
   }
   if (!kernel) {
+    if (IsSetTo("always")) GiveUp(gpu.card(), "NVRTC can't be loaded");
     Interpret(gpu, chain);
   } else if (!RunsAlike(gpu, chain, kernel)) {
-    SayOnce(gpu.card(), "a kernel that NVRTC made gave other results than it should");
+    GiveUp(gpu.card(), "a kernel that NVRTC made gave other results than it should");
     return {};
   }
   return kernel;

@@ -172,9 +172,16 @@ TEST_F(GeneratedKernels, AreKeptOnDiskAndMadeAgainIfDamaged) {
 
 TEST_F(GeneratedKernels, OneThatIsWrongGivesWayToTheBuiltInOne) {
   Inject(Fault::kWrongGenerated);
-  const Outcome outcome = Run();
-  EXPECT_EQ(outcome.out, wanted);
-  EXPECT_THAT(outcome.err, HasSubstr("gave other results than it should"));
+  EXPECT_THAT(Fails("run model.pb --feed x=[1,2] --device gpu"), HasSubstr("gave other results than it should"));
+  unsetenv("SLUICE_GPU_COMPILE");
+  std::string rows = "x\n";
+  for (int i = 0; i < 20; ++i) rows += StrCat(i, '\n');
+  Write("rows.csv", rows);
+  const std::string line = "run model.pb --data rows.csv --batch 1 --fetch e --device gpu";
+  const Outcome outcome = Succeeds(line);
+  EXPECT_THAT(outcome.err, HasSubstr("A slower, built-in kernel takes its place"));
+  Inject(Fault::kNone);
+  EXPECT_EQ(outcome.out, Succeeds(line).out);
 }
 #endif
 

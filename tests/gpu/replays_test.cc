@@ -9,7 +9,7 @@ using simulated::Fault;
 
 constexpr size_t kMiB = 1 << 20;
 
-class Training : public GpuTest {
+class GpuTraining : public GpuTest {
  protected:
   // Takes steps on ever new batches, and returns what the last asked of the card.
   RunMetadata::GpuWork Train(Output x, Output loss, const Shape& batch, int steps) {
@@ -38,14 +38,14 @@ class Training : public GpuTest {
   }
 };
 
-TEST_F(Training, AWarmStepIsOneGraphAndOneWait) {
+TEST_F(GpuTraining, AWarmStepIsOneGraphAndOneWait) {
   const RunMetadata::GpuWork work = TrainConvolutions();
   EXPECT_GT(work.launches, 5);
   EXPECT_EQ(work.submissions, 1);
   EXPECT_EQ(work.waits, 1);
 }
 
-TEST_F(Training, ALoopsTripsAreReplayedToo) {
+TEST_F(GpuTraining, ALoopsTripsAreReplayedToo) {
   const Output x = ops::Placeholder(s, DType::kFloat, {2, 12, 4});
   const RunMetadata::GpuWork work = Train(x, ops::Mean(s, ops::Square(s, nn::LSTM(s, 5)(x).outputs)), {2, 12, 4}, 14);
   EXPECT_GT(work.launches, 24);
@@ -53,7 +53,7 @@ TEST_F(Training, ALoopsTripsAreReplayedToo) {
   EXPECT_EQ(work.waits, 1);
 }
 
-TEST_F(Training, GraphsCanBeTurnedOff) {
+TEST_F(GpuTraining, GraphsCanBeTurnedOff) {
   setenv("SLUICE_GPU_GRAPHS", "0", 1);
   const RunMetadata::GpuWork work = TrainConvolutions();
   unsetenv("SLUICE_GPU_GRAPHS");
