@@ -1,24 +1,65 @@
 #!/usr/bin/env python3
-"""Times eager PyTorch on four of the benchmark graphs, as the peer for a GPU.
+"""Times PyTorch, eager or compiled, on the benchmark graphs, as the peer for a GPU.
 
-Each model has the layers, sizes and optimizer of the workload with its name. As in a session's run, a step copies its
-inputs from the host and its result back.
+Each model has the layers, sizes and optimizer of the workloads that begin with its name. As in a session's run, a step
+copies its inputs from the host and its result back.
 """
 
 import argparse
+import json
+import re
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 Step = Callable[[], Tensor]
+ADAM = partial(torch.optim.Adam, lr=1e-4, fused=True)
 
 
-def conv_norm(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+@dataclass
+class Workload:
+    model: nn.Module
+    x: Tensor
+    labels: Tensor | None = None  # With none, training takes the squared distance from a constant.
+    optimizer: Callable[..., torch.optim.Optimizer] | None = None
+
+    def loss(self, x: Tensor, labels: Tensor | None) -> Tensor:
+        y = self.model(x)
+        return (y - 0.1).square().mean() if labels is None else functional.cross_entropy(y, labels)
+
+    def step(self, device: torch.device, compiled: bool) -> Step:
+        self.model.to(device).train(self.optimizer is not None)
+        prepare = partial(torch.compile, mode="reduce-overhead", disable=not compiled)
+        if self.optimizer is None:
+            forward = prepare(self.model)
+            return torch.inference_mode()(lambda: forward(self.x.to(device)).cpu())
+        optimizer, loss_of = self.optimizer(self.model.parameters()), prepare(self.loss)
+
+        def train() -> Tensor:
+            optimizer.zero_grad(set_to_none=True)
+            loss = loss_of(self.x.to(device), None if self.labels is None else self.labels.to(device))
+            loss.backward()
+            optimizer.step()
+            return loss.detach().cpu()
+
+        return train
+
+
+def conv_norm(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+
+def perceptron(*widths: int) -> nn.Module:
+    layers = [layer for shape in zip(widths, widths[1:], strict=False) for layer in (nn.Linear(*shape), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
 
 
 class Residual(nn.Module):
@@ -34,30 +75,40 @@ def classifier(layers: list[nn.Module], channels: int, classes: int) -> nn.Modul
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))
 
 
-def inference(model: nn.Module, x: Tensor, device: torch.device) -> Step:
-    model.to(device).eval()
-
-    def step() -> Tensor:
-        with torch.inference_mode():
-            return model(x.to(device)).cpu()
-
-    return step
+def tiny_mlp() -> Workload:
+    return Workload(nn.Sequential(perceptron(16, 64, 32, 32, 5), nn.Softmax(1)), torch.randn(1, 16))
 
 
-def training(model: nn.Module, optimizer: torch.optim.Optimizer, x: Tensor, labels: Tensor) -> Step:
-    device = next(model.parameters()).device
-
-    def step() -> Tensor:
-        optimizer.zero_grad(set_to_none=True)
-        loss = functional.cross_entropy(model(x.to(device)), labels.to(device))
-        loss.backward()
-        optimizer.step()
-        return loss.detach().cpu()
-
-    return step
+class Sequences(nn.LSTM):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x)[0]
 
 
-def resnet50(device: torch.device) -> Step:
+def lstm() -> Workload:
+    return Workload(Sequences(80, 256, 2, batch_first=True), torch.randn(1, 100, 80))
+
+
+class Skipped(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+def mobilenet_v2() -> Workload:
+    layers = [conv_norm(3, 32, 3, 2), nn.ReLU6()]
+    width = 32
+    stages = ((16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
+    for channels, repeats, stride in stages:
+        for block in range(repeats):
+            wide = width if channels == 16 else 6 * width
+            grow = [] if wide == width else [conv_norm(width, wide, 1), nn.ReLU6()]
+            rest = [conv_norm(wide, wide, 3, 1 if block else stride, wide), nn.ReLU6(), conv_norm(wide, channels, 1)]
+            layers.append((Skipped if block else nn.Sequential)(*grow, *rest))
+            width = channels
+    layers += [conv_norm(width, 1280, 1), nn.ReLU6()]
+    return Workload(classifier(layers, 1280, 1000), torch.randn(1, 3, 224, 224))
+
+
+def resnet50() -> Workload:
     layers = [conv_norm(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
     width = 64
     for channels, repeats in ((64, 3), (128, 4), (256, 6), (512, 3)):
@@ -67,7 +118,7 @@ def resnet50(device: torch.device) -> Step:
             narrow = [conv_norm(width, channels, 1), nn.ReLU(), conv_norm(channels, channels, 3, stride), nn.ReLU()]
             layers.append(Residual(shortcut, *narrow, conv_norm(channels, 4 * channels, 1)))
             width = 4 * channels
-    return inference(classifier(layers, width, 1000), torch.randn(1, 3, 224, 224), device)
+    return Workload(classifier(layers, width, 1000), torch.randn(1, 3, 224, 224))
 
 
 class EncoderLayer(nn.Module):
@@ -88,12 +139,22 @@ class EncoderLayer(nn.Module):
         return self.second_norm(x + self.mlp(x))
 
 
-def bert(device: torch.device) -> Step:
+def bert() -> Workload:
     model = nn.Sequential(nn.Embedding(8000, 768), nn.LayerNorm(768), *(EncoderLayer(768, 12) for _ in range(4)))
-    return inference(model, torch.randint(8000, (128,)), device)
+    return Workload(model, torch.randint(8000, (128,)))
 
 
-def train_resnet20(device: torch.device) -> Step:
+def train_mlp() -> Workload:
+    return Workload(perceptron(784, 512, 512, 10), torch.randn(64, 784), torch.randint(10, (64,)), ADAM)
+
+
+def train_cnn() -> Workload:
+    stages = (nn.Sequential(nn.Conv2d(*shape, 5, 1, 2), nn.ReLU(), nn.MaxPool2d(2)) for shape in ((1, 32), (32, 64)))
+    model = nn.Sequential(*stages, nn.Flatten(), perceptron(7 * 7 * 64, 1024, 10))
+    return Workload(model, torch.randn(64, 1, 28, 28), torch.randint(10, (64,)), ADAM)
+
+
+def train_resnet20() -> Workload:
     layers = [conv_norm(3, 16, 3), nn.ReLU()]
     width = 16
     for channels in (16, 16, 16, 32, 32, 32, 64, 64, 64):
@@ -103,9 +164,13 @@ def train_resnet20(device: torch.device) -> Step:
             Residual(shortcut, conv_norm(width, channels, 3, stride), nn.ReLU(), conv_norm(channels, channels, 3))
         )
         width = channels
-    model = classifier(layers, width, 10).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9)
-    return training(model, optimizer, torch.randn(64, 3, 32, 32), torch.randint(10, (64,)))
+    momentum = partial(torch.optim.SGD, lr=0.01, momentum=0.9, fused=True)
+    return Workload(classifier(layers, width, 10), torch.randn(64, 3, 32, 32), torch.randint(10, (64,)), momentum)
+
+
+def train_fan_in() -> Workload:
+    model = nn.Sequential(*[nn.Linear(2048, 2048, bias=False), nn.Tanh()] * 64)
+    return Workload(model, torch.randn(16, 2048), None, partial(torch.optim.SGD, lr=0.01, fused=True))
 
 
 class Translator(nn.Module):
@@ -122,14 +187,17 @@ class Translator(nn.Module):
         return self.head(self.decoder(self.mix @ self.encoder(x)[0])[0]).flatten(0, 1)
 
 
-def train_seq2seq(device: torch.device) -> Step:
-    model = Translator(units=1024, steps=128).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-4)
-    return training(model, optimizer, torch.randn(2, 128, 128), torch.randint(128, (2 * 128,)))
+def train_seq2seq() -> Workload:
+    return Workload(Translator(units=1024, steps=128), torch.randn(2, 128, 128), torch.randint(128, (2 * 128,)), ADAM)
+
+
+INFERENCE = (tiny_mlp, lstm, mobilenet_v2, resnet50, bert)
+TRAINING = (train_mlp, train_cnn, train_resnet20, train_fan_in, train_seq2seq)
 
 
 def median_seconds(step: Step, seconds: float) -> float:
-    step()
+    for _ in range(3):  # The first compiles, and the second records a CUDA graph.
+        step()
     samples: list[float] = []
     while sum(samples) < seconds:
         start = time.perf_counter()
@@ -143,12 +211,24 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cuda")
     parser.add_argument("--seconds", type=float, default=2, help="timed for each workload")
     parser.add_argument("--tf32", action="store_true", help="as sluice's --tf32")
+    parser.add_argument("--compiled", action="store_true", help="with torch.compile and its CUDA graphs")
+    parser.add_argument("--match", default="", help="only workloads whose name matches this regex")
+    parser.add_argument("--against", type=Path, help="what compare.py's --json wrote, with sluice as its first engine")
     options = parser.parse_args()
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = options.tf32
-    print(f"{'workload':28}{'engine':24}{'step ms':>12}")
-    for build in (resnet50, bert, train_resnet20, train_seq2seq):
-        step = median_seconds(build(options.device), options.seconds)
-        print(f"{build.__name__:28}{'PyTorch ' + torch.__version__:24}{step * 1e3:12.4f}", flush=True)
+    ours = json.loads(options.against.read_text()) if options.against else {}
+    print(f"PyTorch {torch.__version__}, {'compiled' if options.compiled else 'eager'}, on {options.device}")
+    print(f"{'workload':28}{'step ms':>12}  over sluice's")
+    for build in INFERENCE + TRAINING:
+        if not re.search(options.match, build.__name__):
+            continue
+        step = median_seconds(build().step(options.device, options.compiled), options.seconds)
+        steps = [
+            next(iter(engines.values()))["step"]
+            for name, engines in ours.items()
+            if name.startswith(build.__name__) and engines
+        ]
+        print(f"{build.__name__:28}{step * 1e3:12.4f}  {' '.join(f'{step / each:.2f}' for each in steps)}", flush=True)
 
 
 if __name__ == "__main__":

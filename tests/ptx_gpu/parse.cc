@@ -106,58 +106,57 @@ std::map<const char*, size_t>& Reachable() {
 
 Module* Index(string text) {
   Module* m = new Module{std::move(text)};
-      const string& s = m->text;
-      for (size_t at = 0; at < s.size();) {
-        size_t eol = s.find('\n', at);
-        if (eol == s.npos) break;
-        const string line = s.substr(at, eol - at);
-        if (line[0] == '.' && (line.find(".entry ") != s.npos || line.find(".func ") != s.npos)) {
-          size_t body = s.find("\n{", at), semi = s.find(';', at);
-          if (semi < body) {
-            at = semi + 1;
-            continue;
-          }
-          size_t end = body + 2;
-          for (int depth = 1; depth; ++end) depth += (s[end] == '{') - (s[end] == '}');
-          auto t = Tokens(s, at, eol);
-          string name;
-          for (size_t i = 0, depth = 0; i < t.size(); ++i) {
-            depth += (t[i] == "(") - (t[i] == ")");
-            if (!depth && IsWord(t[i][0]) && t[i][0] != '.') {
-              name = t[i];
-              break;
-            }
-          }
-          m->functions[name] =
-              std::make_unique<Function>(Function{m, name, at, end, line.find(".entry ") != s.npos});
-          at = end;
-          continue;
-        }
-        if (line[0] == '.' &&
-            (line.find(".global ") != s.npos || line.find(".const ") != s.npos || line.find(".shared ") != s.npos)) {
-          auto t = Tokens(s, at, eol);
-          size_t i = 0;
-          Decl v = Declaration(t, i);
-          if (line.find(".shared ") != s.npos)
-            m->symbols[v.name] = {IMM, false, Place(m->shared, v)};
-          else {
-            char* p = (char*)calloc(v.size + 16, 1);
-            Reachable()[p] = v.size;
-            m->symbols[v.name] = {IMM, false, (u64)p};
-            for (bool minus = false; i < t.size(); ++i) {
-              if (t[i] == "-") minus = true;
-              if (isdigit(t[i][0])) {
-                u64 x = Number(t[i]);
-                if (minus) x = -x;
-                minus = false;
-                memcpy(p, &x, v.width);
-                p += v.width;
-              }
-            }
-          }
-        }
-        at = eol + 1;
+  const string& s = m->text;
+  for (size_t at = 0; at < s.size();) {
+    size_t eol = s.find('\n', at);
+    if (eol == s.npos) break;
+    const string line = s.substr(at, eol - at);
+    if (line[0] == '.' && (line.find(".entry ") != s.npos || line.find(".func ") != s.npos)) {
+      size_t body = s.find("\n{", at), semi = s.find(';', at);
+      if (semi < body) {
+        at = semi + 1;
+        continue;
       }
+      size_t end = body + 2;
+      for (int depth = 1; depth; ++end) depth += (s[end] == '{') - (s[end] == '}');
+      auto t = Tokens(s, at, eol);
+      string name;
+      for (size_t i = 0, depth = 0; i < t.size(); ++i) {
+        depth += (t[i] == "(") - (t[i] == ")");
+        if (!depth && IsWord(t[i][0]) && t[i][0] != '.') {
+          name = t[i];
+          break;
+        }
+      }
+      m->functions[name] = std::make_unique<Function>(Function{m, name, at, end, line.find(".entry ") != s.npos});
+      at = end;
+      continue;
+    }
+    if (line[0] == '.' &&
+        (line.find(".global ") != s.npos || line.find(".const ") != s.npos || line.find(".shared ") != s.npos)) {
+      auto t = Tokens(s, at, eol);
+      size_t i = 0;
+      Decl v = Declaration(t, i);
+      if (line.find(".shared ") != s.npos)
+        m->symbols[v.name] = {IMM, false, Place(m->shared, v)};
+      else {
+        char* p = (char*)calloc(v.size + 16, 1);
+        Reachable()[p] = v.size;
+        m->symbols[v.name] = {IMM, false, (u64)p};
+        for (bool minus = false; i < t.size(); ++i) {
+          if (t[i] == "-") minus = true;
+          if (isdigit(t[i][0])) {
+            u64 x = Number(t[i]);
+            if (minus) x = -x;
+            minus = false;
+            memcpy(p, &x, v.width);
+            p += v.width;
+          }
+        }
+      }
+    }
+    at = eol + 1;
+  }
   return m;
 }
 
@@ -255,7 +254,8 @@ void Parse(Function& f) {
     n.op = ops.at(parts[0]);
     for (size_t p = 1; p < parts.size(); ++p) {
       string m = parts[p];
-      if (m.find("f16") != m.npos && (m != "f16" || n.op != o_cvt)) Die("16-bit floats can only be converted: " + n.text);
+      if (m.find("f16") != m.npos && (m != "f16" || n.op != o_cvt))
+        Die("16-bit floats can only be converted: " + n.text);
       int c = 0;
       const bool compares = n.op == o_setp || n.op == o_set;
       if (compares) {

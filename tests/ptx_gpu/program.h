@@ -1,8 +1,9 @@
 // A PTX interpreter behind CUDA's launch calls, so that what nvcc and NVRTC make of the GPU module runs with no card.
 //
-// A launch joins the simulated GPU's stream. Its blocks run one after another. Within a block each thread runs alone until
-// it ends, or comes to a barrier or a warp-wide instruction, where it waits for the others. To expose missing barriers and
-// reliance on order, the threads of every other block go in reverse, and so do the blocks of sluice's own kernels.
+// A launch joins the simulated GPU's stream. Its blocks run one after another. Within a block each thread runs alone
+// until it ends, or comes to a barrier or a warp-wide instruction, where it waits for the others. To expose missing
+// barriers and reliance on order, the threads of every other block go in reverse, and so do the blocks of sluice's own
+// kernels.
 //
 // Device pointers are host pointers. Every access must be aligned, and lie in the thread's stack, the block's shared
 // memory, the parameters, or one allocation that a card can reach. A breach, a deadlock or an instruction that is not

@@ -60,13 +60,13 @@ int FindFunction(void** function, void* module, const char* name) {
   return 0;
 }
 
-int LaunchFunction(void* function, u32 grid_x, u32 grid_y, u32 grid_z, u32 x, u32 y, u32 z, u32 dynamic, cudaStream_t stream, void** args, void**) {
+int LaunchFunction(void* function, u32 grid_x, u32 grid_y, u32 grid_z, u32 x, u32 y, u32 z, u32 dynamic,
+                   cudaStream_t stream, void** args, void**) {
   const auto lock = sluice::simulated::Lock();
   ++sluice::simulated::controls().generated_launches;
   if (sluice::simulated::controls().fault == sluice::simulated::Fault::kWrongGenerated) return 0;
   return Start(static_cast<Function*>(function), {grid_x, grid_y, grid_z}, {x, y, z}, args, dynamic, stream);
 }
-
 
 thread_local struct {
   dim3 grid, block;
@@ -108,12 +108,15 @@ cudaError_t __wrap_cudaFree(void* memory) { return FreeAndForget(__real_cudaFree
 cudaError_t __wrap_cudaFreeHost(void* memory) { return FreeAndForget(__real_cudaFreeHost, memory); }
 
 // What nvcc's host code calls.
-void** __cudaRegisterFatBinary(void* wrapper) { return reinterpret_cast<void**>(new FatBinary{static_cast<char*>(wrapper)}); }
+void** __cudaRegisterFatBinary(void* wrapper) {
+  return reinterpret_cast<void**>(new FatBinary{static_cast<char*>(wrapper)});
+}
 void __cudaRegisterFatBinaryEnd(void**) {}
 void __cudaUnregisterFatBinary(void**) {}
 char __cudaInitModule(void**) { return 1; }
 void __cudaRegisterVar(void**, char*, char*, const char*, int, size_t, int, int) {}
-void __cudaRegisterFunction(void** binary, const char* stub, char*, const char* name, int, void*, void*, void*, void*, int*) {
+void __cudaRegisterFunction(void** binary, const char* stub, char*, const char* name, int, void*, void*, void*, void*,
+                            int*) {
   Stubs()[stub] = {reinterpret_cast<FatBinary*>(binary), name};
 }
 unsigned __cudaPushCallConfiguration(dim3 g, dim3 b, size_t s, void* stream) {
@@ -148,8 +151,11 @@ cudaError_t __wrap_cudaGetLastError() {
 }
 cudaError_t cudaPeekAtLastError() { return last_error; }
 
-cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long, cudaDriverEntryPointQueryResult*) {
-  const std::map<string, void*> functions = {{"cuModuleLoadData", (void*)LoadModule}, {"cuModuleGetFunction", (void*)FindFunction}, {"cuLaunchKernel", (void*)LaunchFunction}};
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
+                                             cudaDriverEntryPointQueryResult*) {
+  const std::map<string, void*> functions = {{"cuModuleLoadData", (void*)LoadModule},
+                                             {"cuModuleGetFunction", (void*)FindFunction},
+                                             {"cuLaunchKernel", (void*)LaunchFunction}};
   *function = functions.at(name);
   return cudaSuccess;
 }

@@ -120,7 +120,8 @@ void Thread::Run() {
       case o_testp: {
         const double x = t.bits == 32 ? AsFloat(Get(a[1])) : AsDouble(Get(a[1]));
         if (n.mode != "finite" && n.mode != "infinite" && n.mode != "notanumber") Unimplemented(n);
-        Set(a[0], (n.mode == "notanumber" && std::isnan(x)) || (n.mode == "infinite" && std::isinf(x)) || (n.mode == "finite" && std::isfinite(x)));
+        Set(a[0], (n.mode == "notanumber" && std::isnan(x)) || (n.mode == "infinite" && std::isinf(x)) ||
+                      (n.mode == "finite" && std::isfinite(x)));
         continue;
       }
       default: break;
