@@ -10,8 +10,8 @@ import importlib
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 MOST_LAUNCHES = {
     "resnet50": 70,
@@ -42,13 +42,11 @@ class Controls(ctypes.Structure):
     )
 
 
-def count(session: Any, step: Any, controls: Controls) -> dict[str, int]:
+def count(step: Callable[[], object], controls: Controls) -> dict[str, int]:
     for _ in range(WARMING_STEPS):
         step()
     before = Controls.from_buffer_copy(controls)
     step()
-    step.close()
-    session.close()
     return {name: getattr(controls, name) - getattr(before, name) for name in COLUMNS}
 
 
@@ -90,7 +88,9 @@ def main(library: str, module: str, bench: str, *names: str) -> int:
             controls.computes = not trains
             plans = controls.plans
             step = tf_c.Step(session, workloads.feeds(folder), ["result"], ["train"] if trains else [])
-            counts = count(session, step, controls)
+            counts = count(step, controls)
+            step.close()
+            session.close()
             problems = problems_of(folder.name, counts)
             figures = "".join(f"{figure:12}" for figure in (*counts.values(), controls.plans - plans))
             print(f"{folder.name:28}{figures}  {'; '.join(problems)}", flush=True)

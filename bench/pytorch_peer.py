@@ -39,7 +39,12 @@ class Workload:
         prepare = partial(torch.compile, mode="reduce-overhead", disable=not compiled)
         if self.optimizer is None:
             forward = prepare(self.model)
-            return torch.inference_mode()(lambda: forward(self.x.to(device)).cpu())
+
+            def infer() -> Tensor:
+                with torch.inference_mode():
+                    return forward(self.x.to(device)).cpu()
+
+            return infer
         optimizer, loss_of = self.optimizer(self.model.parameters()), prepare(self.loss)
 
         def train() -> Tensor:

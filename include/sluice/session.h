@@ -53,7 +53,7 @@ struct FileAccess {
 struct SessionOptions {
   // The most threads that work on one run, the caller's included. 0 means one for each CPU that the process may use.
   int threads = 0;
-  // A pool to share with other sessions, in place of `threads`.
+  // A pool of the caller's, in place of `threads`.
   std::shared_ptr<ThreadPool> pool;
   // The devices are /device:CPU:0, /device:CPU:1 and so on.
   int cpu_devices = 1;

@@ -40,7 +40,7 @@ class ThreadPool {
   int size() const { return size_; }
 
   // Calls `task` with each of [0, tasks), in any order, and returns when all are done. The caller takes part, and does
-  // it all if the pool is busy, so tasks must not wait for each other. Rethrows the error of the lowest task to fail.
+  // what no worker is free for, so tasks must not wait for each other. Rethrows the error of the lowest task to fail.
   void Run(int tasks, FunctionRef<void(int task)> task);
 
   // Covers [0, count) with ranges, as many as are worth it for items of about `cost` CPU cycles each.
