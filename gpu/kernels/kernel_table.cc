@@ -27,6 +27,11 @@ KernelTable::Entry& KernelTable::Entry::AndLists() {
   return *this;
 }
 
+KernelTable::Entry& KernelTable::Entry::OwnTypeOnly() {
+  kernel_.can_stand_in = false;
+  return *this;
+}
+
 KernelTable::Entry& KernelTable::Entry::If(Test test) {
   test_ = test;
   return *this;

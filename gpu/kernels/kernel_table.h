@@ -25,6 +25,8 @@ class KernelTable {
     Entry& Anywhere(Names inputs);
     // It takes tensor lists too, whose elements are in the GPU's memory.
     Entry& AndLists();
+    // Its results may be its type's extremes, which a narrower type doesn't have.
+    Entry& OwnTypeOnly();
     // Narrows the nodes that it takes.
     Entry& If(Test test);
 

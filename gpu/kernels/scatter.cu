@@ -105,8 +105,8 @@ void AddScatterKernels(KernelTable& table) {
   table.Add("ScatterNd", Floats(), ScatterNdGpu).OnHost({"shape"});
   table.Add("UnsortedSegmentSum", Floats(), UnsortedSegmentGpu<Reduction::kSum>).OnHost({"num_segments"});
   table.Add("UnsortedSegmentProd", Floats(), UnsortedSegmentGpu<Reduction::kProd>).OnHost({"num_segments"});
-  table.Add("UnsortedSegmentMax", Floats(), UnsortedSegmentGpu<Reduction::kMax>).OnHost({"num_segments"});
-  table.Add("UnsortedSegmentMin", Floats(), UnsortedSegmentGpu<Reduction::kMin>).OnHost({"num_segments"});
+  table.Add("UnsortedSegmentMax", Floats(), UnsortedSegmentGpu<Reduction::kMax>).OnHost({"num_segments"}).OwnTypeOnly();
+  table.Add("UnsortedSegmentMin", Floats(), UnsortedSegmentGpu<Reduction::kMin>).OnHost({"num_segments"}).OwnTypeOnly();
 }
 
 }  // namespace sluice::internal::gpu

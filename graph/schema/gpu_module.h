@@ -16,6 +16,7 @@ struct GpuKernel {
   Kernel kernel;
   std::vector<std::string_view> on_host;
   std::vector<std::string_view> anywhere;  // Inputs that it never reads, or that it can read in either memory.
+  bool can_stand_in = true;                // Between casts, for a 16-bit type.
 };
 
 // A GPU kernel throws this, before it has changed anything, to have the CPU take a case that it can't.

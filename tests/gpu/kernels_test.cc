@@ -170,6 +170,12 @@ TEST_F(GpuKernels, SixteenBitFloats) {
   }
 }
 
+TEST_F(GpuKernels, AnEmptySegmentHasItsOwnTypesExtreme) {
+  const Output x = ops::Placeholder(s, DType::kBFloat16), y = s.Apply("UnsortedSegmentMax", {x, I({0}), 2});
+  const std::vector<Feed> feeds = {{x, F({1}).Cast(DType::kBFloat16)}};
+  EXPECT_THAT(Evaluate(y, feeds, kOnGpu), IsTensor(F({1, -0x1.fep127}).Cast(DType::kBFloat16)));
+}
+
 TEST_F(GpuKernels, SoftmaxAndLosses) {
   for (const Shape& shape : {Shape{5, 3}, Shape{2, 1000}, Shape{0, 4}}) {
     for (const char* op : {"Softmax", "LogSoftmax"}) Compare(op, {R(shape, -90, 90)});

@@ -213,7 +213,7 @@ void Parse(Function& f) {
     return a;
   };
   while (i < t.size()) {
-    const string s = t[i];
+    const string& s = t[i];
     if (s == "{" || s == "}" || s == ";") {
       ++i;
       continue;

@@ -21,8 +21,10 @@ bool NeedsWidening(const Node& node, const Devices& devices) {
   const bool is_narrow = std::ranges::any_of(node.inputs, IsNarrow, &Output::dtype) ||
                          std::ranges::any_of(node.outputs, IsNarrow, &TensorInfo::dtype);
   const bool asks_for_cpu = !node.device.empty() && IsOnCpu(node);
-  return is_narrow && !asks_for_cpu && !node.def->stateful && node.flow == Flow::kNone && !devices.KernelFor(node) &&
-         devices.KernelFor(Widened(node));
+  if (!is_narrow || asks_for_cpu || node.def->stateful || node.flow != Flow::kNone || devices.KernelFor(node))
+    return false;
+  const GpuKernel* wide = devices.KernelFor(Widened(node));
+  return wide && wide->can_stand_in;
 }
 
 }  // namespace
