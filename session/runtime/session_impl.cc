@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "core/crew.h"
 #include "core/fork.h"
 #include "core/memory_limit.h"
 #include "ops/state/state.h"
@@ -67,6 +68,7 @@ void SessionImpl::Run(const Request& request, std::span<const Tensor* const> fee
 void SessionImpl::Run(const Plan& usual, std::span<const Tensor* const> feeds, std::span<Tensor> results,
                       const RunOptions& options) {
   const BusyScope busy;
+  const Crew::RestAtEnd rest;
   const Plan& plan = usual.For(feeds);
   const auto arenas = arenas_.Borrow([&] { return std::make_unique<Arenas>(options_.cpu_devices); });
   for (Arena::Pointer& arena : *arenas) {
