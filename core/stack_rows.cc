@@ -10,7 +10,7 @@ Tensor StackRows(Allocator& allocator, std::span<const Tensor> parts, ThreadPool
   std::vector<int64_t> first_rows = {0};
   for (const Tensor& part : parts) first_rows.push_back(first_rows.back() + part.dim(0));
   const int64_t width = parts[0].dim(1);
-  Tensor stacked = TensorAccess::Allocate(allocator, DType::kFloat, {first_rows.back(), width});
+  Tensor stacked = TensorAccess::Allocate(allocator, parts[0].dtype(), {first_rows.back(), width});
   if (allocator.device()) {
     CopyInTurn(parts, stacked);
     return stacked;

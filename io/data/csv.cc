@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <unordered_map>
 
 #include "io/data/convert.h"
 #include "io/data/csv_layout.h"
@@ -16,6 +18,7 @@ class CsvTable : public Table {
       : file_(std::move(file)), layout_(CsvLayout::Detect(*file_, named)), scanner_(*file_, layout_.delimiter) {
     for (size_t column = 0; column < layout_.header.size(); ++column) {
       if (layout_.header[column].empty()) spacers_.push_back(column);
+      columns_alike_[Lower(layout_.header[column])].push_back(column);
     }
     scanner_.Seek(layout_.data);
     for (CsvRecord record; scanner_.Next(record); ++size_) {
@@ -116,6 +119,16 @@ class CsvTable : public Table {
     return loaded_;
   }
 
+  std::optional<size_t> ColumnCalled(const std::string& name) const {
+    const auto alike = columns_alike_.find(Lower(name));
+    if (alike == columns_alike_.end()) return std::nullopt;
+    std::vector<std::string> spellings;
+    for (const size_t column : alike->second) spellings.push_back(layout_.header[column]);
+    const std::string* found = MatchField(spellings, name);
+    if (std::ranges::count(spellings, *found) > 1) throw InvalidArgument("'", file_->path(), "' has two '", name, "'");
+    return alike->second[found - spellings.data()];
+  }
+
   // By name or, failing that, by number from 0, or by a range of numbers such as "1-4".
   std::vector<size_t> ColumnsNamed(const std::vector<std::string>& names) const {
     const std::vector<std::string>& header = layout_.header;
@@ -124,9 +137,8 @@ class CsvTable : public Table {
       if (!std::ranges::binary_search(spacers_, column)) columns.push_back(column);
     }
     for (const std::string& name : names) {
-      if (const std::string* found = MatchField(header, name)) {
-        if (std::ranges::count(header, *found) > 1) throw InvalidArgument("'", file_->path(), "' has two '", name, "'");
-        columns.push_back(found - header.data());
+      if (const std::optional<size_t> column = ColumnCalled(name)) {
+        columns.push_back(*column);
         continue;
       }
       const std::vector<std::string> ends = SplitAt(name, '-');
@@ -143,16 +155,22 @@ class CsvTable : public Table {
 
   // The narrowest of int64, float32 and string that holds every cell. A column's first cell says if it is text.
   DType InferType(const std::vector<size_t>& columns) {
-    DType dtype = DType::kInt64;
-    for (int64_t row = 0; row < size_ && dtype == DType::kInt64; ++row) {
-      const CsvRecord& record = Load({&row, 1})[0];
-      for (const size_t column : columns) {
-        const std::string_view cell = record.cell(column);
-        if (row == 0 && !cell.empty() && !layout_.Number(cell)) return DType::kString;
-        if (!ParseInteger(cell)) dtype = DType::kFloat;
-      }
+    if (size_ == 0) return DType::kInt64;
+    if (first_row_.size() == 0) first_row_ = Load(std::array{int64_t{0}})[0];
+    for (const size_t column : columns) {
+      if (!first_row_.cell(column).empty() && !layout_.Number(first_row_.cell(column))) return DType::kString;
     }
-    return dtype;
+    // The rows are looked at once for all the columns, and only as far as some question needs.
+    holds_integers_.resize(layout_.width, true);
+    const auto all_hold_integers = [&] {
+      return std::ranges::all_of(columns, [&](size_t column) { return holds_integers_[column]; });
+    };
+    for (; rows_inferred_ < size_ && all_hold_integers(); ++rows_inferred_) {
+      const CsvRecord& record = Load({&rows_inferred_, 1})[0];
+      for (size_t column = 0; column < layout_.width; ++column)
+        holds_integers_[column] = holds_integers_[column] && ParseInteger(record.cell(column));
+    }
+    return all_hold_integers() ? DType::kInt64 : DType::kFloat;
   }
 
   double Number(const CsvRecord& record, size_t column) const {
@@ -188,6 +206,10 @@ class CsvTable : public Table {
   std::vector<TextPosition> marks_;
   std::vector<int64_t> loaded_rows_;
   std::vector<CsvRecord> loaded_;
+  std::unordered_map<std::string, std::vector<size_t>> columns_alike_;  // By their names in lower case.
+  CsvRecord first_row_;
+  int64_t rows_inferred_ = 0;
+  std::vector<bool> holds_integers_;  // In those rows.
 };
 
 class CsvColumns : public DataSource {

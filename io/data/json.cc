@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <unordered_map>
 
 #include "io/data/convert.h"
 #include "io/data/json_parse.h"
 #include "io/data/lines.h"
 #include "io/data/table.h"
 #include "io/text.h"
+#include "sluice/thread_pool.h"
 
 namespace sluice::internal {
 namespace {
@@ -111,16 +113,36 @@ Names KeysOf(const Json& value) {
   return keys;
 }
 
-// An object's value for `key`, by the rule of MatchField. Null if it has none.
-const Json* Find(const Json& object, const std::string& key, const Names& named) {
-  if (const auto exact = object.find(key); exact != object.end()) return &*exact;
-  const Names keys = KeysOf(object);
-  const std::string* alike = MatchField(keys, key, named);
-  return alike ? &object[*alike] : nullptr;
-}
+// Finds an object's value for a key, by the rule of MatchField, without going through all of its keys each time.
+class KeyFinder {
+ public:
+  explicit KeyFinder(Names named) : named_(std::move(named)) {}
+
+  // Null if it has none. `number` tells the object from the others that this is asked about.
+  const Json* Find(const Json& object, size_t number, const std::string& key) {
+    if (const auto exact = object.find(key); exact != object.end()) return &*exact;
+    if (number >= has_noted_.size()) has_noted_.resize(number + 1);
+    if (!has_noted_[number]) {
+      for (std::string& spelling : KeysOf(object)) spellings_[Lower(spelling)].insert(std::move(spelling));
+      has_noted_[number] = true;
+    }
+    Names alike;
+    std::ranges::copy_if(spellings_[Lower(key)], std::back_inserter(alike),
+                         [&](const std::string& spelling) { return object.contains(spelling); });
+    const std::string* match = MatchField(alike, key, named_);
+    return match ? &object[*match] : nullptr;
+  }
+
+ private:
+  Names named_;
+  std::vector<bool> has_noted_;
+  std::unordered_map<std::string, std::set<std::string>> spellings_;  // By their lower case.
+};
+
+using Finder = FunctionRef<const Json*(const std::string& key)>;
 
 // The values under `keys`, one after another along a new first axis if there are several. No keys means them all.
-Leaves Pick(const Json& value, const Names& keys, const Names& named, const Place& place) {
+Leaves Pick(const Json& value, const Names& keys, Finder find, const Place& place) {
   Leaves leaves;
   const bool has_keys = value.is_object() && !IsBytes(value);
   if (keys.empty() && has_keys && value.size() != 1) {
@@ -129,7 +151,7 @@ Leaves Pick(const Json& value, const Names& keys, const Names& named, const Plac
   if (keys.empty()) leaves.Add(has_keys ? value.front() : value, 0, place);
   if (keys.size() > 1) leaves.dims.push_back(std::ssize(keys));
   for (const std::string& key : keys) {
-    const Json* found = Find(value, key, named);
+    const Json* found = find(key);
     if (!found) {
       throw NotFound(place(), " has no key '", key, "'", value.is_object() ? "; it has " : "",
                      JoinNames(KeysOf(value)));
@@ -142,7 +164,7 @@ Leaves Pick(const Json& value, const Names& keys, const Names& named, const Plac
 // Examples, each of which is a JSON value.
 class JsonTable : public Table {
  public:
-  explicit JsonTable(Names named) : named_(std::move(named)) {}
+  explicit JsonTable(const Names& named) : finder_(named) {}
 
   // Examples may leave keys out, so this reads them all.
   const Names& fields() override {
@@ -162,22 +184,32 @@ class JsonTable : public Table {
   Tensor Cell(int64_t row, const std::string& key, DType dtype) override {
     const Json& record = Record(row);
     if (!record.is_object()) throw InvalidArgument(PlaceOf(row), " is not an object with keys, as the others are");
-    const Json* value = Find(record, key, named_);
+    const Json* value = finder_.Find(record, row, key);
     return value && !value->is_null() ? Read(row, {key}, dtype) : Tensor();
   }
 
   Tensor Read(int64_t row, const Names& keys, DType dtype) {
     const Place place = [&] { return PlaceOf(row); };
-    return ToTensor(Pick(Record(row), keys, named_, place), dtype, place);
+    const Json& record = Record(row);
+    const auto find = [&](const std::string& key) { return finder_.Find(record, row, key); };
+    return ToTensor(Pick(record, keys, find, place), dtype, place);
   }
+
+  // A source reads these rows through `read`.
+  virtual Tensor ReadBatch(std::span<const int64_t> /*rows*/, FunctionRef<Tensor()> read) { return read(); }
 
  protected:
   // It lasts until the next call.
   virtual const Json& Record(int64_t row) = 0;
-  const Names& named() const { return named_; }
+  int64_t sources() const { return sources_; }
 
  private:
-  Names named_;
+  // One pass over the file answers this for every key.
+  bool MayHaveFloats(const Names& keys);
+
+  KeyFinder finder_;
+  int64_t sources_ = 0;
+  std::optional<std::set<std::string>> keys_of_floats_;  // In lower case.
   std::optional<Names> fields_;
 };
 
@@ -188,7 +220,8 @@ class JsonSource : public DataSource {
 
   int64_t size() const override { return table_->size(); }
   Tensor Read(std::span<const int64_t> rows) override {
-    return StackWhileAlike(std::ssize(rows), [&](int64_t i) { return table_->Read(rows[i], keys_, dtype_); });
+    const auto read = [&](int64_t i) { return table_->Read(rows[i], keys_, dtype_); };
+    return table_->ReadBatch(rows, [&] { return StackWhileAlike(std::ssize(rows), read); });
   }
 
  private:
@@ -197,16 +230,40 @@ class JsonSource : public DataSource {
   DType dtype_;
 };
 
+// False for what is too deep to be read.
+bool HoldsOnlyIntegers(const Json& value, int depth = 0) {
+  if (!value.is_array()) return value.is_number_integer();
+  return depth < kMaxRank && !value.empty() &&
+         std::ranges::all_of(value, [&](const Json& item) { return HoldsOnlyIntegers(item, depth + 1); });
+}
+
+bool JsonTable::MayHaveFloats(const Names& keys) {
+  if (!keys_of_floats_) {
+    std::set<std::string> found;
+    for (int64_t row = 0; row < size(); ++row) {
+      const Json& record = Record(row);
+      if (!record.is_object()) continue;
+      for (const auto& [key, value] : record.get_ref<const Json::object_t&>()) {
+        if (!HoldsOnlyIntegers(value)) found.insert(Lower(key));
+      }
+    }
+    keys_of_floats_ = std::move(found);
+  }
+  return std::ranges::any_of(keys, [&](const std::string& key) { return keys_of_floats_->contains(Lower(key)); });
+}
+
 std::shared_ptr<DataSource> JsonTable::Select(const Names& keys, DType dtype) {
   if (keys.empty() && size() > 0 && Record(0).is_object() && Record(0).size() == 1 && fields().size() > 1) {
     throw InvalidArgument(PlaceOf(0), " has one key, but the file has ", JoinNames(fields()), "; choose with FILE:KEY");
   }
   if (dtype == DType::kInvalid && size() > 0) {
     dtype = Read(0, keys, dtype).dtype();
-    for (int64_t row = 1; row < size() && dtype == DType::kInt64; ++row) {
+    const bool may_be_floats = dtype == DType::kInt64 && (keys.empty() || MayHaveFloats(keys));
+    for (int64_t row = 1; may_be_floats && row < size() && dtype == DType::kInt64; ++row) {
       if (Read(row, keys, DType::kInvalid).dtype() == DType::kFloat) dtype = DType::kFloat;
     }
   }
+  ++sources_;
   return std::make_shared<JsonSource>(std::static_pointer_cast<JsonTable>(shared_from_this()), keys, dtype);
 }
 
@@ -217,12 +274,29 @@ class JsonLines : public JsonTable {
 
   int64_t size() override { return std::ssize(filled_); }
 
+  // Each of several sources reads the same rows in turn, so those are parsed once and kept.
+  Tensor ReadBatch(std::span<const int64_t> rows, FunctionRef<Tensor()> read) override {
+    if (sources() < 2 || rows.empty()) return read();
+    if (!batch_.contains(rows.front()) || !batch_.contains(rows.back())) {
+      batch_.clear();
+      for (const int64_t row : rows) batch_.try_emplace(row);
+    }
+    return read();
+  }
+
  private:
   const Json& Record(int64_t row) override {
+    if (const auto kept = batch_.find(row); kept != batch_.end()) {
+      if (!kept->second) kept->second = Parse(row);
+      return *kept->second;
+    }
     if (row == loaded_row_) return loaded_;
-    loaded_ = ParseJson(lines_.Line(filled_[row]), [&] { return PlaceOf(row); });
+    loaded_ = Parse(row);
     loaded_row_ = row;
     return loaded_;
+  }
+  Json Parse(int64_t row) {
+    return ParseJson(lines_.Line(filled_[row]), [&] { return PlaceOf(row); });
   }
   std::string PlaceOf(int64_t row) override { return lines_.PlaceOf(filled_[row]); }
 
@@ -230,6 +304,7 @@ class JsonLines : public JsonTable {
   std::vector<int64_t> filled_;
   Json loaded_;
   int64_t loaded_row_ = -1;
+  std::unordered_map<int64_t, std::optional<Json>> batch_;
 };
 
 // One value: a list of examples, an object whose values are such lists, or just a tensor.
@@ -239,7 +314,8 @@ class JsonDocument : public JsonTable {
       : JsonTable(named),
         name_(StrCat("'", file.path(), "'")),
         root_(ParseJson(file.Read(0, file.size()), [&] { return name_; })),
-        keys_(KeysOf(root_)) {}
+        keys_(KeysOf(root_)),
+        root_finder_(named) {}
 
   const Names& fields() override { return root_.is_array() ? JsonTable::fields() : keys_; }
 
@@ -265,18 +341,22 @@ class JsonDocument : public JsonTable {
       return ReadEveryRow(*JsonTable::Select(keys, dtype), dtype);
     }
     const Place place = [&] { return name_; };
-    return ToTensor(Pick(root_, keys, named(), place), dtype, place);
+    return ToTensor(Pick(
+                        root_, keys, [&](const std::string& key) { return root_finder_.Find(root_, 0, key); }, place),
+                    dtype, place);
   }
 
  private:
   int64_t SizeOfField(const std::string& key) override {
-    const Json* column = root_.is_object() ? Find(root_, key, named()) : &root_;
+    const Json* column = root_.is_object() ? root_finder_.Find(root_, 0, key) : &root_;
     if (column && column->is_array()) return static_cast<int64_t>(column->size());
     throw InvalidArgument(name_, " holds no list of examples under '", key, "'");
   }
 
   const Json& Record(int64_t row) override {
     if (root_.is_array()) return root_[row];
+    if (row == gathered_row_) return gathered_;
+    gathered_row_ = -1;
     gathered_ = Json::object();
     for (const std::string& key : keys_) {
       const Json& column = root_[key];
@@ -284,6 +364,7 @@ class JsonDocument : public JsonTable {
       Leaves().Add(column[row], 0, [&] { return PlaceOf(row); });  // Bounds the depth, since copying recurses.
       gathered_[key] = column[row];
     }
+    gathered_row_ = row;
     return gathered_;
   }
   std::string PlaceOf(int64_t row) override { return StrCat("item ", row + 1, " of ", name_); }
@@ -291,7 +372,9 @@ class JsonDocument : public JsonTable {
   std::string name_;
   const Json root_;
   Names keys_;
+  KeyFinder root_finder_;
   Json gathered_;
+  int64_t gathered_row_ = -1;
 };
 
 }  // namespace
@@ -325,7 +408,7 @@ Tensor ParseLiteral(const std::string& text, DType dtype) {
   } else {
     return {};
   }
-  return ToTensor(Pick(value, {}, {}, place), dtype, place);
+  return ToTensor(Pick(value, {}, [](const std::string&) -> const Json* { return nullptr; }, place), dtype, place);
 }
 
 }  // namespace sluice::internal

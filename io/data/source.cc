@@ -194,6 +194,10 @@ Opened OpenSource(const std::string& source, ReadOptions options) {
                    options.dtype == DType::kString ? "; for text, write str:" : "",
                    options.dtype == DType::kString ? source : "");
   }
+  if ((opened.table = SharedTables::Find(spec.path, spec.fields))) {
+    opened.fields = spec.fields;
+    return opened;
+  }
   InputFile file = OpenDataFile(spec.path);
   if (SniffImage(file.ReadUpTo(0, kHeadBytes)) != ImageFormat::kUnknown || HasImageExtension(spec.path)) {
     spec.CheckNoFields("an image");
@@ -211,6 +215,7 @@ Opened OpenSource(const std::string& source, ReadOptions options) {
     opened.array_file.emplace(std::move(file));
   } else if ((opened.table = OpenTable(std::move(file), spec.fields))) {
     opened.fields = spec.fields;
+    SharedTables::Add(spec.path, opened.table);
   } else if (IsNamedAsRecords(spec.path)) {
     throw DataLoss("'", spec.path,
                    "' is damaged, or is not a TFRecord file that is plain, GZIP or ZLIB; for its bytes ",
@@ -224,7 +229,24 @@ Opened OpenSource(const std::string& source, ReadOptions options) {
   return opened;
 }
 
+thread_local SharedTables* shared_tables = nullptr;
+
 }  // namespace
+
+SharedTables::SharedTables() : outer_(std::exchange(shared_tables, this)) {}
+SharedTables::~SharedTables() { shared_tables = outer_; }
+
+std::shared_ptr<Table> SharedTables::Find(const std::string& path, const std::vector<std::string>& fields) {
+  if (!shared_tables || fields.empty() || !shared_tables->tables_.contains(path)) return nullptr;
+  Shared& shared = shared_tables->tables_[path];
+  if (shared.fields.empty()) shared.fields.insert(shared.table->fields().begin(), shared.table->fields().end());
+  const auto has = [&](const std::string& field) { return shared.fields.contains(field); };
+  return std::ranges::all_of(fields, has) ? shared.table : nullptr;
+}
+
+void SharedTables::Add(const std::string& path, std::shared_ptr<Table> table) {
+  if (shared_tables) shared_tables->tables_[path] = {std::move(table)};
+}
 
 bool HasImageExtension(const std::string& path) {
   constexpr std::string_view kExtensions[] = {".png", ".jpg", ".jpeg", ".gif", ".bmp"};

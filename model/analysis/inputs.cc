@@ -147,6 +147,7 @@ std::string ColumnFor(const Model& model, Table& table, Output input, const Stri
 }  // namespace
 
 FixedFeeds::FixedFeeds(const Model& model, const ModelInputs& given) {
+  const SharedTables shared;
   for (const auto& [wanted, source] : given.feed) {
     const Output input = model.FindInput(wanted);
     if (Has(input)) throw InvalidArgument("'", wanted.name, "' is fed twice");
@@ -191,6 +192,7 @@ std::vector<Output> NamedInputs(const Model& model, const std::vector<InputSourc
 
 BoundData::BoundData(const Model& model, const ModelInputs& given, const std::vector<Output>& wanted, int ranks) {
   if (given.data.empty()) throw InvalidArgument("there are no examples; give ", OptionName(model.messages(), "data"));
+  const SharedTables shared;
   for (const auto& [input, values] : given.data) {
     if (!input.empty()) Add(model, given, model.FindInput(input), values);
   }
