@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+#include <mutex>
 #include <vector>
 
 #include "sluice/tensor.h"
@@ -24,19 +26,37 @@ class Variant final : public Resource {
     int64_t max_size = -1;
   };
 
-  explicit Variant(Contents given) : contents(std::move(given)) {}
-  std::string Describe() const override { return NameOf(contents.kind); }
+  // A list that is all unset but for a few elements, as the gradient of reading one is. It takes no time for its
+  // length, until it is read as Contents, and it never changes.
+  struct Sparse {
+    Contents form;  // With no tensors.
+    int64_t length = 0;
+    std::vector<std::pair<int64_t, Tensor>> elements;
+
+    Contents Dense() const {
+      Contents dense = form;
+      dense.tensors.resize(length);
+      for (const auto& [index, element] : elements) dense.tensors[index] = element;
+      return dense;
+    }
+  };
+
+  explicit Variant(Contents given) : contents_(std::move(given)) {}
+  explicit Variant(Sparse given) : sparse_(std::make_unique<const Sparse>(std::move(given))) {}
+  std::string Describe() const override { return NameOf(sparse_ ? Kind::kList : contents_.kind); }
 
   static const char* NameOf(Kind kind) {
     constexpr const char* kNames[] = {"a tensor list", "an optional", "a wrapped tensor", "a ragged tensor"};
     return kNames[static_cast<int>(kind)];
   }
 
-  // Throws kInvalidArgument if `element` is not a Variant.
+  // These throw kInvalidArgument if `element` is not a Variant.
+  static const Sparse* SparseOf(const Handle& element) { return Behind(element).sparse_.get(); }
+  static bool CanChange(const Handle& element) { return !SparseOf(element) && element.unique(); }
   static Contents& Of(const Handle& element) {
-    Resource* resource = element.get();
-    if (resource && typeid(*resource) == typeid(Variant)) return static_cast<Variant*>(resource)->contents;
-    throw InvalidArgument("wanted a variant, but found ", resource ? resource->Describe() : "an empty one");
+    Variant& variant = Behind(element);
+    if (variant.sparse_) std::call_once(variant.filled_, [&] { variant.contents_ = variant.sparse_->Dense(); });
+    return variant.contents_;
   }
   static Contents& Of(const Handle& element, Kind kind) {
     Contents& found = Of(element);
@@ -44,7 +64,16 @@ class Variant final : public Resource {
     return found;
   }
 
-  Contents contents;
+ private:
+  static Variant& Behind(const Handle& element) {
+    Resource* resource = element.get();
+    if (resource && typeid(*resource) == typeid(Variant)) return static_cast<Variant&>(*resource);
+    throw InvalidArgument("wanted a variant, but found ", resource ? resource->Describe() : "an empty one");
+  }
+
+  Contents contents_;
+  const std::unique_ptr<const Sparse> sparse_;
+  std::once_flag filled_;
 };
 
 }  // namespace sluice::internal

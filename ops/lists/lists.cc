@@ -25,11 +25,23 @@ const List& ListInput(const KernelContext& k) {
   return list;
 }
 
+// Input 0, if it is a sparse list.
+const Variant::Sparse* SparseInput(const KernelContext& k) {
+  const Variant::Sparse* sparse = k.input(0).rank() == 0 ? Variant::SparseOf(k.input(0).scalar<Handle>()) : nullptr;
+  if (sparse) CheckElementType(k, sparse->form);
+  return sparse;
+}
+
+void SetSparseOutput(KernelContext& k, Variant::Sparse sparse) {
+  k.output(0, {}).mutable_values<Handle>()[0] = Handle::Make<Variant>(std::move(sparse));
+}
+
 // Output 0, which starts as input 0.
 List& ChangedList(KernelContext& k) {
+  if (const Variant::Sparse* sparse = SparseInput(k)) return SetVariantOutput(k, 0, sparse->Dense());
   const List& list = ListInput(k);
   const Handle& handle = k.input(0).scalar<Handle>();
-  if (!k.OwnsInput(0) || !handle.unique()) return SetVariantOutput(k, 0, list);
+  if (!k.OwnsInput(0) || !Variant::CanChange(handle)) return SetVariantOutput(k, 0, list);
   k.set_output(0, k.input(0));
   return Variant::Of(handle);
 }
@@ -44,16 +56,19 @@ PartialShape ShapeFrom(const Tensor& sizes) {
   return dims;
 }
 
-List& NewList(KernelContext& k, int shape_input) {
-  return SetVariantOutput(
-      k, 0, {.element_type = k.attr<DType>("element_dtype"), .element_shape = ShapeFrom(k.input(shape_input))});
+List EmptyList(const KernelContext& k, int shape_input) {
+  return {.element_type = k.attr<DType>("element_dtype"), .element_shape = ShapeFrom(k.input(shape_input))};
 }
 
-void Resize(List& list, int64_t size) {
-  if (size < 0) throw InvalidArgument("a list can't have ", size, " elements");
-  CheckListLength(size);
-  list.tensors.resize(size);
+List& NewList(KernelContext& k, int shape_input) { return SetVariantOutput(k, 0, EmptyList(k, shape_input)); }
+
+int64_t CheckedLength(int64_t length) {
+  if (length < 0) throw InvalidArgument("a list can't have ", length, " elements");
+  CheckListLength(length);
+  return length;
 }
+
+void Resize(List& list, int64_t size) { list.tensors.resize(CheckedLength(size)); }
 
 void CheckFits(const List& list, const PartialShape& shape) {
   if (list.element_shape.CouldBe(shape)) return;
@@ -92,15 +107,18 @@ Tensor Read(KernelContext& k, const List& list, const Tensor& element, int shape
 }
 
 void EmptyCpu(KernelContext& k) { NewList(k, 0).max_size = k.input(1).ToInt(); }
-void ReserveCpu(KernelContext& k) { Resize(NewList(k, 0), k.input(1).ToInt()); }
+void ReserveCpu(KernelContext& k) { SetSparseOutput(k, {EmptyList(k, 0), CheckedLength(k.input(1).ToInt())}); }
 void ResizeCpu(KernelContext& k) { Resize(ChangedList(k), k.input(1).ToInt()); }
 
 void LengthCpu(KernelContext& k) {
-  k.output(0).mutable_values<int32_t>()[0] = static_cast<int32_t>(ListInput(k).tensors.size());
+  const Variant::Sparse* sparse = SparseInput(k);
+  k.output(0).mutable_values<int32_t>()[0] =
+      static_cast<int32_t>(sparse ? sparse->length : std::ssize(ListInput(k).tensors));
 }
 
 void ElementShapeCpu(KernelContext& k) {
-  const PartialShape& shape = ListInput(k).element_shape;
+  const Variant::Sparse* sparse = SparseInput(k);
+  const PartialShape& shape = (sparse ? sparse->form : ListInput(k)).element_shape;
   const DType dtype = k.output_type(0);
   k.set_output(0, shape.has_rank() ? Tensor::OfInts(dtype, shape.dims()) : Tensor::Scalar(-1).Cast(dtype));
 }
@@ -148,9 +166,27 @@ void GetItemCpu(KernelContext& k) {
   k.set_output(0, Read(k, list, list.tensors[CheckedIndex(list, k.input(1).ToInt())], 2));
 }
 
+// Whether input 0 is a list with nothing set, and output 0 is now that with these elements. `element` gives each.
+bool SetInUnset(KernelContext& k, const Dims& indices, const PartialShape& shape, FunctionRef<Tensor(int i)> element) {
+  const Variant::Sparse* unset = SparseInput(k);
+  const auto is_inside = [&](int64_t index) { return index >= 0 && index < unset->length; };
+  if (!unset || !unset->elements.empty() || indices.size() > kMostSparseElements ||
+      !std::ranges::all_of(indices, is_inside))
+    return false;
+  CheckFits(unset->form, shape);
+  Variant::Sparse sparse = *unset;
+  for (int i = 0; i < indices.size(); ++i) {
+    std::erase_if(sparse.elements, [&](const auto& earlier) { return earlier.first == indices[i]; });
+    sparse.elements.emplace_back(indices[i], element(i));
+  }
+  SetSparseOutput(k, std::move(sparse));
+  return true;
+}
+
 void SetItemCpu(KernelContext& k) {
-  List& list = ChangedList(k);
   const int64_t index = k.input(1).ToInt();
+  if (SetInUnset(k, {index}, k.input(2).shape(), [&](int) { return Kept(k, 2); })) return;
+  List& list = ChangedList(k);
   CheckFits(list, k.input(2).shape());
   if (index >= std::ssize(list.tensors) && k.attr<bool>("resize_if_index_out_of_bounds")) Resize(list, index + 1);
   list.tensors[CheckedIndex(list, index)] = Kept(k, 2);
@@ -233,7 +269,12 @@ void ScatterCpu(KernelContext& k) {
   Scatter(k, list, 0, indices);
 }
 
-void ScatterIntoCpu(KernelContext& k) { Scatter(k, ChangedList(k), 1, k.input(2).ToInts()); }
+void ScatterIntoCpu(KernelContext& k) {
+  const Tensor rows = Kept(k, 1);
+  const Dims indices = k.input(2).ToInts();
+  if (!SetInUnset(k, indices, PartialShape(rows.shape()).Slice(1), [&](int i) { return rows.Row(i); }))
+    Scatter(k, ChangedList(k), 1, indices);
+}
 
 void SplitShape(ShapeContext& c) {
   FromTensorShape(c);

@@ -31,16 +31,38 @@ Tensor ZerosLike(KernelContext& k, const Tensor& x) {
 
 void AddInto(KernelContext& k, Tensor& total, const Tensor& term);
 
+// What `sum` says of its tensors, once it has `more` added to it.
+void MergeForms(Variant::Contents& sum, int64_t length, const Variant::Contents& more, int64_t more_length) {
+  if (sum.element_type != more.element_type || length != more_length)
+    throw InvalidArgument("can't add ", Variant::NameOf(sum.kind), " of ", length, " tensors to one of ", more_length,
+                          ", or of another type");
+  sum.element_shape = ShapeContext::Merge(sum.element_shape, more.element_shape);
+}
+
+Handle SumOfSparse(KernelContext& k, Variant::Sparse sum, const Variant::Sparse& more) {
+  MergeForms(sum.form, sum.length, more.form, more.length);
+  for (const auto& [index, element] : more.elements) {
+    const auto same = std::ranges::find(sum.elements, index, &std::pair<int64_t, Tensor>::first);
+    AddInto(k, same == sum.elements.end() ? sum.elements.emplace_back(index, Tensor()).second : same->second, element);
+  }
+  return std::ssize(sum.elements) > kMostSparseElements ? Handle::Make<Variant>(sum.Dense())
+                                                        : Handle::Make<Variant>(std::move(sum));
+}
+
 void AddInto(KernelContext& k, Handle& total, const Handle& term) {
   const Nesting nesting;
-  const Variant::Contents& more = Variant::Of(term, Variant::Of(total).kind);
-  if (!total.unique()) total = Handle::Make<Variant>(Variant::Of(total));
-  Variant::Contents& sum = Variant::Of(total);
-  if (sum.element_type != more.element_type || sum.tensors.size() != more.tensors.size()) {
-    throw InvalidArgument("can't add ", Variant::NameOf(sum.kind), " of ", sum.tensors.size(), " tensors to one of ",
-                          more.tensors.size(), ", or of another type");
+  const Variant::Sparse* few = Variant::SparseOf(term);
+  if (few && Variant::SparseOf(total)) return void(total = SumOfSparse(k, *Variant::SparseOf(total), *few));
+  if (!Variant::CanChange(total)) total = Handle::Make<Variant>(Variant::Of(total));
+  if (few) {
+    Variant::Contents& sum = Variant::Of(total, Variant::Kind::kList);
+    MergeForms(sum, std::ssize(sum.tensors), few->form, few->length);
+    for (const auto& [index, element] : few->elements) AddInto(k, sum.tensors[index], element);
+    return;
   }
-  sum.element_shape = ShapeContext::Merge(sum.element_shape, more.element_shape);
+  Variant::Contents& sum = Variant::Of(total);
+  const Variant::Contents& more = Variant::Of(term, sum.kind);
+  MergeForms(sum, std::ssize(sum.tensors), more, std::ssize(more.tensors));
   for (size_t i = 0; i < CountOfValues(sum); ++i) AddInto(k, sum.tensors[i], more.tensors[i]);
 }
 
@@ -111,11 +133,19 @@ const Variant::Contents& VariantInput(const KernelContext& k, int i, Variant::Ki
 
 void ZerosLikeVariants(KernelContext& k) { k.set_output(0, ZerosLike(k, k.input(0))); }
 
+// A list that isn't sparse goes first, so that the others are added to it where it lies.
 void AddVariants(KernelContext& k) {
-  const bool in_place = k.OwnsInput(0);
-  Tensor total = k.input(0);
-  if (in_place) k.ReleaseInput(0);  // Leaves the sum with one holder.
-  for (int i = 1; i < k.num_inputs(); ++i) AddInto(k, total, k.input(i));
+  const auto is_sparse = [&](int i) {
+    return k.input(i).rank() == 0 && Variant::SparseOf(k.input(i).scalar<Handle>());
+  };
+  int first = 0;
+  while (first + 1 < k.num_inputs() && is_sparse(first)) ++first;
+  const bool in_place = k.OwnsInput(first);
+  Tensor total = k.input(first);
+  if (in_place) k.ReleaseInput(first);  // Leaves the sum with one holder.
+  for (int i = 0; i < k.num_inputs(); ++i) {
+    if (i != first) AddInto(k, total, k.input(i));
+  }
   k.set_output(0, std::move(total));
 }
 

@@ -6,6 +6,8 @@
 
 namespace sluice::internal {
 
+inline constexpr int kMostSparseElements = 64;
+
 // Input `i` as a tensor that may be kept: itself, unless it is borrowed or may change under its readers.
 Tensor Kept(KernelContext& k, int i);
 Tensor ZerosOf(KernelContext& k, DType dtype, const Shape& shape);
