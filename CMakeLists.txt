@@ -15,11 +15,14 @@ include(cmake/Layers.cmake)
 
 # Each layer sees only the headers of those that it names, and of theirs.
 sluice_proto_layer()
-sluice_layer(core USES fmt::fmt Threads::Threads)
+sluice_layer(core USES fmt::fmt Threads::Threads PkgConfig::Highway)
+# Otherwise the compiler won't vectorise a comparison that guards a conversion.
+set_source_files_properties(core/convert.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math SKIP_PRECOMPILE_HEADERS ON)
 sluice_layer(io ABOVE core proto USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::FileFormats GIF::GIF
              ${ISAL_LIBRARY} ${CMAKE_DL_LIBS})
 sluice_layer(graph ABOVE io)
-sluice_layer(kernels ABOVE core USES Eigen3::Eigen PkgConfig::Highway)
+sluice_layer(kernels ABOVE core USES Eigen3::Eigen PkgConfig::Highway ${SLEEF_LIBRARY})
+target_include_directories(sluice_kernels SYSTEM PRIVATE ${POCKETFFT_INCLUDE_DIR})
 sluice_layer(distributed/world ABOVE core USES ${CMAKE_DL_LIBS})
 sluice_layer(ops ABOVE graph kernels distributed/world
              USES fmt::fmt Eigen3::Eigen PkgConfig::Highway PkgConfig::RE2 ${FARMHASH_LIBRARY})
@@ -30,6 +33,7 @@ sluice_layer(session/runtime ABOVE distributed/steps)
 sluice_layer(model ABOVE session/runtime USES fmt::fmt nlohmann_json::nlohmann_json)
 sluice_layer(train ABOVE model USES fmt::fmt nlohmann_json::nlohmann_json)
 sluice_layer(c_api ABOVE train)
+sluice_dense_for_avx2()
 sluice_library(sluice)
 set_source_files_properties(session/compiler/placement/gpu_loader.cc model/tools/machine.cc
                             PROPERTIES COMPILE_DEFINITIONS SLUICE_VERSION="${PROJECT_VERSION}")

@@ -64,6 +64,20 @@ function(sluice_proto_layer)
   set_property(GLOBAL APPEND PROPERTY sluice_layers sluice_proto)
 endfunction()
 
+# The decompositions once more, for CPUs with AVX2. This must be the last layer: the linker keeps the first copy of an
+# inline function, such as one of the standard library's, and that must be one that any CPU can run.
+function(sluice_dense_for_avx2)
+  if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    return()
+  endif()
+  add_library(sluice_dense_avx2 OBJECT kernels/dense/orthogonal.cc kernels/dense/triangular.cc)
+  target_link_libraries(sluice_dense_avx2 PRIVATE sluice_kernels_headers Eigen3::Eigen)
+  target_compile_definitions(sluice_dense_avx2 PRIVATE SLUICE_FOR_AVX2)
+  target_compile_options(sluice_dense_avx2 PRIVATE -mavx2 -mfma)
+  set_target_properties(sluice_dense_avx2 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  set_property(GLOBAL APPEND PROPERTY sluice_layers sluice_dense_avx2)
+endfunction()
+
 # Links all the layers into one shared library.
 function(sluice_library name)
   get_property(layers GLOBAL PROPERTY sluice_layers)

@@ -21,4 +21,16 @@ class Scratch {
   float* data_ = nullptr;
 };
 
+// The same, of any element that is a whole number of floats.
+template <typename T>
+class ScratchOf {
+ public:
+  explicit ScratchOf(int64_t count) : floats_(count * static_cast<int64_t>(sizeof(T) / sizeof(float))) {}
+
+  T* data() const { return reinterpret_cast<T*>(floats_.data()); }
+
+ private:
+  Scratch floats_;
+};
+
 }  // namespace sluice::internal

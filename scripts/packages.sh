@@ -3,7 +3,7 @@
 
 BUILD_PACKAGES=(
   g++ cmake ninja-build ccache pkg-config
-  protobuf-compiler libprotobuf-dev libhwy-dev libeigen3-dev libre2-dev libfarmhash-dev
+  protobuf-compiler libprotobuf-dev libhwy-dev libsleef-dev libeigen3-dev gemmi-dev libre2-dev libfarmhash-dev
   libcli11-dev libfmt-dev nlohmann-json3-dev libicu-dev libisal-dev
   zlib1g-dev libsnappy-dev libzip-dev libpng-dev libjpeg-dev libgif-dev
 )

@@ -1,14 +1,17 @@
 // Convolution as one matrix product, whose left operand is the patches of the images, read where they lie.
 #pragma once
 
-#include "kernels/conv/conv_float.h"
+#include "kernels/conv/conv.h"
 
 namespace sluice::internal {
 
-Tensor PrepareDirectFilter(const ConvShape& s, const FilterView& filter, const Workspace& work);
-void ConvolveDirect(const ConvShape& s, const float* input, const float* filter, const ImageView& output,
-                    const Epilogue& epilogue, ThreadPool& pool);
-void DirectBackpropFilter(const ConvShape& s, const float* input, const float* output_grad, float* filter_grad,
+template <typename T>
+Tensor PrepareDirectFilter(const ConvShape& s, const FilterViewOf<T>& filter, const Workspace& work);
+template <typename T>
+void ConvolveDirect(const ConvShape& s, const T* input, const T* filter, const ImageViewOf<T>& output,
+                    const EpilogueOf<T>& epilogue, ThreadPool& pool);
+template <typename T>
+void DirectBackpropFilter(const ConvShape& s, const T* input, const T* output_grad, T* filter_grad,
                           const Workspace& work);
 
 }  // namespace sluice::internal

@@ -61,4 +61,19 @@ void ConvolveGeneric(const ConvShape& s, ConvPart part, const Tensor& first, con
   });
 }
 
+void ConvolveOnce(const ConvShape& s, ConvPart part, const Tensor& first, const Tensor& second, Tensor& result,
+                  const Workspace& work) {
+  if (!IsFloating(result.dtype())) return ConvolveGeneric(s, part, first, second, result, work.pool);
+  Dispatch<TypeList<float, double>>(result.dtype(), [&]<typename T>() {
+    const T *a = first.values<T>().data(), *b = second.values<T>().data();
+    T* out = result.mutable_values<T>().data();
+    if (part == ConvPart::kInput) return ConvolveBackpropInput(s, a, b, out, work);
+    if (part == ConvPart::kFilter) return ConvolveBackpropFilter(s, a, b, out, work);
+    const ConvAlgorithm algorithm = ChooseAlgorithm<T>(s, FilterUse::kOnce);
+    const auto plain = FilterViewOf<T>::Of(s, b);
+    const Tensor prepared = PrepareFilter(algorithm, s, plain, work);
+    Convolve(algorithm, s, a, {plain, prepared.values<T>().data()}, ImageViewOf<T>::Of(s, out), {}, work);
+  });
+}
+
 }  // namespace sluice::internal

@@ -2,14 +2,16 @@
 // One product gives every tap's share of each input pixel, and each output then adds up its shares.
 #pragma once
 
-#include "kernels/conv/conv_float.h"
+#include "kernels/conv/conv.h"
 
 namespace sluice::internal {
 
 bool IsNarrow(const ConvShape& s);
 
-Tensor PrepareNarrowFilter(const ConvShape& s, const FilterView& filter, const Workspace& work);
-void ConvolveNarrow(const ConvShape& s, const float* input, const float* filter, const ImageView& output,
-                    const Epilogue& epilogue, ThreadPool& pool);
+template <typename T>
+Tensor PrepareNarrowFilter(const ConvShape& s, const FilterViewOf<T>& filter, const Workspace& work);
+template <typename T>
+void ConvolveNarrow(const ConvShape& s, const T* input, const T* filter, const ImageViewOf<T>& output,
+                    const EpilogueOf<T>& epilogue, ThreadPool& pool);
 
 }  // namespace sluice::internal

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/vector/simd.h"
+#include "core/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/pool.cc"

@@ -29,7 +29,7 @@ int64_t BlockTiles(int64_t tiles, int64_t floats_per_tile) {
 }
 
 void ConvolveTiles(const ConvOperands& conv, Range tiles, Range cols) {
-  const GemmKernels& kernels = BestGemmKernels();
+  const GemmKernels<float>& kernels = BestGemmKernels();
   const WinogradTransforms& transform = BestWinogradTransforms();
   const ConvShape& s = conv.shape;
   const float* filter = conv.filter.prepared;
@@ -47,7 +47,7 @@ void ConvolveTiles(const ConvOperands& conv, Range tiles, Range cols) {
   Axis(block, in_stride).Offsets({0, block}, a_rows);
   Axis(block, out_stride).Offsets({0, block}, c_rows);
   Axis(depth, 1).Offsets({0, depth}, a_cols);
-  PanelProduct panel{.depth = depth, .a_rows = a_rows, .a_cols = a_cols, .c_rows = c_rows};
+  PanelProduct<float> panel{.depth = depth, .a_rows = a_rows, .a_cols = a_cols, .c_rows = c_rows};
   for (int64_t t = tiles.begin; t < tiles.end; t += block) {
     const Range some{t, std::min(t + block, tiles.end)};
     transform.input(conv, some, in);

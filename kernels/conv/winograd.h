@@ -6,7 +6,7 @@
 // that comes out infinite or NaN is computed again directly, because inf - inf would turn the one into the other.
 #pragma once
 
-#include "kernels/conv/conv_float.h"
+#include "kernels/conv/conv.h"
 
 namespace sluice::internal {
 

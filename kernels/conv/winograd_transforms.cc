@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/simd.h"
 #include "kernels/vector/gates.h"
-#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/winograd_transforms.cc"

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/conv/conv_float.h"
+#include "kernels/conv/conv.h"
 
 namespace sluice::internal {
 

@@ -15,7 +15,8 @@ struct Activation {
 
   float floor = -kUnbounded, ceiling = kUnbounded;
   float negative_slope = 1;
-  // It needs too many registers to share them with the sums, so it is applied to what has just been written.
+  // It needs too many registers to share them with the sums, so it is applied to what has just been written. It is
+  // for float32 alone.
   Gate gate = Gate::kNone;
 
   bool clamps() const { return floor != -kUnbounded || ceiling != kUnbounded; }
@@ -24,17 +25,19 @@ struct Activation {
 };
 
 // output = activation(sum * scale + bias + addend).
-struct Epilogue {
-  const float* scale = nullptr;   // One for each column, or null.
-  const float* bias = nullptr;    // The same.
-  const float* addend = nullptr;  // Laid out like the output, or null. It may be the output, which then accumulates.
+template <typename T>
+struct EpilogueOf {
+  const T* scale = nullptr;   // One for each column, or null.
+  const T* bias = nullptr;    // The same.
+  const T* addend = nullptr;  // Laid out like the output, or null. It may be the output, which then accumulates.
   Activation activation;
 
   // The same, for the part of the output that starts `offset` elements in, at `column`.
-  Epilogue At(int64_t offset, int64_t column) const {
+  EpilogueOf At(int64_t offset, int64_t column) const {
     return {scale ? scale + column : nullptr, bias ? bias + column : nullptr, addend ? addend + offset : nullptr,
             activation};
   }
 };
+using Epilogue = EpilogueOf<float>;
 
 }  // namespace sluice::internal

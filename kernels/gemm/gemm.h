@@ -1,8 +1,9 @@
-// The float32 matrix product, on which MatMul and the convolutions run.
+// The matrix product, on which MatMul and the convolutions run. T is float or double.
 #pragma once
 
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include "kernels/gemm/epilogue.h"
 #include "kernels/gemm/matrix_view.h"
@@ -11,12 +12,13 @@
 namespace sluice::internal {
 
 // C = epilogue(A B).
-struct Product {
-  MatrixView a, b;
-  const float* packed_b = nullptr;  // What PackMatrix made of `b`, whose own data is then not read; or null.
-  float* c = nullptr;               // Must not overlap A or B.
-  Axis c_rows;                      // The columns of C are contiguous.
-  Epilogue epilogue;
+template <typename T>
+struct ProductOf {
+  MatrixViewOf<T> a, b;
+  const T* packed_b = nullptr;  // What PackMatrix made of `b`, whose own data is then not read; or null.
+  T* c = nullptr;               // Must not overlap A or B.
+  Axis c_rows;                  // The columns of C are contiguous.
+  EpilogueOf<T> epilogue;
   // Goes through packed weights from the last column to the first, if it has few rows. Taking turns with this finds in
   // the cache what the last product read last. It changes no bit of the result.
   bool backwards = false;
@@ -25,22 +27,31 @@ struct Product {
   int64_t depth() const { return a.cols.size(); }
   int64_t cols() const { return b.cols.size(); }
 };
+using Product = ProductOf<float>;
 
 // Computes a product on the pool, or on the caller if the product is small. The bits of the result depend on the
 // shapes, the size of the pool and the instruction set, and on nothing else.
-void Gemm(const Product& product, ThreadPool& pool);
+template <typename T = float>
+void Gemm(const ProductOf<T>& product, ThreadPool& pool);
 
 // Computes all of a product, or a block of it, on the caller. `cols` must start at a multiple of PanelWidth().
-void Gemm(const Product& product);
-void Gemm(const Product& product, Range rows, Range cols);
+template <typename T = float>
+void Gemm(const ProductOf<T>& product);
+template <typename T = float>
+void Gemm(const ProductOf<T>& product, Range rows, Range cols);
 
 // Lays a right-hand operand out in the order in which the kernel reads it: panel by panel, then row by row.
+template <typename T = float>
 int64_t PanelWidth();
-int64_t PackedSize(int64_t rows, int64_t cols);  // In floats.
-void PackMatrix(const MatrixView& b, float* packed, ThreadPool& pool);
-void PackMatrix(const MatrixView& b, float* packed);
+template <typename T = float>
+int64_t PackedSize(int64_t rows, int64_t cols);
+template <typename T = float>
+void PackMatrix(const MatrixViewOf<T>& b, T* packed, ThreadPool& pool);
+template <typename T = float>
+void PackMatrix(const MatrixViewOf<T>& b, T* packed);
 // The same for matrices of one width, one under another.
-void PackStacked(std::span<const MatrixView> parts, float* packed, ThreadPool& pool);
+template <typename T = float>
+void PackStacked(std::span<const MatrixViewOf<std::type_identity_t<T>>> parts, T* packed, ThreadPool& pool);
 // The reverse, for axes that are even.
 struct Panels {
   const float* data;
@@ -50,5 +61,9 @@ void UnpackMatrix(const Panels& panels, const Axis& rows, const Axis& cols, floa
 
 // How many floats a task may keep in use and still find in its own core's cache.
 int64_t CacheFloats();
+template <typename T>
+int64_t CacheElements() {
+  return CacheFloats() / static_cast<int64_t>(sizeof(T) / sizeof(float));
+}
 
 }  // namespace sluice::internal

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/simd.h"
 #include "kernels/vector/gates.h"
-#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/gemm_kernels.cc"
@@ -20,10 +20,11 @@ constexpr int kPanelVectors = (HWY_ARCH_ARM_A64 || kLanes == 16) ? 4 : 2;
 
 // Where a tile prefetches: one cache line for each step along the depth, or two if there are few tiles to share the
 // job.
+template <typename T>
 struct Lookahead {
-  const float* next;
+  const T* next;
   int64_t stride;
-  const float* second = nullptr;
+  const T* second = nullptr;
 };
 
 template <int kRows, int kVectors, typename Function>
@@ -33,56 +34,59 @@ HWY_INLINE void ForTile(const Function& function) {
 
 #define SLUICE_TILE_LAMBDA [&](int i, int j) SLUICE_INLINE_LAMBDA
 
-template <int kRows, int kVectors>
-HWY_INLINE void FinishTile(const PanelProduct& p, int64_t row, Vector (&sums)[kRows][kVectors]) {
-  const auto width = [last = p.cols - (kVectors - 1) * kLanes](int j) { return j == kVectors - 1 ? last : kLanes; };
+template <int kRows, int kVectors, typename T>
+HWY_INLINE void FinishTile(const PanelProduct<T>& p, int64_t row, VectorOf<T> (&sums)[kRows][kVectors]) {
+  const auto width = [last = p.cols - (kVectors - 1) * kLanesOf<T>](int j) {
+    return j == kVectors - 1 ? last : kLanesOf<T>;
+  };
   const int64_t* offsets = Pinned(p.c_rows + row);
   if (p.epilogue.scale || p.epilogue.bias) {
     SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) {
-      const Affine affine(p.epilogue, j * kLanes, width(j));
+      const Affine affine(p.epilogue, j * kLanesOf<T>, width(j));
       SLUICE_UNROLL for (int i = 0; i < kRows; ++i) sums[i][j] = affine(sums[i][j]);
     }
   }
-  if (const float* addend = p.epilogue.addend) {
+  if (const T* addend = p.epilogue.addend) {
     SLUICE_UNROLL for (int i = 0; i < kRows; ++i) {
-      const float* from = Pinned(addend + offsets[i]);
+      const T* from = Pinned(addend + offsets[i]);
       SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] =
-          hn::Add(sums[i][j], Load(from + j * kLanes, width(j)));
+          hn::Add(sums[i][j], Load(from + j * kLanesOf<T>, width(j)));
     }
   }
   const Activation& activation = p.epilogue.activation;
   if (activation.clamps()) {
-    const Vector floor = Splat(activation.floor), ceiling = Splat(activation.ceiling);
-    ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Clamp(sums[i][j], floor, ceiling); });
+    const VectorOf<T> floor = Splat<T>(activation.floor), ceiling = Splat<T>(activation.ceiling);
+    ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Clamped(sums[i][j], floor, ceiling); });
   } else if (activation.leaks()) {
-    const Vector slope = Splat(activation.negative_slope);
+    const VectorOf<T> slope = Splat<T>(activation.negative_slope);
     ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Leak(sums[i][j], slope); });
   }
-  float* c = p.c;
+  T* c = p.c;
   SLUICE_UNROLL for (int i = 0; i < kRows; ++i) {
-    float* to = Pinned(c + offsets[i]);
-    SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) Store(sums[i][j], to + j * kLanes, width(j));
+    T* to = Pinned(c + offsets[i]);
+    SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) Store(sums[i][j], to + j * kLanesOf<T>, width(j));
   }
 }
 
-template <int kRows, int kVectors>
-HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, Lookahead ahead) {
-  Vector sums[kRows][kVectors];
-  const float *a[kRows], *first_needed = p.epilogue.addend ? p.epilogue.addend : p.c;
-  ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat(0); });
+template <int kRows, int kVectors, typename T>
+HWY_NOINLINE void MultiplyTile(const PanelProduct<T>& p, int64_t row, Lookahead<T> ahead) {
+  VectorOf<T> sums[kRows][kVectors];
+  const T *a[kRows], *first_needed = p.epilogue.addend ? p.epilogue.addend : p.c;
+  ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat<T>(0); });
   SLUICE_UNROLL for (int i = 0; i < kRows; ++i) {
     a[i] = p.a + p.a_rows[row + i];
     // The epilogue would otherwise wait for each of these lines in turn.
-    const float* c = Pinned(first_needed + p.c_rows[row + i]);
-    SLUICE_UNROLL for (int64_t j = 0; j < kVectors * kLanes; j += kLineFloats) __builtin_prefetch(c + j);
+    const T* c = Pinned(first_needed + p.c_rows[row + i]);
+    SLUICE_UNROLL for (int64_t j = 0; j < kVectors * kLanesOf<T>; j += kLineOf<T>) __builtin_prefetch(c + j);
   }
 
-  const float* b = p.b;
+  const T* b = p.b;
   const int64_t b_stride = p.b_stride;
   const auto step = [&](int64_t a_col) SLUICE_INLINE_LAMBDA {
-    Vector b_row[kVectors];
-    SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) b_row[j] = Load(b + j * kLanes);
-    ForTile<kRows, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = hn::MulAdd(Splat(a[i][a_col]), b_row[j], sums[i][j]); });
+    VectorOf<T> b_row[kVectors];
+    SLUICE_UNROLL for (int j = 0; j < kVectors; ++j) b_row[j] = Load(b + j * kLanesOf<T>);
+    ForTile<kRows, kVectors>(
+        SLUICE_TILE_LAMBDA { sums[i][j] = hn::MulAdd(Splat<T>(a[i][a_col]), b_row[j], sums[i][j]); });
     b += b_stride;
   };
   const int64_t *col = p.a_cols, *const end = col + p.depth;
@@ -105,19 +109,19 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, int64_t row, Lookahead ahe
 
 // One row has too few sums to hide the latency of an addition, so successive steps along the depth take turns with
 // several sets of them.
-template <int kVectors>
-HWY_NOINLINE void MultiplyRow(const PanelProduct& p, int64_t row) {
+template <int kVectors, typename T>
+HWY_NOINLINE void MultiplyRow(const PanelProduct<T>& p, int64_t row) {
   constexpr int kSets = kVectors <= 2 ? 4 : 2;
-  constexpr int64_t kAhead = 1024;  // In floats. The hardware's own prefetching stops at the end of each page.
-  Vector sums[kSets][kVectors], total[1][kVectors];
-  ForTile<kSets, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat(0); });
-  const float *a = p.a + p.a_rows[row], *b = p.b;
+  constexpr int64_t kAhead = 4096 / sizeof(T);  // The hardware's own prefetching stops at the end of each page.
+  VectorOf<T> sums[kSets][kVectors], total[1][kVectors];
+  ForTile<kSets, kVectors>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat<T>(0); });
+  const T *a = p.a + p.a_rows[row], *b = p.b;
   const int64_t *col = p.a_cols, *const end = col + p.depth, b_stride = p.b_stride;
   const auto step = SLUICE_TILE_LAMBDA {
-    sums[i][j] = hn::MulAdd(Splat(a[col[i]]), Load(b + i * b_stride + j * kLanes), sums[i][j]);
+    sums[i][j] = hn::MulAdd(Splat<T>(a[col[i]]), Load(b + i * b_stride + j * kLanesOf<T>), sums[i][j]);
   };
   for (; end - col >= kSets; col += kSets, b += kSets * b_stride) {
-    SLUICE_UNROLL for (int64_t at = 0; at < kSets * kVectors * kLanes; at += kLineFloats)
+    SLUICE_UNROLL for (int64_t at = 0; at < kSets * kVectors * kLanesOf<T>; at += kLineOf<T>)
         __builtin_prefetch(b + kAhead + at, 0, 2);
     ForTile<kSets, kVectors>(step);
   }
@@ -127,12 +131,12 @@ HWY_NOINLINE void MultiplyRow(const PanelProduct& p, int64_t row) {
   FinishTile(p, row, total);
 }
 
-template <int kVectors>
-void MultiplyPanelOf(const PanelProduct& p) {
-  const float* const* run = p.runs_ahead.data();
-  const auto ahead = [&] { return Lookahead{*run ? *run++ : nullptr, p.ahead_stride}; };
+template <int kVectors, typename T>
+void MultiplyPanelOf(const PanelProduct<T>& p) {
+  const T* const* run = p.runs_ahead.data();
+  const auto ahead = [&] { return Lookahead<T>{*run ? *run++ : nullptr, p.ahead_stride}; };
   const auto ahead_twice = [&] {
-    Lookahead both = ahead();
+    Lookahead<T> both = ahead();
     if (p.rows < 16) both.second = ahead().next;
     return both;
   };
@@ -142,7 +146,7 @@ void MultiplyPanelOf(const PanelProduct& p) {
   }
   // Tiles of four finish the job where sixes would leave one or two rows, or too few tiles to prefetch.
   const int64_t left = p.rows - row;
-  const bool too_few = kPanelVectors * kLanes > kLineFloats && (left == 16 || left == 12);
+  const bool too_few = kPanelVectors * kLanesOf<T> > kLineOf<T> && (left == 16 || left == 12);
   const int64_t sixes = too_few ? 0 : left / 6 - (left > 6 && (left % 6 == 1 || left % 6 == 2));
   for (int64_t i = 0; i < sixes; ++i, row += 6) MultiplyTile<6, kVectors>(p, row, ahead());
   for (; row + 4 <= p.rows; row += 4) MultiplyTile<4, kVectors>(p, row, ahead_twice());
@@ -154,56 +158,57 @@ void MultiplyPanelOf(const PanelProduct& p) {
   }
 }
 
-void MultiplyByWidth(const PanelProduct& p) {
-  if (p.cols <= kLanes) return MultiplyPanelOf<1>(p);
-  if (p.cols <= 2 * kLanes) return MultiplyPanelOf<2>(p);
-  if (p.cols <= 3 * kLanes) return MultiplyPanelOf<std::min(3, kPanelVectors)>(p);
+template <typename T>
+void MultiplyByWidth(const PanelProduct<T>& p) {
+  if (p.cols <= kLanesOf<T>) return MultiplyPanelOf<1>(p);
+  if (p.cols <= 2 * kLanesOf<T>) return MultiplyPanelOf<2>(p);
+  if (p.cols <= 3 * kLanesOf<T>) return MultiplyPanelOf<std::min(3, kPanelVectors)>(p);
   MultiplyPanelOf<kPanelVectors>(p);
 }
 
-void MultiplyPanel(const PanelProduct& p) {
-  const Activation& activation = p.epilogue.activation;
-  if (HWY_LIKELY(!activation.gates())) return MultiplyByWidth(p);
+template <typename T>
+void MultiplyPanel(const PanelProduct<T>& p) {
   MultiplyByWidth(p);
-  ApplyGate(activation.gate, p.c, std::span(p.c_rows, p.rows), p.cols);
+  GateIfAsked(p.epilogue.activation, p.c, std::span(p.c_rows, p.rows), p.cols);
 }
 
-template <int kRows, int kCols>
-HWY_NOINLINE void DotTile(const float* a, int64_t a_stride, const float* b, int64_t b_stride, int64_t depth, float* out,
+template <int kRows, int kCols, typename T>
+HWY_NOINLINE void DotTile(const T* a, int64_t a_stride, const T* b, int64_t b_stride, int64_t depth, T* out,
                           int64_t out_stride) {
-  Vector sums[kRows][kCols];
-  ForTile<kRows, kCols>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat(0); });
+  VectorOf<T> sums[kRows][kCols];
+  ForTile<kRows, kCols>(SLUICE_TILE_LAMBDA { sums[i][j] = Splat<T>(0); });
   const auto step = [&](int64_t k, int64_t count) SLUICE_INLINE_LAMBDA {
     ForTile<kRows, kCols>(SLUICE_TILE_LAMBDA {
       sums[i][j] = hn::MulAdd(Load(a + i * a_stride + k, count), Load(b + j * b_stride + k, count), sums[i][j]);
     });
   };
   int64_t k = 0;
-  for (; k + kLanes <= depth; k += kLanes) step(k, kLanes);
+  for (; k + kLanesOf<T> <= depth; k += kLanesOf<T>) step(k, kLanesOf<T>);
   if (k < depth) step(k, depth - k);
   ForTile<kRows, kCols>(SLUICE_TILE_LAMBDA { out[i * out_stride + j] = Total(sums[i][j]); });
 }
 
-template <int kRows>
-void DotRows(const float* a, int64_t a_stride, const float* b, int64_t b_stride, int64_t b_count, int64_t depth,
-             float* sums) {
+template <int kRows, typename T>
+void DotRows(const T* a, int64_t a_stride, const T* b, int64_t b_stride, int64_t b_count, int64_t depth, T* sums) {
   int64_t j = 0;
   for (; j + 2 <= b_count; j += 2) DotTile<kRows, 2>(a, a_stride, b + j * b_stride, b_stride, depth, sums + j, b_count);
   if (j < b_count) DotTile<kRows, 1>(a, a_stride, b + j * b_stride, b_stride, depth, sums + j, b_count);
 }
 
-void Dots(const float* a, int64_t a_stride, int64_t a_count, const float* b, int64_t b_stride, int64_t b_count,
-          int64_t depth, float* sums) {
+template <typename T>
+void Dots(const T* a, int64_t a_stride, int64_t a_count, const T* b, int64_t b_stride, int64_t b_count, int64_t depth,
+          T* sums) {
   int64_t i = 0;
   for (; i + 4 <= a_count; i += 4)
     DotRows<4>(a + i * a_stride, a_stride, b, b_stride, b_count, depth, sums + i * b_count);
   for (; i < a_count; ++i) DotRows<1>(a + i * a_stride, a_stride, b, b_stride, b_count, depth, sums + i * b_count);
 }
 
-void CopyRows(const float* from, const int64_t* rows, int64_t count, int64_t width, float* to, int64_t to_stride) {
+template <typename T>
+void CopyRows(const T* from, const int64_t* rows, int64_t count, int64_t width, T* to, int64_t to_stride) {
   for (int64_t i = 0; i < count; ++i, to += to_stride) {
-    const float* row = from + rows[i];
-    for (int64_t j = 0; j < width; j += kLanes) Store(Load(row + j, width - j), to + j);
+    const T* row = from + rows[i];
+    for (int64_t j = 0; j < width; j += kLanesOf<T>) Store(Load(row + j, width - j), to + j);
   }
 }
 
@@ -238,42 +243,48 @@ HWY_INLINE int64_t TransposeFourRows([[maybe_unused]] const float* from, [[maybe
   return j;
 }
 
-void Transpose(const float* from, const int64_t* rows, int64_t count, int64_t width, float* to, int64_t to_stride) {
+template <typename T>
+void Transpose(const T* from, const int64_t* rows, int64_t count, int64_t width, T* to, int64_t to_stride) {
   constexpr int64_t kStrip = 64;  // Few enough output rows to stay in the first-level cache until they are full.
   for (int64_t begin = 0; begin < width; begin += kStrip, from += kStrip, to += kStrip * to_stride) {
     const int64_t strip = std::min(kStrip, width - begin);
     for (int64_t i = 0; i < count; i += 4) {
       const int64_t height = std::min<int64_t>(4, count - i);
-      for (int64_t j = height == 4 ? TransposeFourRows(from, rows + i, strip, to + i, to_stride) : 0; j < strip; ++j) {
+      int64_t j = 0;
+      if constexpr (std::is_same_v<T, float>)
+        j = height == 4 ? TransposeFourRows(from, rows + i, strip, to + i, to_stride) : 0;
+      for (; j < strip; ++j) {
         for (int64_t n = i; n < i + height; ++n) to[j * to_stride + n] = from[rows[n] + j];
       }
     }
   }
 }
 
-void Finish(const float* sums, int64_t count, const Epilogue& epilogue, float* output) {
-  const Activator activate(epilogue.activation);
-  for (int64_t j = 0; j < count; j += kLanes) {
-    Vector v = Affine(epilogue, j, count - j)(Load(sums + j, count - j));
+template <typename T>
+void Finish(const T* sums, int64_t count, const EpilogueOf<T>& epilogue, T* output) {
+  const Activator<T> activate(epilogue.activation);
+  for (int64_t j = 0; j < count; j += kLanesOf<T>) {
+    VectorOf<T> v = Affine(epilogue, j, count - j)(Load(sums + j, count - j));
     if (epilogue.addend) v = hn::Add(v, Load(epilogue.addend + j, count - j));
     Store(activate(v), output + j, count - j);
   }
-  if (epilogue.activation.gates()) ApplyGate(epilogue.activation.gate, output, std::array{int64_t{0}}, count);
+  GateIfAsked(epilogue.activation, output, std::array{int64_t{0}}, count);
 }
+
+template <typename T>
+constexpr GemmKernels<T> kKernels = {.lanes = kLanesOf<T>,
+                                     .panel_width = kPanelVectors * kLanesOf<T>,
+                                     .max_depth = kLanes == 16 ? 512 : 320,
+                                     .multiply = MultiplyPanel<T>,
+                                     .dots = Dots<T>,
+                                     .copy_rows = CopyRows<T>,
+                                     .transpose = Transpose<T>,
+                                     .finish = Finish<T>};
 
 }  // namespace
 
-const GemmKernels* Kernels() {
-  static constexpr GemmKernels kKernels = {.lanes = kLanes,
-                                           .panel_width = kPanelVectors * kLanes,
-                                           .max_depth = kLanes == 16 ? 512 : 320,
-                                           .multiply = MultiplyPanel,
-                                           .dots = Dots,
-                                           .copy_rows = CopyRows,
-                                           .transpose = Transpose,
-                                           .finish = Finish};
-  return &kKernels;
-}
+const GemmKernels<float>* FloatKernels() { return &kKernels<float>; }
+const GemmKernels<double>* DoubleKernels() { return &kKernels<double>; }
 
 }  // namespace sluice::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -281,8 +292,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sluice::internal {
 
-HWY_EXPORT(Kernels);
-const GemmKernels& BestGemmKernels() { return *HWY_DYNAMIC_DISPATCH(Kernels)(); }
+HWY_EXPORT(FloatKernels);
+HWY_EXPORT(DoubleKernels);
+
+template <>
+const GemmKernels<float>& BestGemmKernels<float>() {
+  return *HWY_DYNAMIC_DISPATCH(FloatKernels)();
+}
+template <>
+const GemmKernels<double>& BestGemmKernels<double>() {
+  return *HWY_DYNAMIC_DISPATCH(DoubleKernels)();
+}
 
 }  // namespace sluice::internal
 #endif

@@ -1,4 +1,4 @@
-// Matrix products for the element types that have no tuned kernel.
+// Products of row-major matrices of any type of number.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +8,23 @@
 
 namespace sluice::internal {
 
-// The type that products of `dtype` are computed in: float32, float64, complex128 or int64.
+// The type that products of `dtype` are computed in: float32, float64, int32, int64 or a complex one.
 DType ProductType(DType dtype);
 
-// A row-major matrix, which takes part as it is or transposed.
-struct GenericOperand {
-  const void* data;
-  bool transposed, conjugated;
+// `count` products of [rows, depth] by [depth, cols], whose operands and results each lie one after another.
+struct ProductSizes {
+  DType dtype;  // A ProductType.
+  int64_t rows, depth, cols;
+  int64_t count = 1;
 };
 
-// Writes the [rows, cols] product to `c`. `dtype` is a ProductType other than float32.
-void MultiplyGeneric(DType dtype, int64_t rows, int64_t depth, int64_t cols, const GenericOperand& a,
-                     const GenericOperand& b, void* c, ThreadPool& pool);
+// It takes part as it is, or transposed. Only a transpose is conjugated.
+struct GenericOperand {
+  const void* data;
+  bool transposed = false, conjugated = false;
+};
+
+void MultiplyGeneric(const ProductSizes& sizes, const GenericOperand& a, const GenericOperand& b, void* c,
+                     ThreadPool& pool);
 
 }  // namespace sluice::internal

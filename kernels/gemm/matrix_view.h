@@ -47,12 +47,14 @@ class Axis {
 
 // Element (i, j) is at `data + rows[i] + cols[j]`. This covers a plain matrix, its transpose, and the patches of a
 // padded image, so one routine multiplies them all where they lie.
-struct MatrixView {
-  const float* data = nullptr;
+template <typename T>
+struct MatrixViewOf {
+  const T* data = nullptr;
   Axis rows, cols;
 
-  static MatrixView RowMajor(const float* data, int64_t rows, int64_t cols) { return {data, {rows, cols}, {cols, 1}}; }
-  MatrixView Transposed() const { return {data, cols, rows}; }
+  static MatrixViewOf RowMajor(const T* data, int64_t rows, int64_t cols) { return {data, {rows, cols}, {cols, 1}}; }
+  MatrixViewOf Transposed() const { return {data, cols, rows}; }
 };
+using MatrixView = MatrixViewOf<float>;
 
 }  // namespace sluice::internal

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "core/simd.h"
 #include "kernels/gemm/matrix_view.h"
 #include "kernels/scratch.h"
-#include "kernels/vector/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/vector/channels.cc"

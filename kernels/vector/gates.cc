@@ -1,32 +1,33 @@
 #include "kernels/vector/gates.h"
 
-#include "kernels/vector/simd.h"
+#include "core/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/vector/gates.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/vector/vector-inl.h"
 #include "kernels/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {
 namespace {
 
-template <vec::Floats (*kFunction)(vec::Floats)>
+template <Vector (*kFunction)(Vector)>
 void MapRows(float* data, std::span<const int64_t> offsets, int64_t count) {
-  const int64_t whole = count / vec::kLanes * vec::kLanes, rest = count - whole;
+  const int64_t whole = count / kLanes * kLanes, rest = count - whole;
   for (const int64_t offset : offsets) {
     float* row = data + offset;
     int64_t i = 0;
     // Two at once hide each other's long chains of operations.
-    for (; i + 2 * vec::kLanes <= whole; i += 2 * vec::kLanes) {
-      const vec::Floats first = kFunction(vec::Load(row + i)), second = kFunction(vec::Load(row + i + vec::kLanes));
-      vec::Store(first, row + i);
-      vec::Store(second, row + i + vec::kLanes);
+    for (; i + 2 * kLanes <= whole; i += 2 * kLanes) {
+      const Vector first = kFunction(Load(row + i)), second = kFunction(Load(row + i + kLanes));
+      Store(first, row + i);
+      Store(second, row + i + kLanes);
     }
-    if (i < whole) vec::Store(kFunction(vec::Load(row + i)), row + i);
-    if (rest > 0) vec::StoreFirst(kFunction(vec::LoadFirst(row + whole, rest)), row + whole, rest);
+    if (i < whole) Store(kFunction(Load(row + i)), row + i);
+    if (rest > 0) Store(kFunction(Load(row + whole, rest)), row + whole, rest);
   }
 }
 

@@ -1,6 +1,6 @@
 #include "kernels/vector/instructions.h"
 
-#include "kernels/vector/simd.h"
+#include "core/simd.h"
 // Highway reads the choice of targets above.
 #include <hwy/targets.h>
 

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/vector/simd.h"
+#include "core/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/vector/softmax_rows.cc"
 #include <hwy/foreach_target.h>
 
 #include "kernels/vector/vector-inl.h"
+#include "kernels/vector/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {
@@ -30,6 +31,8 @@ HWY_INLINE Vector ExpOfNegative(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, Splat(kLeast)), hn::Mul(series, power));
 }
 
+HWY_INLINE VectorOf<double> ExpOfNegative(VectorOf<double> x) { return vec::Exp(x); }
+
 // One row of a matrix whose columns are contiguous or all one, and which may have no data.
 class OptionalRow {
  public:
@@ -46,31 +49,55 @@ class OptionalRow {
   Vector same_;
 };
 
-}  // namespace
+template <typename T>
+SoftmaxSums<T> Softmax(const T* x, int64_t size, T* y) {
+  const int64_t whole = size / kLanesOf<T> * kLanesOf<T>, rest = size - whole;
+  const auto in_row = hn::FirstN(TagOf<T>(), rest);
+  const VectorOf<T> last = hn::IfThenElse(in_row, Load(x + whole, rest), Splat<T>(x[0]));
+  VectorOf<T> largest = last;
+  for (int64_t i = 0; i < whole; i += kLanesOf<T>) largest = hn::Max(largest, Load(x + i));
+  largest = hn::MaxOfLanes(TagOf<T>(), largest);
 
-SoftmaxSums<float> SoftmaxFloats(const float* x, int64_t size, float* y) {
-  const int64_t whole = size / kLanes * kLanes, rest = size - whole;
-  const auto in_row = hn::FirstN(kFloats, rest);
-  const Vector last = hn::IfThenElse(in_row, Load(x + whole, rest), Splat(x[0]));
-  Vector largest = last;
-  for (int64_t i = 0; i < whole; i += kLanes) largest = hn::Max(largest, Load(x + i));
-  largest = hn::MaxOfLanes(kFloats, largest);
-
-  const Vector last_power = hn::IfThenElseZero(in_row, ExpOfNegative(hn::Sub(last, largest)));
-  Vector sums = last_power;
-  for (int64_t i = 0; i < whole; i += kLanes) {
-    const Vector power = ExpOfNegative(hn::Sub(Load(x + i), largest));
+  const VectorOf<T> last_power = hn::IfThenElseZero(in_row, ExpOfNegative(hn::Sub(last, largest)));
+  VectorOf<T> sums = last_power;
+  for (int64_t i = 0; i < whole; i += kLanesOf<T>) {
+    const VectorOf<T> power = ExpOfNegative(hn::Sub(Load(x + i), largest));
     sums = hn::Add(sums, power);
     if (y) Store(power, y + i);
   }
-  const float total = Total(sums);
+  const T total = Total(sums);
   if (y) {
-    const Vector scale = Splat(1 / total);
-    for (int64_t i = 0; i < whole; i += kLanes) Store(hn::Mul(Load(y + i), scale), y + i);
+    const VectorOf<T> scale = Splat<T>(1 / total);
+    for (int64_t i = 0; i < whole; i += kLanesOf<T>) Store(hn::Mul(Load(y + i), scale), y + i);
     if (rest > 0) Store(hn::Mul(last_power, scale), y + whole, rest);
   }
   return {hn::GetLane(largest), total};
 }
+
+template <typename T>
+void LogSoftmax(const T* x, int64_t size, T* y) {
+  const SoftmaxSums<T> sums = Softmax<T>(x, size, nullptr);
+  const VectorOf<T> largest = Splat<T>(sums.largest), log_total = Splat<T>(std::log(sums.total));
+  for (int64_t i = 0; i < size; i += kLanesOf<T>) Store(Load(x + i, size - i) - largest - log_total, y + i, size - i);
+}
+
+template <typename T>
+T CrossEntropy(const T* x, const T* labels, int64_t size, T* gradient) {
+  const SoftmaxSums<T> sums = Softmax(x, size, gradient);
+  const VectorOf<T> largest = Splat<T>(sums.largest), log_total = Splat<T>(std::log(sums.total));
+  VectorOf<T> losses = Splat<T>(0);
+  for (int64_t i = 0; i < size; i += kLanesOf<T>) {
+    const VectorOf<T> p = Load(labels + i, size - i), surprise = log_total - (Load(x + i, size - i) - largest);
+    losses = losses + hn::IfThenElseZero(hn::FirstN(TagOf<T>(), std::min(size - i, kLanesOf<T>)), p * surprise);
+    Store(Load(gradient + i, size - i) - p, gradient + i, size - i);
+  }
+  return Total(losses);
+}
+
+}  // namespace
+
+SoftmaxLoops<float> FloatSoftmaxLoops() { return {Softmax<float>, LogSoftmax<float>, CrossEntropy<float>}; }
+SoftmaxLoops<double> DoubleSoftmaxLoops() { return {Softmax<double>, LogSoftmax<double>, CrossEntropy<double>}; }
 
 // Each pass covers all the rows, so that one row's reduction overlaps the next one's work.
 void ExponentiateFloats(const FloatRows& x, const Rescaling& first, float* totals) {
@@ -159,7 +186,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sluice::internal {
 
-HWY_EXPORT(SoftmaxFloats);
+HWY_EXPORT(FloatSoftmaxLoops);
+HWY_EXPORT(DoubleSoftmaxLoops);
 HWY_EXPORT(ExponentiateFloats);
 HWY_EXPORT(HideFloats);
 HWY_EXPORT(DivideFloats);
@@ -184,15 +212,13 @@ void SoftmaxGradientRows(const FloatRows& gradient, const float* softmax) {
 
 void DivideRows(const FloatRows& x, const float* totals) { HWY_DYNAMIC_DISPATCH(DivideFloats)(x, totals); }
 
-SoftmaxSums<float> SoftmaxRow(const float* x, int64_t size, float* y) {
-  return HWY_DYNAMIC_DISPATCH(SoftmaxFloats)(x, size, y);
+template <>
+SoftmaxLoops<float> SoftmaxLoops<float>::Best() {
+  return HWY_DYNAMIC_DISPATCH(FloatSoftmaxLoops)();
 }
-
-SoftmaxSums<double> SoftmaxRow(const double* x, int64_t size, double* y) {
-  SoftmaxSums<double> sums{*std::max_element(x, x + size), 0};
-  for (int64_t i = 0; i < size; ++i) sums.total += std::exp(x[i] - sums.largest);
-  for (int64_t i = 0; y && i < size; ++i) y[i] = std::exp(x[i] - sums.largest) / sums.total;
-  return sums;
+template <>
+SoftmaxLoops<double> SoftmaxLoops<double>::Best() {
+  return HWY_DYNAMIC_DISPATCH(DoubleSoftmaxLoops)();
 }
 
 }  // namespace sluice::internal

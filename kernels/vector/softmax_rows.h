@@ -13,9 +13,20 @@ struct SoftmaxSums {
   T largest, total;
 };
 
-// Writes softmax(x) to `y`, which may be `x`, or null for just the sums.
-SoftmaxSums<float> SoftmaxRow(const float* x, int64_t size, float* y);
-SoftmaxSums<double> SoftmaxRow(const double* x, int64_t size, double* y);
+// For float or double. Results may lie where `x` does, but for a gradient.
+template <typename T>
+struct SoftmaxLoops {
+  static SoftmaxLoops Best();
+
+  SoftmaxSums<T> (*softmax)(const T* x, int64_t size, T* y);
+  void (*log_softmax)(const T* x, int64_t size, T* y);
+  // Returns the loss, and writes softmax(x) - labels.
+  T (*cross_entropy)(const T* x, const T* labels, int64_t size, T* gradient);
+};
+template <>
+SoftmaxLoops<float> SoftmaxLoops<float>::Best();
+template <>
+SoftmaxLoops<double> SoftmaxLoops<double>::Best();
 
 struct FloatRows {
   float* data;

@@ -1,5 +1,6 @@
-// Float functions on Highway's vectors that hold for every input, infinities and NaN included, to a few units in the
-// last place. Highway's own hold only in a narrow range. Include this after <hwy/highway.h>: it is read once a target.
+// The functions that networks spend their time in, on Highway's vectors of float or double. They hold for every input,
+// infinities and NaN included, to a few units in the last place. Being inlined, they are quicker than SLEEF's, and
+// Highway's own hold only in a narrow range. Include this after <hwy/highway.h>: it is read once a target.
 #if defined(SLUICE_OPS_COMMON_VECTOR_MATH_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef SLUICE_OPS_COMMON_VECTOR_MATH_H_
 #undef SLUICE_OPS_COMMON_VECTOR_MATH_H_
@@ -9,89 +10,107 @@
 
 #include <hwy/highway.h>
 
-#include <cstring>
 #include <limits>
+#include <numbers>
 
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE::vec {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+template <typename V>
+using Lane = hn::TFromV<V>;
+template <typename V>
+using IntTagOf = hn::RebindToSigned<hn::DFromV<V>>;
+template <typename V>
+inline constexpr bool kIsDouble = sizeof(Lane<V>) == sizeof(double);
+template <typename V>
+inline constexpr int kMantissaBits = std::numeric_limits<Lane<V>>::digits - 1;
+
 using Tag = hn::ScalableTag<float>;
 using IntTag = hn::RebindToSigned<Tag>;
 using Floats = hn::Vec<Tag>;
-using Mask = hn::Mask<Tag>;
 
-inline constexpr int64_t kLanes = hn::MaxLanes(Tag());
-inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-HWY_INLINE Floats Splat(float x) { return hn::Set(Tag(), x); }
-HWY_INLINE Floats Load(const float* from) { return hn::LoadU(Tag(), from); }
-HWY_INLINE void Store(Floats x, float* to) { hn::StoreU(x, Tag(), to); }
-
-// These touch only the first `count` floats. The other lanes load as zero.
-HWY_INLINE Floats LoadFirst(const float* from, int64_t count) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  return hn::MaskedLoad(hn::FirstN(Tag(), count), Tag(), from);
-#else
-  float lanes[kLanes] = {};
-  std::memcpy(lanes, from, count * sizeof(float));
-  return Load(lanes);
-#endif
-}
-HWY_INLINE void StoreFirst(Floats x, float* to, int64_t count) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  hn::BlendedStore(x, hn::FirstN(Tag(), count), Tag(), to);
-#else
-  float lanes[kLanes];
-  Store(x, lanes);
-  std::memcpy(to, lanes, count * sizeof(float));
-#endif
+template <typename V = Floats>
+HWY_INLINE V Splat(double x) {
+  return hn::Set(hn::DFromV<V>(), static_cast<Lane<V>>(x));
 }
 
 // Unlike hn::Max and hn::Min, these let NaN through.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3  // These instructions return their second operand if either is NaN.
-HWY_INLINE Floats AtLeast(Floats x, float low) { return hn::Max(Splat(low), x); }
-HWY_INLINE Floats AtMost(Floats x, float high) { return hn::Min(Splat(high), x); }
+template <typename V>
+HWY_INLINE V AtLeast(V x, double low) {
+  return hn::Max(Splat<V>(low), x);
+}
+template <typename V>
+HWY_INLINE V AtMost(V x, double high) {
+  return hn::Min(Splat<V>(high), x);
+}
 #else
-HWY_INLINE Floats AtLeast(Floats x, float low) { return hn::IfThenElse(x < Splat(low), Splat(low), x); }
-HWY_INLINE Floats AtMost(Floats x, float high) { return hn::IfThenElse(x > Splat(high), Splat(high), x); }
+template <typename V>
+HWY_INLINE V AtLeast(V x, double low) {
+  return hn::IfThenElse(x < Splat<V>(low), Splat<V>(low), x);
+}
+template <typename V>
+HWY_INLINE V AtMost(V x, double high) {
+  return hn::IfThenElse(x > Splat<V>(high), Splat<V>(high), x);
+}
 #endif
 
 // Coefficients run from the highest power down.
-template <typename... Rest>
-HWY_INLINE Floats Polynomial(Floats x, float first, Rest... rest) {
-  Floats sum = Splat(first);
-  ((sum = hn::MulAdd(sum, x, Splat(rest))), ...);
+template <typename V, typename... Rest>
+HWY_INLINE V Polynomial(V x, double first, Rest... rest) {
+  V sum = Splat<V>(first);
+  ((sum = hn::MulAdd(sum, x, Splat<V>(rest))), ...);
   return sum;
 }
 
 // log(2) in two parts, of which the first has exact products with small integers.
-inline constexpr float kLog2High = 0.693359375f, kLog2Low = -2.12194440e-4f;
+template <typename V = Floats>
+inline constexpr double kLog2High = kIsDouble<V> ? 0x1.62e42feep-1 : 0.693359375;
+template <typename V = Floats>
+inline constexpr double kLog2Low = kIsDouble<V> ? 1.9082149292705877e-10 : -2.12194440e-4;
 
-// exp(x) = 2^exponent * (1 + fraction), for |x| up to about 170.
+// (exp(r) - 1 - r) / r^2, for r within log(2) / 2 of zero. Two chains of operations are quicker than one long one.
+template <typename V>
+HWY_INLINE V ExpSeries(V r) {
+  if constexpr (!kIsDouble<V>) return Polynomial(r, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5);
+  const V square = r * r;
+  return hn::MulAdd(Polynomial(square, 1.0 / 6227020800, 1.0 / 39916800, 1.0 / 362880, 1.0 / 5040, 1.0 / 120, 1.0 / 6),
+                    r, Polynomial(square, 1.0 / 479001600, 1.0 / 3628800, 1.0 / 40320, 1.0 / 720, 1.0 / 24, 0.5));
+}
+
+// exp(x) = 2^exponent * (1 + fraction), for |x| up to about twice where exp overflows.
+template <typename V>
 struct ExpParts {
-  hn::Vec<IntTag> exponent;
-  Floats fraction;
+  hn::Vec<IntTagOf<V>> exponent;
+  V fraction;
 };
-HWY_INLINE ExpParts SplitExp(Floats x) {
-  const Floats rounder = Splat(0x1.8p23f);  // A sum with it holds the nearest integer in its low bits.
-  const Floats shifted = hn::MulAdd(x, Splat(1.44269504f), rounder), n = shifted - rounder;
-  const Floats r = hn::NegMulAdd(n, Splat(kLog2Low), hn::NegMulAdd(n, Splat(kLog2High), x));
-  return {hn::BitCast(IntTag(), shifted) - hn::BitCast(IntTag(), rounder),
-          hn::MulAdd(r * r, Polynomial(r, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f), r)};
+template <typename V>
+HWY_INLINE ExpParts<V> SplitExp(V x) {
+  const V rounder =
+      Splat<V>(kIsDouble<V> ? 0x1.8p52 : 0x1.8p23);  // A sum with it holds the nearest integer in its low bits.
+  const V shifted = hn::MulAdd(x, Splat<V>(std::numbers::log2e), rounder), n = shifted - rounder;
+  const V r = hn::NegMulAdd(n, Splat<V>(kLog2Low<V>), hn::NegMulAdd(n, Splat<V>(kLog2High<V>), x));
+  return {hn::BitCast(IntTagOf<V>(), shifted) - hn::BitCast(IntTagOf<V>(), rounder),
+          hn::MulAdd(r * r, ExpSeries(r), r)};
 }
-// For n in [-126, 127].
-HWY_INLINE Floats PowerOfTwo(hn::Vec<IntTag> n) {
-  return hn::BitCast(Tag(), hn::ShiftLeft<23>(n + hn::Set(IntTag(), 127)));
+// For an n that is some normal number's exponent.
+template <typename V>
+HWY_INLINE V PowerOfTwo(hn::Vec<IntTagOf<V>> n) {
+  const auto bias = hn::Set(IntTagOf<V>(), std::numeric_limits<Lane<V>>::max_exponent - 1);
+  return hn::BitCast(hn::DFromV<V>(), hn::ShiftLeft<kMantissaBits<V>>(n + bias));
 }
 
-HWY_INLINE Floats Exp(Floats x) {
-  const auto [exponent, fraction] = SplitExp(AtMost(AtLeast(x, -105), 89));
+template <typename V>
+HWY_INLINE V Exp(V x) {
+  const auto [exponent, fraction] = SplitExp(AtMost(AtLeast(x, kIsDouble<V> ? -746 : -105), kIsDouble<V> ? 710 : 89));
   // Scaling in two steps overflows and underflows just where the result does.
   const auto half = hn::ShiftRight<1>(exponent);
-  const Floats scale = PowerOfTwo(half);
-  return hn::MulAdd(fraction, scale, scale) * PowerOfTwo(exponent - half);
+  const V scale = PowerOfTwo<V>(half);
+  return hn::MulAdd(fraction, scale, scale) * PowerOfTwo<V>(exponent - half);
 }
 
 // exp(-x) = power * series, for x in [-89, 88] or NaN. The power of two is infinite at one end and 0 at the other. It
@@ -102,48 +121,73 @@ struct ExpFactors {
 HWY_INLINE ExpFactors ExpOfMinus(Floats x) {
   const Floats rounder = Splat(0x1.8p23f + 127);  // A sum with it holds a float's exponent in its low bits.
   const Floats shifted = hn::MulAdd(x, Splat(-1.44269504f), rounder), n = shifted - rounder;
-  const Floats r = hn::MulAdd(n, Splat(kLog2Low), hn::MulAdd(n, Splat(kLog2High), x));
+  const Floats r = hn::MulAdd(n, Splat(kLog2Low<>), hn::MulAdd(n, Splat(kLog2High<>), x));
   return {hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(IntTag(), shifted))),
           Polynomial(r, -0.0082902295f, 0.0418983908f, -0.166676401f, 0.499991461f, -0.999999705f, 1.f)};
 }
 
-HWY_INLINE Floats OnePlusExpOfMinus(Floats x) {
-  const auto [power, series] = ExpOfMinus(AtMost(AtLeast(x, -89), 88));
-  return hn::MulAdd(power, series, Splat(1));
+template <typename V>
+HWY_INLINE V OnePlusExpOfMinus(V x) {
+  if constexpr (kIsDouble<V>) {
+    return Exp(hn::Neg(x)) + Splat<V>(1);
+  } else {
+    const auto [power, series] = ExpOfMinus(AtMost(AtLeast(x, -89), 88));
+    return hn::MulAdd(power, series, Splat(1));
+  }
 }
 
-// For x in [-87, 88], or NaN.
-HWY_INLINE Floats Expm1InRange(Floats x) {
+// Beyond this either way, the smaller of exp(x) and 1 is lost in the rounding of their difference.
+template <typename V>
+inline constexpr double kExpm1Reach = kIsDouble<V> ? 40 : 20;
+
+// For an x whose exp is a normal number, or NaN.
+template <typename V>
+HWY_INLINE V Expm1InRange(V x) {
   const auto [exponent, fraction] = SplitExp(x);
-  const Floats scale = PowerOfTwo(exponent);
-  return hn::MulAdd(fraction, scale, scale - Splat(1));
+  const V scale = PowerOfTwo<V>(exponent);
+  return hn::MulAdd(fraction, scale, scale - Splat<V>(1));
 }
 
-HWY_INLINE Floats Expm1(Floats x) { return hn::IfThenElse(x > Splat(20), Exp(x), Expm1InRange(AtLeast(x, -20))); }
+template <typename V>
+HWY_INLINE V Expm1(V x) {
+  return hn::IfThenElse(x > Splat<V>(kExpm1Reach<V>), Exp(x), Expm1InRange(AtLeast(x, -kExpm1Reach<V>)));
+}
 
-HWY_INLINE Floats Tanh(Floats x) {
-  const Floats e = Expm1InRange(AtMost(hn::Abs(x + x), 20));
-  return hn::CopySignToAbs(e / (e + Splat(2)), x);
+template <typename V>
+HWY_INLINE V Tanh(V x) {
+  const V e = Expm1InRange(AtMost(hn::Abs(x + x), kExpm1Reach<V>));
+  return hn::CopySignToAbs(e / (e + Splat<V>(2)), x);
+}
+
+// 2 atanh(s) / s, from the square of an s within 0.172 of zero.
+template <typename V>
+HWY_INLINE V LogSeries(V square) {
+  if constexpr (!kIsDouble<V>) return Polynomial(square, 2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2);
+  return Polynomial(square, 2.0 / 21, 2.0 / 19, 2.0 / 17, 2.0 / 15, 2.0 / 13, 2.0 / 11, 2.0 / 9, 2.0 / 7, 2.0 / 5,
+                    2.0 / 3, 2);
 }
 
 // Subnormals count as zero.
-HWY_INLINE Floats Log(Floats x) {
+template <typename V>
+HWY_INLINE V Log(V x) {
   // x = 2^n * m with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)).
-  const auto bits = hn::BitCast(IntTag(), x);
-  const auto exponent = hn::ShiftRight<23>(bits - hn::BitCast(IntTag(), Splat(0.70710678f)));
-  const Floats m = hn::BitCast(Tag(), bits - hn::ShiftLeft<23>(exponent)), n = hn::ConvertTo(Tag(), exponent);
-  const Floats s = (m - Splat(1)) / (m + Splat(1));
-  const Floats log_m = s * Polynomial(s * s, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3, 2.f);
-  Floats y = hn::MulAdd(n, Splat(kLog2High), hn::MulAdd(n, Splat(kLog2Low), log_m));
-  y = hn::IfThenElse(x < Splat(std::numeric_limits<float>::min()), Splat(-kInfinity), y);
-  y = hn::IfThenElse(x < Splat(0), hn::NaN(Tag()), y);
-  return hn::IfThenElse(x < Splat(kInfinity), y, x);
+  const hn::DFromV<V> d;
+  const auto bits = hn::BitCast(IntTagOf<V>(), x);
+  const auto exponent =
+      hn::ShiftRight<kMantissaBits<V>>(bits - hn::BitCast(IntTagOf<V>(), Splat<V>(1 / std::numbers::sqrt2)));
+  const V m = hn::BitCast(d, bits - hn::ShiftLeft<kMantissaBits<V>>(exponent)), n = hn::ConvertTo(d, exponent);
+  const V s = (m - Splat<V>(1)) / (m + Splat<V>(1));
+  V y = hn::MulAdd(n, Splat<V>(kLog2High<V>), hn::MulAdd(n, Splat<V>(kLog2Low<V>), s * LogSeries(s * s)));
+  y = hn::IfThenElse(x < Splat<V>(std::numeric_limits<Lane<V>>::min()), Splat<V>(-kInfinity), y);
+  y = hn::IfThenElse(x < Splat<V>(0), hn::NaN(d), y);
+  return hn::IfThenElse(x < Splat<V>(kInfinity), y, x);
 }
 
-HWY_INLINE Floats Log1p(Floats x) {
+template <typename V>
+HWY_INLINE V Log1p(V x) {
   // The ratio undoes the rounding of 1 + x.
-  const Floats u = x + Splat(1);
-  return hn::IfThenElse(hn::Or(u == Splat(1), x == Splat(kInfinity)), x, Log(u) * (x / (u - Splat(1))));
+  const V one = Splat<V>(1), u = x + one;
+  return hn::IfThenElse(hn::Or(u == one, x == Splat<V>(kInfinity)), x, Log(u) * (x / (u - one)));
 }
 
 HWY_INLINE Floats Erf(Floats x) {

@@ -5,8 +5,8 @@
 
 namespace sluice::internal {
 
-// The spectra of frames of sound under a Hann window. Each lane of a vector transforms a frame of its own, which is
-// several times as fast as Eigen's FFT a frame at a time.
+// The spectra of frames of sound under a Hann window. Each lane of a vector windows, transforms and measures a frame
+// of its own, in one pass.
 struct Spectra {
   // No vector has more lanes, so frames are best handed over in multiples of it.
   static constexpr int64_t kBatch = 8;

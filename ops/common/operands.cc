@@ -9,7 +9,7 @@ namespace sluice::internal {
 Tensor Converted(KernelContext& k, const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   Tensor result = k.Allocate(dtype, x.shape());
-  k.pool().ParallelFor(x.size(), 3, [&](int64_t begin, int64_t end) {
+  k.pool().ParallelFor(x.size(), 1, [&](int64_t begin, int64_t end) {
     ConvertElements(x.dtype(), At(x, begin), dtype, MutableAt(result, begin), end - begin);
   });
   return result;

@@ -57,7 +57,7 @@ Kernel::Run PrepareProgram(PrepareContext& p) {
   };
 }
 
-void Update(KernelContext& k, TiledProgram& program, const Shape& shape) {
+void Update(KernelContext& k, TiledProgram& program, DType dtype, const Shape& shape) {
   const int last = k.num_inputs() - 1;
   VariableState& variable = k.resource<VariableState>(last);
   const std::lock_guard guard(variable.mutex());
@@ -66,8 +66,8 @@ void Update(KernelContext& k, TiledProgram& program, const Shape& shape) {
   is_variable.set(last);
   {
     const Tensor old = variable.Read();
-    if (old.dtype() != DType::kFloat || old.shape() != shape) {
-      throw InvalidArgument(variable.Describe(), " is ", old.dtype(), old.shape(), ", but the value is float32", shape);
+    if (old.dtype() != dtype || old.shape() != shape) {
+      throw InvalidArgument(variable.Describe(), " is ", old.dtype(), old.shape(), ", but the value is ", dtype, shape);
     }
     // While an input holds the variable's value, a write would have to copy it.
     for (int i = 0; i < last && !k.run().check_numerics; ++i)
@@ -84,15 +84,18 @@ Kernel::Run PrepareUpdate(PrepareContext& p) {
   for (const std::string_view list : {"results", "reductions", "parts"}) {
     if (!p.attr<Dims>(list).empty()) throw InvalidArgument("it can have no ", list);
   }
-  return [programs = Programs(p)](KernelContext& k) mutable { Update(k, programs.For(k), programs.last_shape()); };
+  return [programs = Programs(p), dtype = p.attr<DType>("T")](KernelContext& k) mutable {
+    Update(k, programs.For(k), dtype, programs.last_shape());
+  };
 }
 
 OpBuilder DefineProgram(OpRegistry& registry, std::string_view op) {
   return registry.Define(op)
       .Is(Trait::kPlanOnly)
       .Input("inputs: Tin")
-      .Attr("Tin: list({float, bool, uint8, int32}) >= 1")
-      .Attr("Tout: list({float, bool}) >= 0")
+      .Attr("Tin: list({float, double, bool, uint8, int32}) >= 1")
+      .Attr("Tout: list({float, double, bool}) >= 0")
+      .Attr("casts: list({float, double}) >= 0 = []")
       .Attr("ops: list(string)")
       .Attr("names: list(string)")
       .Attr("operands: list(int)")
@@ -107,7 +110,11 @@ OpBuilder DefineProgram(OpRegistry& registry, std::string_view op) {
 
 void RegisterElementProgram(OpRegistry& registry) {
   DefineProgram(registry, "_ElementProgram").Output("outputs: Tout").Cpu(PrepareProgram);
-  DefineProgram(registry, "_UpdateByProgram").Input("variable: resource").Cpu(PrepareUpdate).WritesVariables();
+  DefineProgram(registry, "_UpdateByProgram")
+      .Input("variable: resource")
+      .Attr("T: {float, double} = float")
+      .Cpu(PrepareUpdate)
+      .WritesVariables();
 }
 
 }  // namespace sluice::internal

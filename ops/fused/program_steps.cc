@@ -25,13 +25,14 @@ class Numbers {
 };
 
 // Looking an op up takes longer than the rest of preparing its step, which a program does for each new shape.
-const ProgramStep& StepFor(const std::string& op) {
-  thread_local std::unordered_map<std::string, ProgramStep> known;
+const ProgramStep& StepFor(const std::string& op, DType dtype) {
+  thread_local std::unordered_map<std::string, ProgramStep> of_floats, of_doubles;
+  auto& known = dtype == DType::kDouble ? of_doubles : of_floats;
   if (const auto found = known.find(op); found != known.end()) return found->second;
   const OpDef* def = OpRegistry::Global().Find(op);
   ProgramStep step{.broadcasts = def && def->shape == BroadcastShape, .reducing = ProgramStep::ReducingOf(op)};
   const std::string_view applied = step.reducing ? CombiningOp(step.reducing->reduction) : op;
-  if (op != "Cast") step.function = ElementFunction::Of(op == "AddN" ? "Add" : applied, DType::kFloat);
+  if (op != "Cast") step.function = ElementFunction::Of(op == "AddN" ? "Add" : applied, dtype);
   return known.emplace(op, std::move(step)).first->second;
 }
 
@@ -58,7 +59,8 @@ std::vector<ProgramStep> ReadSteps(const Attrs& attrs) {
   const Strings& ops = attrs.Get<Strings>("ops");
   const auto& alphas = attrs.Get<std::vector<float>>("alphas");
   std::vector<DType> types = attrs.Get<std::vector<DType>>("Tin");
-  if (attrs.Get<Dims>("results").empty()) types.push_back(DType::kFloat);  // The variable that it updates.
+  if (attrs.Get<Dims>("results").empty())
+    types.push_back(attrs.GetOr("T", DType::kFloat));  // The variable that it updates.
   const auto inputs = std::ssize(types);
   if (ops.empty() || inputs + ops.size() > kMostProgramValues || alphas.size() != ops.size() ||
       attrs.Get<Strings>("names").size() != ops.size()) {
@@ -66,6 +68,7 @@ std::vector<ProgramStep> ReadSteps(const Attrs& attrs) {
                           " values, and a name and alpha for each step");
   }
   Numbers operands(attrs.Get<Dims>("operands")), reductions(attrs.Get<Dims>("reductions"));
+  std::span<const DType> casts = attrs.Get<std::vector<DType>>("casts");
   const auto next_operand = [&] {
     const int64_t value = operands.Next();
     if (value < 0 || value >= std::ssize(types)) throw InvalidArgument("a step must work on earlier values");
@@ -75,17 +78,23 @@ std::vector<ProgramStep> ReadSteps(const Attrs& attrs) {
   steps.reserve(ops.size());
   types.reserve(inputs + ops.size());
   for (size_t i = 0; i < ops.size(); ++i) {
-    ProgramStep& step = steps.emplace_back(StepFor(ops[i]));
-    step.operand_values[0] = next_operand();
+    std::array<int, kMaxOperands> values = {};
+    const size_t arity = StepFor(ops[i], DType::kFloat).operands().size();
+    std::generate_n(values.begin(), arity, next_operand);
+    const DType dtype = types[values[arity - 1]] == DType::kDouble ? DType::kDouble : DType::kFloat;
+    ProgramStep& step = steps.emplace_back(StepFor(ops[i], dtype));
+    step.operand_values = values;
     if (step.reducing) {
       step.reducing->keep_dims = reductions.Next() != 0;
       for (int64_t count = reductions.Next(); count > 0; --count) step.reducing->axes.push_back(reductions.Next());
     }
-    if (ops[i] == "Cast") step.function = *ElementFunction::FindCast(types[step.operand_values[0]], DType::kFloat);
-    if (alphas[i] != 0) step.function = ElementFunction::Of(ops[i], DType::kFloat, {{"alpha", alphas[i]}});
-    for (int n = 0; n < std::ssize(step.operands()); ++n) {
-      if (n > 0) step.operand_values[n] = next_operand();
-      if (types[step.operand_values[n]] != step.function.operand_type(n))
+    if (ops[i] == "Cast") {
+      if (casts.empty()) throw InvalidArgument("a cast lacks its type");
+      step.function = *ElementFunction::FindCast(types[values[0]], std::exchange(casts, casts.subspan(1)).front());
+    }
+    if (alphas[i] != 0) step.function = ElementFunction::Of(ops[i], dtype, {{"alpha", alphas[i]}});
+    for (size_t n = 0; n < arity; ++n) {
+      if (types[values[n]] != step.function.operand_type(static_cast<int>(n)))
         throw InvalidArgument("step ", i, " can't take its operands' types");
     }
     types.push_back(step.result_type());
@@ -114,9 +123,9 @@ std::vector<InputPart> ReadParts(const Attrs& attrs) {
         parts.emplace_back(InputPart{static_cast<int>(numbers[i]), numbers[i + 1], numbers[i + 2], numbers[i + 3]});
     const auto& types = attrs.Get<std::vector<DType>>("Tin");
     const bool is_next = part.input > (i == 0 ? -1 : numbers[i - 4]) && part.input < std::ssize(types);
-    if (!is_next || types[part.input] != DType::kFloat || part.first < 0 || part.count <= 0 || part.length <= 0 ||
+    if (!is_next || !IsFloating(types[part.input]) || part.first < 0 || part.count <= 0 || part.length <= 0 ||
         part.count > part.length - part.first) {
-      throw InvalidArgument("a part must lie within a float32 input");
+      throw InvalidArgument("a part must lie within an input of floats");
     }
   }
   return parts;

@@ -1,7 +1,8 @@
-// The steps of an _ElementProgram: element-wise ops and reductions, of float32 and bool.
+// The steps of an _ElementProgram: element-wise ops and reductions, of float32, float64 and bool.
 //
 // Values are numbered: the inputs first, then the result of each step. Step i applies `ops[i]` to the next few of
 // `operands`. A reduction takes its next few numbers from `reductions`: keep_dims, a count, and so many axes.
+// A cast makes the next type of `casts`, and any other step works in the type of its last operand.
 // An input may stand for a part of its tensor, which `parts` gives as four numbers: the input, the first of its places
 // along the last axis and their count, and the length that the axis must have.
 #pragma once

@@ -20,8 +20,9 @@ void RowsShape(ShapeContext& c) {
 void RegisterRows(OpRegistry& registry) {
   registry.Define("_Rows")
       .Is(Trait::kPlanOnly)
-      .Input("matrix: float")
-      .Output("part: float")
+      .Input("matrix: T")
+      .Output("part: T")
+      .Attr("T: {float, double}")
       .Attr("begin: int >= 0")
       .Attr("end: int >= 0")
       .Attr("rows: int >= 0")

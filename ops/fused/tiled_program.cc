@@ -1,16 +1,18 @@
 #include "ops/fused/tiled_program.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/copy.h"
 #include "kernels/gemm/matrix_view.h"
 #include "kernels/scratch.h"
+#include "ops/common/operands.h"
 
 namespace sluice::internal {
 namespace {
 
 // A few tiles fit the first-level cache.
-constexpr int64_t kTileElements = 2048;
+constexpr int64_t kTileBytes = 8192;
 // A band of rows has a partial result for each column. Bands keep those few, and their rounding errors small.
 constexpr int64_t kBandRows = 64, kBandElements = 8192;
 
@@ -52,9 +54,12 @@ TiledProgram::TiledProgram(std::vector<ProgramStep> steps, const std::vector<Par
 
 void TiledProgram::CutTiles() {
   const int64_t rows = std::max<int64_t>(layout_.rows, 1), cols = std::max<int64_t>(layout_.cols, 1);
-  tile_cols_ = layout_.Has(Role::kReducesRows) ? cols : std::min(cols, kTileElements);
-  tile_rows_ = std::clamp<int64_t>(kTileElements / tile_cols_, 1, rows);
-  tile_floats_ = RoundUp(tile_rows_ * tile_cols_, ElementFunction::kBlock);
+  const int64_t width =
+      std::max<int64_t>(sizeof(float), std::ranges::max(places_, {}, &Place::element_size).element_size);
+  tile_cols_ = layout_.Has(Role::kReducesRows) ? cols : std::min(cols, kTileBytes / width);
+  tile_rows_ = std::clamp<int64_t>(kTileBytes / width / tile_cols_, 1, rows);
+  tile_size_ = RoundUp(tile_rows_ * tile_cols_, ElementFunction::kBlock);
+  tile_bytes_ = tile_size_ * width;
   band_rows_ =
       layout_.Has(Role::kReducesColumns) ? RoundUp(std::max(kBandRows, kBandElements / cols), tile_rows_) : tile_rows_;
   band_rows_ = std::min(band_rows_, RoundUp(rows, tile_rows_));
@@ -68,7 +73,7 @@ void TiledProgram::AddWholeStep(int i) {
   std::array<Shape, kMaxOperands> operands;
   std::ranges::transform(step.operands(), operands.begin(), [&](int value) { return ShapeOf(value); });
   if (!step.reducing) return void(whole.loop.emplace(step.function, operands, ShapeOf(inputs_ + i)));
-  whole.reducer.emplace(step.reducing->reduction, step.reducing->is_mean, DType::kFloat, operands[0],
+  whole.reducer.emplace(step.reducing->reduction, step.reducing->is_mean, step.result_type(), operands[0],
                         step.reducing->axes, ShapeOf(inputs_ + i));
 }
 
@@ -78,11 +83,11 @@ void TiledProgram::AddTiledStep(int i) {
   const int value = inputs_ + i;
   const Role role = layout_.roles[i];
   tiled_.push_back(i);
-  loops_.push_back(step.reducing ? VectorReduceLoops(step.reducing->reduction) : ReduceLoops());
-  if (role != Role::kEachRow) tile_cycles_ += step.function.block_cycles() * tile_floats_ / ElementFunction::kBlock;
+  loops_.push_back(step.reducing ? VectorReduceLoops(step.reducing->reduction, step.result_type()) : ReduceLoops());
+  if (role != Role::kEachRow) tile_cycles_ += step.function.block_cycles() * tile_size_ / ElementFunction::kBlock;
   if (role == Role::kReducesColumns) {
     column_totals_.emplace_back(
-        i, Reducer(step.reducing->reduction, false, DType::kFloat, {bands_, layout_.cols}, {0}, ShapeOf(value)));
+        i, Reducer(step.reducing->reduction, false, step.result_type(), {bands_, layout_.cols}, {0}, ShapeOf(value)));
   } else if (places_[value].output >= 0) {
     return;
   }
@@ -103,7 +108,7 @@ void TiledProgram::ShareFetching() {
     const bool is_in_memory =
         value < inputs_ || (places_[value].output >= 0 && layout_.roles[value - inputs_] == Role::kEachElement);
     const ProgramLayout::Value& v = layout_.values[value];
-    if (!is_in_memory || v.shape.size() != size || places_[value].element_size != sizeof(float) ||
+    if (!is_in_memory || v.shape.size() != size || places_[value].element_size < int64_t{sizeof(float)} ||
         v.row_step > layout_.cols)
       continue;
     while (left > 0 && layout_.roles[tiled_[left - 1]] != Role::kEachElement) --left;
@@ -129,7 +134,7 @@ void TiledProgram::Run(KernelContext& k, Addresses& data, void* destination) {
   destination_ = static_cast<char*>(destination);
   const bool needs_none = whole_.empty() && column_totals_.empty() && parts_to_copy_.empty();
   std::vector<Tensor> temporaries(needs_none ? 0 : places_.size());
-  for (const InputPart& part : parts_in_place_) data[part.input] += part.first * sizeof(float);
+  for (const InputPart& part : parts_in_place_) data[part.input] += part.first * places_[part.input].element_size;
   for (const InputPart& part : parts_to_copy_) CopyPart(k, part, data, temporaries[part.input]);
   for (WholeStep& step : whole_) RunWhole(k, step, data, temporaries);
   if (!tiled_.empty()) RunTiles(k, data, temporaries);
@@ -150,11 +155,11 @@ char* TiledProgram::Output(KernelContext& k, int i) const {
 }
 
 void TiledProgram::CopyPart(KernelContext& k, const InputPart& part, Addresses& data, Tensor& copy) const {
-  copy = k.Allocate(DType::kFloat, ShapeOf(part.input));
-  const float* from = k.input(part.input).values<float>().data();
-  float* to = copy.mutable_values<float>().data();
+  const Tensor& whole = k.input(part.input);
+  copy = k.Allocate(whole.dtype(), ShapeOf(part.input));
   for (int64_t row = 0; row < copy.size() / part.count; ++row)
-    std::copy_n(from + row * part.length + part.first, part.count, to + row * part.count);
+    std::memcpy(MutableAt(copy, row * part.count), At(whole, row * part.length + part.first),
+                part.count * SizeOf(whole.dtype()));
   data[part.input] = AddressOf(copy);
 }
 
@@ -189,24 +194,24 @@ void TiledProgram::RunTiles(KernelContext& k, Addresses& data, std::vector<Tenso
   for (const int i : tiled_) {
     const int value = inputs_ + i;
     if (layout_.roles[i] == Role::kReducesColumns) {
-      temporaries[value] = k.Allocate(DType::kFloat, {bands_, layout_.cols});
+      temporaries[value] = k.Allocate(steps_[i].result_type(), {bands_, layout_.cols});
       data[value] = AddressOf(temporaries[value]);
     } else if (places_[value].output >= 0) {
       data[value] = Output(k, i);
     }
   }
   k.pool().ParallelFor(bands_ * strips_, tile_cycles_ * (band_rows_ / tile_rows_), [&](int64_t begin, int64_t end) {
-    const Scratch scratch(std::ssize(tile_holders_) * tile_floats_);
-    for (int64_t unit = begin; unit < end; ++unit) RunBand(unit, data, scratch.data());
+    const Scratch scratch(std::ssize(tile_holders_) * tile_bytes_ / int64_t{sizeof(float)});
+    for (int64_t unit = begin; unit < end; ++unit) RunBand(unit, data, reinterpret_cast<char*>(scratch.data()));
   });
   for (const auto& [i, total] : column_totals_) {
     Tensor result = total(k, temporaries[inputs_ + i]);
-    if (steps_[i].reducing->is_mean) Divide(result.mutable_data(), result.size(), layout_.rows);
+    if (steps_[i].reducing->is_mean) Divide(result.dtype(), result.mutable_data(), result.size(), layout_.rows);
     if (places_[inputs_ + i].output >= 0) k.set_output(places_[inputs_ + i].output, std::move(result));
   }
 }
 
-void TiledProgram::RunBand(int64_t unit, const Addresses& data, float* scratch) const {
+void TiledProgram::RunBand(int64_t unit, const Addresses& data, char* scratch) const {
   const int64_t band = strips_ == 1 ? unit : unit / strips_, col = (unit - band * strips_) * tile_cols_;
   const int64_t end = std::min(layout_.rows, (band + 1) * band_rows_);
   for (int64_t row = band * band_rows_; row < end; row += tile_rows_) {
@@ -215,14 +220,14 @@ void TiledProgram::RunBand(int64_t unit, const Addresses& data, float* scratch) 
   }
 }
 
-LoopArgs::Source TiledProgram::Locate(int value, const Tile& tile, const Addresses& data, float* scratch) const {
+LoopArgs::Source TiledProgram::Locate(int value, const Tile& tile, const Addresses& data, char* scratch) const {
   const ProgramLayout::Value& v = layout_.values[value];
   const Place& place = places_[value];
-  if (place.tile >= 0) return {scratch + place.tile * tile_floats_, v.step, v.step == 0 ? 1 : tile.cols};
+  if (place.tile >= 0) return {scratch + place.tile * tile_bytes_, v.step, v.step == 0 ? 1 : tile.cols};
   return {data[value] + (tile.row * v.row_step + tile.col * v.step) * place.element_size, v.step, v.row_step};
 }
 
-void TiledProgram::RunStep(size_t n, const Tile& tile, const Addresses& data, float* scratch) const {
+void TiledProgram::RunStep(size_t n, const Tile& tile, const Addresses& data, char* scratch) const {
   const int i = tiled_[n];
   const ProgramStep& step = steps_[i];
   LoopArgs args{
@@ -232,15 +237,16 @@ void TiledProgram::RunStep(size_t n, const Tile& tile, const Addresses& data, fl
   const Role role = layout_.roles[i];
   if (role == Role::kReducesRows) {
     loops_[n].each_row(args.in[0].data, tile.rows, tile.cols, tile.cols, args.out);
-    if (step.reducing->is_mean) Divide(args.out, tile.rows, tile.cols);
+    if (step.reducing->is_mean) Divide(step.result_type(), args.out, tile.rows, tile.cols);
     return;
   }
   if (role == Role::kReducesColumns) {
-    float* partial = reinterpret_cast<float*>(data[inputs_ + i]) + tile.band * layout_.cols + tile.col;
+    char* partial = data[inputs_ + i] + (tile.band * layout_.cols + tile.col) * places_[inputs_ + i].element_size;
     return ReduceColumns(n, tile, args.in[0].data, args.out, partial);
   }
   if (fetches_[n] >= 0)
-    args.ahead = static_cast<const float*>(Locate(fetches_[n], tile, data, scratch).data) + tile.rows * tile.cols;
+    args.ahead = static_cast<const char*>(Locate(fetches_[n], tile, data, scratch).data) +
+                 tile.rows * tile.cols * places_[fetches_[n]].element_size;
   const std::span sources = std::span(args.in).first(arity);
   if (role == Role::kEachRow || layout_.cols == 1) {
     for (LoopArgs::Source& source : sources) source.step = source.row_step;
@@ -252,7 +258,7 @@ void TiledProgram::RunStep(size_t n, const Tile& tile, const Addresses& data, fl
 }
 
 // Combines a tile with its band's `partial` results.
-void TiledProgram::ReduceColumns(size_t n, const Tile& tile, const void* values, void* spare, float* partial) const {
+void TiledProgram::ReduceColumns(size_t n, const Tile& tile, const void* values, void* spare, void* partial) const {
   const bool is_first = tile.row == tile.band * band_rows_;
   void* const reduced = is_first ? partial : spare;
   if (tile.cols == 1) {
@@ -263,10 +269,13 @@ void TiledProgram::ReduceColumns(size_t n, const Tile& tile, const void* values,
   if (!is_first) steps_[tiled_[n]].function(partial, reduced, partial, tile.cols);
 }
 
-void TiledProgram::Divide(void* sums, int64_t count, int64_t terms) const {
-  const auto divisor = static_cast<float>(terms);
-  LoopArgs args{.in = {{{sums}, {&divisor, 0}}}, .out = sums, .count = count};
-  divide_(args);
+void TiledProgram::Divide(DType dtype, void* sums, int64_t count, int64_t terms) const {
+  Dispatch<TypeList<float, double>>(dtype, [&]<typename T>() {
+    static const ElementFunction divide = ElementFunction::Of("Div", kDTypeOf<T>);
+    const auto divisor = static_cast<T>(terms);
+    LoopArgs args{.in = {{{sums}, {&divisor, 0}}}, .out = sums, .count = count};
+    divide(args);
+  });
 }
 
 }  // namespace sluice::internal

@@ -52,11 +52,11 @@ class TiledProgram {
   void CopyPart(KernelContext& k, const InputPart& part, Addresses& data, Tensor& copy) const;
   void RunWhole(KernelContext& k, WholeStep& whole, Addresses& data, std::vector<Tensor>& temporaries) const;
   void RunTiles(KernelContext& k, Addresses& data, std::vector<Tensor>& temporaries) const;
-  void RunBand(int64_t unit, const Addresses& data, float* scratch) const;
-  LoopArgs::Source Locate(int value, const Tile& tile, const Addresses& data, float* scratch) const;
-  void RunStep(size_t n, const Tile& tile, const Addresses& data, float* scratch) const;
-  void ReduceColumns(size_t n, const Tile& tile, const void* values, void* spare, float* partial) const;
-  void Divide(void* sums, int64_t count, int64_t terms) const;
+  void RunBand(int64_t unit, const Addresses& data, char* scratch) const;
+  LoopArgs::Source Locate(int value, const Tile& tile, const Addresses& data, char* scratch) const;
+  void RunStep(size_t n, const Tile& tile, const Addresses& data, char* scratch) const;
+  void ReduceColumns(size_t n, const Tile& tile, const void* values, void* spare, void* partial) const;
+  void Divide(DType dtype, void* sums, int64_t count, int64_t terms) const;
 
   std::vector<ProgramStep> steps_;
   int inputs_;
@@ -70,8 +70,7 @@ class TiledProgram {
   std::vector<int> fetches_;        // For each of those, the value whose next tile it fetches, or -1.
   std::vector<std::pair<int, Reducer>> column_totals_;
   std::vector<int> tile_holders_;  // The last value in each tile of the scratch.
-  ElementFunction divide_ = ElementFunction::Of("Div", DType::kFloat);
-  int64_t tile_rows_ = 1, tile_cols_ = 1, tile_floats_ = 0, tile_cycles_ = 0;
+  int64_t tile_rows_ = 1, tile_cols_ = 1, tile_size_ = 0, tile_bytes_ = 0, tile_cycles_ = 0;
   int64_t band_rows_ = 1, bands_ = 0, strips_ = 1;
   char* destination_ = nullptr;  // Of the run under way.
 };

@@ -56,42 +56,45 @@ void EinsumShape(ShapeContext& c) {
 }
 
 // Null unless B is one matrix of weights, which is read where it lies.
-const float* PackedB(PrepareContext& p, const Contraction& plan) {
+template <typename T>
+const void* PackedB(PrepareContext& p, const Contraction& plan) {
   const int weights = plan.swapped ? 0 : 1;
-  const MatrixView layout{nullptr, Contraction::AxisOf(plan.depth, kB), Contraction::AxisOf(plan.cols, kB)};
+  const MatrixViewOf<T> layout{nullptr, Contraction::AxisOf(plan.depth, kB), Contraction::AxisOf(plan.cols, kB)};
   const bool packs = Contraction::Extent(plan.batch) == 1 && layout.cols.size() > 1 && weights < p.num_inputs() &&
-                     !plan.copies[kB] && p.input_type(weights) == DType::kFloat &&
-                     p.input_shape(weights).size() == layout.rows.size() * layout.cols.size();
+                     !plan.copies[kB] && p.input_shape(weights).size() == layout.rows.size() * layout.cols.size();
   return packs ? PackedMatrix(p, weights, layout) : nullptr;
 }
 
-void MultiplyFloats(KernelContext& k, const Contraction& plan, const Tensor& a, const Tensor& b, const float* packed_b,
+template <typename T>
+void MultiplyFloats(KernelContext& k, const Contraction& plan, const Tensor& a, const Tensor& b, const void* packed_b,
                     Tensor& c) {
   const auto product_of = [&](int64_t item) {
-    return Product{
-        .a = {&a.values<float>()[plan.Offset(kA, item)], plan.AxisOf(plan.rows, kA), plan.AxisOf(plan.depth, kA)},
-        .b = {&b.values<float>()[plan.Offset(kB, item)], plan.AxisOf(plan.depth, kB), plan.AxisOf(plan.cols, kB)},
-        .c = &c.mutable_values<float>()[plan.Offset(kC, item)],
+    return ProductOf<T>{
+        .a = {&a.values<T>()[plan.Offset(kA, item)], plan.AxisOf(plan.rows, kA), plan.AxisOf(plan.depth, kA)},
+        .b = {static_cast<const T*>(b.data()) + plan.Offset(kB, item), plan.AxisOf(plan.depth, kB),
+              plan.AxisOf(plan.cols, kB)},
+        .c = &c.mutable_values<T>()[plan.Offset(kC, item)],
         .c_rows = plan.AxisOf(plan.rows, kC)};
   };
   const int64_t count = Contraction::Extent(plan.batch);
-  Product first = product_of(0);
+  ProductOf<T> first = product_of(0);
   if (count > 1 && DividesByProduct(count, k.pool())) {
     return k.pool().ParallelFor(count, ProductCycles(first.rows(), first.depth(), first.cols()),
                                 [&](int64_t begin, int64_t end) {
                                   for (int64_t item = begin; item < end; ++item) Gemm(product_of(item));
                                 });
   }
-  first.packed_b = packed_b;
+  first.packed_b = static_cast<const T*>(packed_b);
   for (int64_t item = 0; item < count; ++item) Gemm(item == 0 ? first : product_of(item), k.pool());
 }
 
-void Contract(KernelContext& k, const Contraction& plan, const float* packed_b) {
+void Contract(KernelContext& k, const Contraction& plan, const void* packed_b) {
   const DType wide = ProductType(k.output_type(0));
   // A single operand is multiplied by 1.
-  std::array<Tensor, 2> operands = {Converted(k, k.input(0), wide),
-                                    Converted(k, k.num_inputs() > 1 ? k.input(1) : Tensor::Scalar(1), wide)};
+  std::array<Tensor, 2> operands = {k.input(0), k.num_inputs() > 1 ? k.input(1) : Tensor::Scalar(1)};
   if (plan.swapped) std::swap(operands[0], operands[1]);
+  operands[kA] = Converted(k, operands[kA], wide);
+  if (!packed_b) operands[kB] = Converted(k, operands[kB], wide);
   for (const Role role : {kA, kB}) {
     if (!plan.copies[role]) continue;
     const Tensor original = std::exchange(operands[role], k.Allocate(wide, {plan.copy_sizes[role]}));
@@ -104,9 +107,10 @@ void Contract(KernelContext& k, const Contraction& plan, const float* packed_b) 
   if (count * rows * cols < result.size()) FillWithZeros(result, k.pool());  // A repeated label fills just a diagonal.
   Tensor dense = plan.copies[kC] ? k.Allocate(wide, {plan.copy_sizes[kC]}) : Tensor();
   Tensor& c = plan.copies[kC] ? dense : result;
-  if (wide == DType::kFloat) MultiplyFloats(k, plan, operands[kA], operands[kB], packed_b, c);
-  for (int64_t item = 0; item < count && wide != DType::kFloat; ++item) {
-    MultiplyGeneric(wide, rows, Contraction::Extent(plan.depth), cols, {At(operands[kA], plan.Offset(kA, item))},
+  if (wide == DType::kFloat) MultiplyFloats<float>(k, plan, operands[kA], operands[kB], packed_b, c);
+  if (wide == DType::kDouble) MultiplyFloats<double>(k, plan, operands[kA], operands[kB], packed_b, c);
+  for (int64_t item = 0; item < count && !IsFloating(wide); ++item) {
+    MultiplyGeneric({wide, rows, Contraction::Extent(plan.depth), cols}, {At(operands[kA], plan.Offset(kA, item))},
                     {At(operands[kB], plan.Offset(kB, item))}, MutableAt(c, plan.Offset(kC, item)), k.pool());
   }
   if (plan.copies[kC]) plan.copies[kC]->Run(dense, result, k.pool());
@@ -116,9 +120,13 @@ void Contract(KernelContext& k, const Contraction& plan, const float* packed_b) 
 Kernel::Run PrepareEinsum(PrepareContext& p) {
   const Shape first = p.input_shape(0), second = p.num_inputs() > 1 ? p.input_shape(1) : Shape();
   if (first.size() == 0 || second.size() == 0) return [](KernelContext& k) { FillWithZeros(k.output(0), k.pool()); };
+  const DType wide = ProductType(p.output_type(0));
   const Contraction plan(Equation::Parse(p.attr<std::string>("equation"), p.num_inputs()),
-                         {first, second, p.output_shape(0)}, ProductType(p.output_type(0)) == DType::kFloat);
-  return [plan, packed_b = PackedB(p, plan)](KernelContext& k) { Contract(k, plan, packed_b); };
+                         {first, second, p.output_shape(0)}, IsFloating(wide));
+  const void* packed_b = nullptr;
+  if (wide == DType::kFloat) packed_b = PackedB<float>(p, plan);
+  if (wide == DType::kDouble) packed_b = PackedB<double>(p, plan);
+  return [plan, packed_b](KernelContext& k) { Contract(k, plan, packed_b); };
 }
 
 double EinsumWork(const KernelContext& k) {

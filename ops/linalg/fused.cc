@@ -6,16 +6,11 @@
 #include "sluice/op_traits.h"
 
 namespace sluice::internal {
-namespace {
-
-constexpr int kOperands = 2;
-
-}  // namespace
 
 Tensor BroadcastSum(KernelContext& k, const Tensor& a, const Tensor& b) {
-  Tensor sum = k.Allocate(DType::kFloat, ShapeContext::Broadcast(a.shape(), b.shape()).ToShape());
+  Tensor sum = k.Allocate(a.dtype(), ShapeContext::Broadcast(a.shape(), b.shape()).ToShape());
   const Shape shapes[] = {a.shape(), b.shape()};
-  BroadcastLoop(ElementFunction::Of("Add", DType::kFloat), shapes, sum.shape())
+  BroadcastLoop(ElementFunction::Of("Add", a.dtype()), shapes, sum.shape())
       .Run({a.data(), b.data()}, sum.mutable_data(), k.pool());
   return sum;
 }
@@ -26,7 +21,7 @@ OpBuilder WithEpilogue(OpBuilder op) {
       .Input("scale: scales * T")
       .Input("bias: biases * T")
       .Input("addend: addends * T")
-      .Attr("T: {float}")
+      .Attr("T: {float, double}")
       .Attr("scales: int >= 0")
       .Attr("biases: int >= 0")
       .Attr("addends: int >= 0")
@@ -38,7 +33,7 @@ void CheckEpilogue(const ShapeContext& c, const PartialShape& sums, int channel_
   const int64_t scales = c.attr<int64_t>("scales"), biases = c.attr<int64_t>("biases");
   const int64_t addends = c.attr<int64_t>("addends");
   if (scales > 1 || biases > 1 || addends > 1) throw InvalidArgument("at most one scale, bias and addend may be given");
-  for (int i = kOperands; i < kOperands + scales + biases; ++i) {
+  for (int i = EpilogueForm::kOperands; i < EpilogueForm::kOperands + scales + biases; ++i) {
     if (!c.input(i).size().CouldBe(sums.dim(channel_axis))) {
       throw InvalidArgument("the bias or scale must have one value for each channel of ", sums, ", but has shape ",
                             c.input(i));
@@ -59,30 +54,29 @@ EpilogueForm::EpilogueForm(const Attrs& attrs)
       adds(attrs.Get<int64_t>("addends") > 0),
       activation(ActivationFrom(attrs.Get<std::vector<float>>("activation"))) {}
 
-Epilogue EpilogueForm::Of(const KernelContext& k) const {
-  const auto floats = [&](int i) { return static_cast<const float*>(k.input(i).data()); };
-  return {.scale = scales ? floats(kOperands) : nullptr,
-          .bias = biases ? floats(kOperands + scales) : nullptr,
-          .activation = activation};
-}
-
+template <typename T>
 void ComputeFused(KernelContext& k, const EpilogueForm& form, const Shape& sums,
-                  FunctionRef<void(float* output, const Epilogue&)> compute) {
-  Epilogue epilogue = form.Of(k);
-  if (!form.adds) return compute(k.output(0).mutable_values<float>().data(), epilogue);
+                  std::type_identity_t<FunctionRef<void(T* output, const EpilogueOf<T>&)>> compute) {
+  EpilogueOf<T> epilogue = form.Of<T>(k);
+  if (!form.adds) return compute(k.output(0).mutable_values<T>().data(), epilogue);
   const int last = k.num_inputs() - 1;
   const Tensor& addend = k.input(last);
   if (addend.size() == sums.size() && k.output_shape(0).size() == sums.size()) {
-    epilogue.addend = addend.values<float>().data();
-    return compute(k.OutputReusing(0, {last}).mutable_values<float>().data(), epilogue);
+    epilogue.addend = addend.values<T>().data();
+    return compute(k.OutputReusing(0, {last}).mutable_values<T>().data(), epilogue);
   }
   const Activation activation = std::exchange(epilogue.activation, {});
-  Tensor partial = k.Allocate(DType::kFloat, sums);
-  compute(partial.mutable_values<float>().data(), epilogue);
+  Tensor partial = k.Allocate(kDTypeOf<T>, sums);
+  compute(partial.mutable_values<T>().data(), epilogue);
   k.set_output(0, BroadcastSum(k, partial, addend));
   Tensor& output = k.output(0);
-  float* data = output.mutable_values<float>().data();
-  BestGemmKernels().finish(data, output.size(), {.activation = activation}, data);
+  T* data = output.mutable_values<T>().data();
+  BestGemmKernels<T>().finish(data, output.size(), {.activation = activation}, data);
 }
+
+template void ComputeFused<float>(KernelContext&, const EpilogueForm&, const Shape&,
+                                  FunctionRef<void(float*, const EpilogueOf<float>&)>);
+template void ComputeFused<double>(KernelContext&, const EpilogueForm&, const Shape&,
+                                   FunctionRef<void(double*, const EpilogueOf<double>&)>);
 
 }  // namespace sluice::internal

@@ -21,17 +21,24 @@ void SetFusedShape(ShapeContext& c, const PartialShape& sums, int channel_axis =
 struct EpilogueForm {
   explicit EpilogueForm(const Attrs& attrs);
   // The scale, the bias and the activation.
-  Epilogue Of(const KernelContext& k) const;
+  template <typename T = float>
+  EpilogueOf<T> Of(const KernelContext& k) const {
+    const auto values = [&](int i) { return static_cast<const T*>(k.input(kOperands + i).data()); };
+    return {.scale = scales ? values(0) : nullptr, .bias = biases ? values(scales) : nullptr, .activation = activation};
+  }
+
+  static constexpr int kOperands = 2;
 
   bool scales, biases, adds;
   Activation activation;
 };
 
 // Makes the output by calling `compute`, which writes sums of shape `sums` through an epilogue.
+template <typename T = float>
 void ComputeFused(KernelContext& k, const EpilogueForm& form, const Shape& sums,
-                  FunctionRef<void(float* output, const Epilogue&)> compute);
+                  std::type_identity_t<FunctionRef<void(T* output, const EpilogueOf<T>&)>> compute);
 
-// For when sizes that the graph left unknown turn out to broadcast, so that a float32 sum can't be made in place.
+// For when sizes that the graph left unknown turn out to broadcast, so that a sum can't be made in place.
 Tensor BroadcastSum(KernelContext& k, const Tensor& a, const Tensor& b);
 
 }  // namespace sluice::internal

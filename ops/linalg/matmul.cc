@@ -3,6 +3,7 @@
 
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/generic_product.h"
+#include "ops/common/operands.h"
 #include "ops/families.h"
 #include "ops/linalg/batches.h"
 #include "ops/linalg/fused.h"
@@ -51,23 +52,20 @@ double ProductWork(const KernelContext& k) {
 }
 
 // One matrix of a tensor of `shape`.
-MatrixView MatrixOf(const float* data, const Shape& shape, bool transposed) {
-  const MatrixView matrix = MatrixView::RowMajor(data, shape.dim(-2), shape.dim(-1));
+template <typename T>
+MatrixViewOf<T> MatrixOf(const Shape& shape, bool transposed) {
+  const auto matrix = MatrixViewOf<T>::RowMajor(nullptr, shape.dim(-2), shape.dim(-1));
   return transposed ? matrix.Transposed() : matrix;
 }
 
-// Matrix `index` of a float32 tensor.
-MatrixView MatrixOf(const Tensor& t, bool transposed, int64_t index) {
-  return MatrixOf(static_cast<const float*>(t.data()) + index * t.dim(-2) * t.dim(-1), t.shape(), transposed);
-}
-
-// Input 0 by input 1, a single float32 matrix, which is packed if it stays the same. The matrices of input 0 stack.
+// Input 0 by input 1, a single matrix, which is packed if it stays the same. The matrices of input 0 stack.
+template <typename T>
 class ProductWithWeights {
  public:
   ProductWithWeights(PrepareContext& p, Transposes t) {
     const Shape& a = p.input_shape(0);
-    product_.a = MatrixOf(nullptr, {a.size(0, a.rank() - 1), a.dim(-1)}, t.a);
-    product_.b = MatrixOf(nullptr, p.input_shape(1), t.b);
+    product_.a = MatrixOf<T>({a.size(0, a.rank() - 1), a.dim(-1)}, t.a);
+    product_.b = MatrixOf<T>(p.input_shape(1), t.b);
     product_.c_rows = {product_.rows(), product_.cols()};
     // A single column is best left as it is, for dot products.
     if (product_.cols() > 1 && product_.depth() > 0) product_.packed_b = PackedMatrix(p, 1, product_.b);
@@ -75,17 +73,31 @@ class ProductWithWeights {
 
   int64_t cols() const { return product_.cols(); }
 
-  void Run(KernelContext& k, float* c, const Epilogue& epilogue) {
-    product_.a.data = static_cast<const float*>(k.input(0).data());
-    product_.b.data = static_cast<const float*>(k.input(1).data());
-    product_.c = c;
-    product_.epilogue = epilogue;
-    product_.backwards = !product_.backwards;  // The weights that were read last are still in the cache.
-    Gemm(product_, k.pool());
+  // For tensors of T.
+  void Run(KernelContext& k, T* c, const EpilogueOf<T>& epilogue) {
+    Run(k.input(0), k.input(1), c, epilogue, k.pool());
+  }
+
+  // For narrower ones.
+  void RunWidened(KernelContext& k) {
+    const Tensor a = Converted(k, k.input(0), kDTypeOf<T>),
+                 b = product_.packed_b ? k.input(1) : Converted(k, k.input(1), kDTypeOf<T>);
+    Tensor c = k.Allocate(kDTypeOf<T>, k.output_shape(0));
+    Run(a, b, c.mutable_values<T>().data(), {}, k.pool());
+    k.set_output(0, Converted(k, c, k.output_type(0)));
   }
 
  private:
-  Product product_;
+  void Run(const Tensor& a, const Tensor& b, T* c, const EpilogueOf<T>& epilogue, ThreadPool& pool) {
+    product_.a.data = static_cast<const T*>(a.data());
+    product_.b.data = static_cast<const T*>(b.data());
+    product_.c = c;
+    product_.epilogue = epilogue;
+    product_.backwards = !product_.backwards;  // The weights that were read last are still in the cache.
+    Gemm(product_, pool);
+  }
+
+  ProductOf<T> product_;
 };
 
 // Which matrix of `operand` goes into matrix `index` of `product`.
@@ -102,77 +114,67 @@ int64_t OperandIndex(const Shape& product, const Shape& operand, int64_t index) 
 // All three tensors have one ProductType.
 void MultiplyBatch(const Tensor& a, const Tensor& b, Transposes t, bool conjugate, Tensor& c, ThreadPool& pool) {
   const int64_t rows = c.dim(-2), cols = c.dim(-1), depth = a.dim(t.a ? -2 : -1), count = c.size() / (rows * cols);
-  const auto multiply = [&](int64_t i, bool alone) {
-    const int64_t a_index = OperandIndex(c.shape(), a.shape(), i), b_index = OperandIndex(c.shape(), b.shape(), i);
-    const size_t size = SizeOf(c.dtype());
-    void* out = static_cast<char*>(c.mutable_data()) + i * rows * cols * size;
-    if (c.dtype() == DType::kFloat) {
-      const Product product{.a = MatrixOf(a, t.a, a_index),
-                            .b = MatrixOf(b, t.b, b_index),
-                            .c = static_cast<float*>(out),
-                            .c_rows = {rows, cols}};
-      return alone ? Gemm(product) : Gemm(product, pool);
-    }
-    MultiplyGeneric(c.dtype(), rows, depth, cols,
-                    {static_cast<const char*>(a.data()) + a_index * rows * depth * size, t.a, conjugate},
-                    {static_cast<const char*>(b.data()) + b_index * depth * cols * size, t.b, conjugate}, out, pool);
+  const bool is_plain = a.size() == count * rows * depth && b.size() == count * depth * cols;
+  const auto multiply = [&](int64_t i, int64_t how_many, ThreadPool& threads) {
+    const int64_t a_index = is_plain ? i : OperandIndex(c.shape(), a.shape(), i),
+                  b_index = is_plain ? i : OperandIndex(c.shape(), b.shape(), i);
+    MultiplyGeneric({c.dtype(), rows, depth, cols, how_many}, {At(a, a_index * rows * depth), t.a, conjugate},
+                    {At(b, b_index * depth * cols), t.b, conjugate}, MutableAt(c, i * rows * cols), threads);
   };
-  if (c.dtype() == DType::kFloat && DividesByProduct(count, pool)) {
-    return pool.ParallelFor(count, ProductCycles(rows, depth, cols), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) multiply(i, true);
-    });
-  }
-  for (int64_t i = 0; i < count; ++i) multiply(i, false);
+  const auto multiply_each = [&](int64_t begin, int64_t end, ThreadPool& threads) {
+    if (is_plain) return multiply(begin, end - begin, threads);
+    for (int64_t i = begin; i < end; ++i) multiply(i, 1, threads);
+  };
+  if (!DividesByProduct(count, pool)) return multiply_each(0, count, pool);
+  pool.ParallelFor(count, ProductCycles(rows, depth, cols), [&](int64_t begin, int64_t end) {
+    ThreadPool alone(1);
+    multiply_each(begin, end, alone);
+  });
 }
 
 // For operands of any types and batches.
 void Multiply(KernelContext& k, Transposes t, bool conjugate) {
-  const Tensor &a = k.input(0), &b = k.input(1);
   const DType type = k.output_type(0), wide = ProductType(type);
-  if (a.dtype() == wide && b.dtype() == wide && type == wide) {
-    return MultiplyBatch(a, b, t, conjugate, k.output(0), k.pool());
-  }
+  const Tensor a = Converted(k, k.input(0), wide), b = Converted(k, k.input(1), wide);
+  if (type == wide) return MultiplyBatch(a, b, t, conjugate, k.output(0), k.pool());
   Tensor product = k.Allocate(wide, k.output_shape(0));
-  MultiplyBatch(a.Cast(wide), b.Cast(wide), t, conjugate, product, k.pool());
-  k.set_output(0, product.Cast(type));
+  MultiplyBatch(a, b, t, conjugate, product, k.pool());
+  k.set_output(0, Converted(k, product, type));
+}
+
+template <typename T>
+Kernel::Run PrepareWithWeights(PrepareContext& p, Transposes t) {
+  ProductWithWeights<T> product(p, t);
+  if (p.output_type(0) != kDTypeOf<T>) return [=](KernelContext& k) mutable { product.RunWidened(k); };
+  return [=](KernelContext& k) mutable { product.Run(k, static_cast<T*>(k.output(0).mutable_data()), {}); };
 }
 
 Kernel::Run PrepareProduct(PrepareContext& p, Transposes t, bool conjugate) {
   if (p.output_shape(0).size() == 0) return [](KernelContext& k) { k.output(0); };
-  const bool floats =
-      p.input_type(0) == DType::kFloat && p.input_type(1) == DType::kFloat && p.output_type(0) == DType::kFloat;
-  if (floats && p.input_shape(1).rank() == 2 && (p.input_shape(0).rank() == 2 || !t.a)) {
-    return [product = ProductWithWeights(p, t)](KernelContext& k) mutable {
-      product.Run(k, static_cast<float*>(k.output(0).mutable_data()), {});
-    };
-  }
+  const DType type = p.output_type(0);
+  const bool floats = IsFloating(type) && p.input_type(0) == type && p.input_type(1) == type;
+  if (floats && p.input_shape(1).rank() == 2 && (p.input_shape(0).rank() == 2 || !t.a))
+    return type == DType::kDouble ? PrepareWithWeights<double>(p, t) : PrepareWithWeights<float>(p, t);
   return [=](KernelContext& k) { Multiply(k, t, conjugate); };
 }
 
 Kernel::Run PrepareMatMul(PrepareContext& p) { return PrepareProduct(p, OfMatMul(p.attrs()), false); }
 
-class FusedMatMul {
- public:
-  FusedMatMul(PrepareContext& p, Transposes t) : product_(p, t), form_(p.attrs()) {
-    Dims sums = p.input_shape(0).dims();
-    if (t.a) sums[0] = sums[1];
-    sums.back() = product_.cols();
-    sums_ = sums;
-  }
-
-  void Run(KernelContext& k) {
-    ComputeFused(k, form_, sums_, [&](float* c, const Epilogue& epilogue) { product_.Run(k, c, epilogue); });
-  }
-
- private:
-  ProductWithWeights product_;
-  EpilogueForm form_;
-  Shape sums_;
-};
+template <typename T>
+Kernel::Run PrepareFusedOf(PrepareContext& p, Transposes t) {
+  ProductWithWeights<T> product(p, t);
+  Dims sums = p.input_shape(0).dims();
+  if (t.a) sums[0] = sums[1];
+  sums.back() = product.cols();
+  return [product, form = EpilogueForm(p.attrs()), sums = Shape(sums)](KernelContext& k) mutable {
+    ComputeFused<T>(k, form, sums, [&](T* c, const EpilogueOf<T>& epilogue) { product.Run(k, c, epilogue); });
+  };
+}
 
 template <Transposes (*kTransposes)(const Attrs&)>
 Kernel::Run PrepareFused(PrepareContext& p) {
-  return [fused = FusedMatMul(p, kTransposes(p.attrs()))](KernelContext& k) mutable { fused.Run(k); };
+  const Transposes t = kTransposes(p.attrs());
+  return p.output_type(0) == DType::kDouble ? PrepareFusedOf<double>(p, t) : PrepareFusedOf<float>(p, t);
 }
 
 void FusedBatchShape(ShapeContext& c) {

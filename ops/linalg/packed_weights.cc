@@ -27,7 +27,7 @@ class Packings {
 
   Pointer Get(const Tensor& source, uint64_t version, PackedForm form, FunctionRef<Pointer()> make) {
     const Dims& dims = source.shape().dims();
-    const Key key{source.data(), version, form.key(), PanelWidth(), {dims.begin(), dims.end()}};
+    const Key key{source.data(), source.dtype(), version, form.key(), PanelWidth(), {dims.begin(), dims.end()}};
     if (Pointer found = Find(key)) return found;
     Pointer made = make();
     const std::lock_guard guard(mutex_);
@@ -40,7 +40,7 @@ class Packings {
   }
 
  private:
-  using Key = std::tuple<const void*, uint64_t, uint64_t, int64_t, std::vector<int64_t>>;
+  using Key = std::tuple<const void*, DType, uint64_t, uint64_t, int64_t, std::vector<int64_t>>;
 
   Pointer Find(const Key& key) {
     const std::lock_guard guard(mutex_);
@@ -53,13 +53,13 @@ class Packings {
   size_t sweep_at_ = 0;
 };
 
-using Pack = FunctionRef<Tensor(const float* weights)>;
+using Pack = FunctionRef<Tensor(const Tensor& weights)>;
 using Unpack = std::function<void(const float* packed, float* plain)>;
 
 // With `unpack`, the packing takes the place of a variable's plain value.
 Packings::Pointer MakePacking(const Tensor& source, bool holds_source, Pack pack, const Unpack& unpack) {
   const auto make = [&] {
-    Tensor packed = pack(source.Cast(DType::kFloat).values<float>().data());
+    Tensor packed = pack(source);
     return std::make_shared<const Packing>(Packing{holds_source ? source : Tensor(), std::move(packed)});
   };
   const std::shared_ptr<StoredWeights> stored = unpack ? StoredWeights::Behind(source) : nullptr;
@@ -72,7 +72,7 @@ Packings::Pointer MakePacking(const Tensor& source, bool holds_source, Pack pack
   return packing;
 }
 
-const float* SharedPacking(PrepareContext& p, int i, PackedForm form, Pack pack, const Unpack& unpack) {
+const void* SharedPacking(PrepareContext& p, int i, PackedForm form, Pack pack, const Unpack& unpack) {
   const auto* packing = p.Packed(i, form.key(), [&] {
     // A few values may lie inside the Tensor object, whose address says nothing about them.
     constexpr size_t kLeastShared = 1024;
@@ -84,30 +84,44 @@ const float* SharedPacking(PrepareContext& p, int i, PackedForm form, Pack pack,
   });
   if (!packing) return nullptr;
   if (unpack) p.OnlyPacked(i);
-  return static_cast<const float*>((*packing)->packed.data());
+  return (*packing)->packed.data();
 }
 
 }  // namespace
 
-const float* PackedWeights(PrepareContext& p, int i, PackedForm form, Pack pack) {
-  return SharedPacking(p, i, form, pack, nullptr);
+template <typename T>
+const T* PackedWeights(PrepareContext& p, int i, PackedForm form,
+                       std::type_identity_t<FunctionRef<Tensor(const T* weights)>> pack) {
+  const auto pack_tensor = [&](const Tensor& weights) {
+    return pack(weights.Cast(kDTypeOf<T>).template values<T>().data());
+  };
+  return static_cast<const T*>(SharedPacking(p, i, form, pack_tensor, nullptr));
 }
 
-const float* PackedMatrix(PrepareContext& p, int i, MatrixView layout) {
+template <typename T>
+const T* PackedMatrix(PrepareContext& p, int i, MatrixViewOf<T> layout) {
   // A single row or column is contiguous either way, so the form tells its length too.
   const uint64_t variant = 2 * layout.cols.size() + layout.cols.contiguous();
-  const auto pack = [&](const float* weights) {
+  const auto pack = [&](const Tensor& weights) {
     // What goes when a loop ends is the run's own.
     Allocator& allocator = p.run().packing_version ? HeapAllocator() : *p.run().allocator;
     Tensor panels =
-        TensorAccess::Allocate(allocator, DType::kFloat, {PackedSize(layout.rows.size(), layout.cols.size())});
-    PackMatrix({weights, layout.rows, layout.cols}, panels.mutable_values<float>().data(), p.pool());
+        TensorAccess::Allocate(allocator, kDTypeOf<T>, {PackedSize<T>(layout.rows.size(), layout.cols.size())});
+    const Tensor wide = weights.Cast(kDTypeOf<T>);
+    PackMatrix<T>({wide.values<T>().data(), layout.rows, layout.cols}, panels.mutable_values<T>().data(), p.pool());
     return panels;
   };
-  const auto unpack = [layout, width = PanelWidth(), lanes = PackedSize(1, 1)](const float* packed, float* plain) {
+  const Unpack unpack = [layout, width = PanelWidth(), lanes = PackedSize(1, 1)](const float* packed, float* plain) {
     UnpackMatrix({packed, width, lanes}, layout.rows, layout.cols, plain);
   };
-  return SharedPacking(p, i, {PackedForm::kMatrix, variant}, pack, unpack);
+  const bool can_unpack = p.input_type(i) == DType::kFloat;
+  return static_cast<const T*>(
+      SharedPacking(p, i, {PackedForm::kMatrix, variant}, pack, can_unpack ? unpack : nullptr));
 }
+
+template const float* PackedWeights<float>(PrepareContext&, int, PackedForm, FunctionRef<Tensor(const float*)>);
+template const double* PackedWeights<double>(PrepareContext&, int, PackedForm, FunctionRef<Tensor(const double*)>);
+template const float* PackedMatrix(PrepareContext&, int, MatrixViewOf<float>);
+template const double* PackedMatrix(PrepareContext&, int, MatrixViewOf<double>);
 
 }  // namespace sluice::internal

@@ -20,10 +20,13 @@ struct PackedForm {
 // What `pack` makes of input `i`, or null if that input changes too often to repay it. All the nodes that read one
 // constant, or one value of a variable, share a copy, in any plan or session: an unrolled recurrent net would otherwise
 // push its own weights out of the cache.
-// `pack` is given the input as float32.
-const float* PackedWeights(PrepareContext& p, int i, PackedForm form, FunctionRef<Tensor(const float* weights)> pack);
+// `pack` is given the input as T, which is float or double.
+template <typename T = float>
+const T* PackedWeights(PrepareContext& p, int i, PackedForm form,
+                       std::type_identity_t<FunctionRef<Tensor(const T* weights)>> pack);
 // The same with PackMatrix. `layout` covers all of input `i`, perhaps transposed, and its data is not used.
 // Unless this gives null, the kernel must not read the input's elements, which may be absent.
-const float* PackedMatrix(PrepareContext& p, int i, MatrixView layout);
+template <typename T>
+const T* PackedMatrix(PrepareContext& p, int i, MatrixViewOf<T> layout);
 
 }  // namespace sluice::internal

@@ -19,8 +19,9 @@ struct LoopEntry {
 // By op. The first entry that fits is used.
 using LoopTable = std::map<std::string_view, std::vector<LoopEntry>>;
 
-// For float32, in the widest vectors that this CPU has.
+// These two are in the widest vectors that this CPU has.
 void AddVectorLoops(LoopTable& table);
+void AddBlockLoops(LoopTable& table);
 void AddScalarLoops(LoopTable& table);
 void AddSpecialLoops(LoopTable& table);
 

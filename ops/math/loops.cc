@@ -9,7 +9,7 @@
 namespace sluice::internal {
 namespace {
 
-constexpr int kConversionCycles = 64;
+constexpr int kConversionCycles = 8;
 
 const LoopTable& Table() {
   static const LoopTable* const table = [] {
@@ -22,6 +22,7 @@ const LoopTable& Table() {
                                                                           {"SelectV2", "Select"}};
     auto* loops = new LoopTable;
     AddVectorLoops(*loops);
+    AddBlockLoops(*loops);
     AddScalarLoops(*loops);
     AddSpecialLoops(*loops);
     for (const auto& [alias, op] : kAliases) (*loops)[alias] = loops->at(op);
@@ -46,7 +47,7 @@ DType MovedAs(DType dtype) {
     case 1: return DType::kUInt8;
     case 2: return DType::kUInt16;
     case 4: return DType::kFloat;
-    case 8: return DType::kUInt64;
+    case 8: return DType::kDouble;
     default: return dtype;
   }
 }
@@ -55,7 +56,9 @@ DType MovedAs(DType dtype) {
 
 std::optional<ElementFunction> ElementFunction::Find(std::string_view op, DType dtype, const Attrs& attrs) {
   const bool selects = op.starts_with("Select");
-  const LoopEntry* entry = op == "Cast" ? nullptr : FindEntry(op, selects ? MovedAs(dtype) : WideType(dtype));
+  if (op == "Cast") return std::nullopt;
+  const LoopEntry* entry = FindEntry(op, selects ? MovedAs(dtype) : StorageType(dtype));
+  if (!entry && !selects) entry = FindEntry(op, WideType(dtype));
   if (!entry) return std::nullopt;
   ElementFunction f;
   f.loop_ = entry->loop;
@@ -89,22 +92,23 @@ std::optional<ElementFunction> ElementFunction::FindCast(DType from, DType to) {
 
 // Rows that end inside a vector are slow, above all in place. Where operands only repeat one short row, as a bias does,
 // a few copies of it side by side let several rows pass for one.
-void ElementFunction::RunManyRows(const LoopArgs& args) const {
+template <typename T>
+void ElementFunction::JoinRows(const LoopArgs& args) const {
   constexpr int64_t kLongest = 1024;
   const int64_t count = args.count, group = kBlock / std::gcd(count, kBlock);
-  bool joins = group > 1 && count * group <= kLongest && first_type_ == DType::kFloat;
+  bool joins = group > 1 && count * group <= kLongest;
   for (int i = 0; i < arity_; ++i)
     joins &= args.in[i].row_step == 0 || (args.in[i].step == 1 && args.in[i].row_step == count);
   if (!joins) return loop_(args);
 
-  alignas(64) float copies[kMaxOperands][kLongest];
+  alignas(64) T copies[kMaxOperands][kLongest];
   LoopArgs joined = args, rest = args;
   joined.count = count * group;
   joined.rows = args.rows / group;
   rest.rows = args.rows % group;
   rest.out = static_cast<char*>(args.out) + joined.rows * joined.count * SizeOf(result_type_);
   for (int i = 0; i < arity_; ++i) {
-    const auto* row = static_cast<const float*>(args.in[i].data);
+    const auto* row = static_cast<const T*>(args.in[i].data);
     joined.in[i].row_step *= group;
     rest.in[i].data = row + joined.rows * joined.in[i].row_step;
     if (args.in[i].step == 0 || args.in[i].row_step != 0) continue;
@@ -115,30 +119,52 @@ void ElementFunction::RunManyRows(const LoopArgs& args) const {
   loop_(rest);
 }
 
-void ElementFunction::RunInTiles(const LoopArgs& args) const {
-  constexpr int64_t kTile = 128;
-  alignas(64) char tiles[kMaxOperands + 1][kTile * SizeOf(DType::kComplex128)];
-  const DType wide = loop_ ? WideType(type_) : result_type_;
-  char* out = static_cast<char*>(args.out);
+void ElementFunction::RunManyRows(const LoopArgs& args) const {
+  if (first_type_ == DType::kFloat) return JoinRows<float>(args);
+  if (first_type_ == DType::kDouble) return JoinRows<double>(args);
+  loop_(args);
+}
+
+void ElementFunction::Convert(const LoopArgs& args) const {
+  const LoopArgs::Source& in = args.in[0];
+  const size_t width = SizeOf(result_type_);
   for (int64_t row = 0; row < args.rows; ++row) {
-    for (int64_t at = 0; at < args.count; at += kTile) {
-      LoopArgs tile{.out = tiles[kMaxOperands], .count = std::min(kTile, args.count - at), .parameter = parameter_};
+    char* out = static_cast<char*>(args.out) + row * args.count * width;
+    ConvertElements(type_, static_cast<const char*>(in.data) + row * in.row_step * SizeOf(type_), result_type_, out,
+                    in.step ? args.count : 1);
+    for (int64_t i = 1; i < args.count && in.step == 0; ++i) std::memcpy(out + i * width, out, width);
+  }
+}
+
+// A tile is part of a row, or some whole ones.
+void ElementFunction::RunInTiles(const LoopArgs& args) const {
+  if (!loop_) return Convert(args);
+  constexpr int64_t kTileBytes = 4096;
+  alignas(64) char tiles[kMaxOperands + 1][kTileBytes];
+  const DType wide = WideType(type_);
+  const int64_t most = kTileBytes / SizeOf(wide),
+                height = std::max<int64_t>(1, most / std::max<int64_t>(args.count, 1));
+  char* out = static_cast<char*>(args.out);
+  for (int64_t row = 0; row < args.rows; row += height) {
+    for (int64_t at = 0; at < args.count; at += most) {
+      LoopArgs tile{.out = tiles[kMaxOperands],
+                    .count = std::min(most, args.count - at),
+                    .rows = std::min(height, args.rows - row),
+                    .parameter = parameter_};
       for (int i = 0; i < arity_; ++i) {
         const LoopArgs::Source& in = args.in[i];
         const char* from = static_cast<const char*>(in.data) + (row * in.row_step + at * in.step) * SizeOf(type_);
-        ConvertElements(type_, from, wide, tiles[i], in.step ? tile.count : 1);
-        tile.in[i] = {tiles[i], in.step};
+        const int64_t length = in.step ? tile.count : 1, rows = in.row_step ? tile.rows : 1;
+        const bool is_dense = in.row_step == length;
+        for (int64_t r = 0; r < (is_dense ? 1 : rows); ++r) {
+          ConvertElements(type_, from + r * in.row_step * SizeOf(type_), wide, tiles[i] + r * length * SizeOf(wide),
+                          is_dense ? rows * length : length);
+        }
+        tile.in[i] = {tiles[i], in.step, in.row_step ? length : 0};
       }
-      if (loop_) {
-        loop_(tile);
-        ConvertElements(WideType(result_type_), tile.out, result_type_, out, tile.count);
-      } else {
-        const size_t width = SizeOf(result_type_);
-        for (int64_t i = 1; i < tile.count && tile.in[0].step == 0; ++i)
-          std::memcpy(tiles[0] + i * width, tiles[0], width);
-        std::memcpy(out, tiles[0], tile.count * width);
-      }
-      out += tile.count * SizeOf(result_type_);
+      loop_(tile);
+      ConvertElements(WideType(result_type_), tile.out, result_type_, out, tile.rows * tile.count);
+      out += tile.rows * tile.count * SizeOf(result_type_);
     }
   }
 }

@@ -24,8 +24,8 @@ struct LoopArgs {
   void* out = nullptr;
   int64_t count = 0;
   int64_t rows = 1;
-  // What a vector loop fetches into the cache meanwhile, a float for each result, or null.
-  const float* ahead = nullptr;
+  // What a vector loop fetches into the cache meanwhile, an element for each result, or null.
+  const void* ahead = nullptr;
   float parameter = 0;  // LeakyRelu's slope, or the width of a shifted integer.
 };
 
@@ -80,8 +80,11 @@ class ElementFunction {
  private:
   static constexpr int64_t kManyRows = 32;
 
+  void Convert(const LoopArgs& args) const;
   void RunInTiles(const LoopArgs& args) const;
   void RunManyRows(const LoopArgs& args) const;
+  template <typename T>
+  void JoinRows(const LoopArgs& args) const;
 
   Loop loop_ = nullptr;  // Null for a cast that has no loop of its own.
   float parameter_ = 0;

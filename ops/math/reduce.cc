@@ -1,8 +1,11 @@
 #include "ops/math/reduce.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/convert.h"
+#include "kernels/gemm/matrix_view.h"
+#include "kernels/scratch.h"
 #include "ops/common/operands.h"
 #include "ops/math/loops.h"
 #include "ops/math/parts.h"
@@ -11,8 +14,10 @@
 namespace sluice::internal {
 namespace {
 
+constexpr int64_t kPieceElements = 8192;
+
 int64_t LongestOnCpu(int64_t inner) {
-  constexpr int64_t kPieceElements = 8192, kFewestRows = 128;
+  constexpr int64_t kFewestRows = 128;
   return std::max(kFewestRows, kPieceElements / inner);
 }
 
@@ -36,23 +41,59 @@ void EachColumn(const void* in, int64_t rows, int64_t count, int64_t stride, voi
   }
 }
 
+// Any is a search for a true, and All for a false.
+template <bool kSought>
+void SearchEachRow(const void* in, int64_t rows, int64_t count, int64_t stride, void* out) {
+  for (int64_t row = 0; row < rows; ++row) {
+    const bool found = std::memchr(static_cast<const bool*>(in) + row * stride, kSought, count) != nullptr;
+    static_cast<bool*>(out)[row] = found == kSought;
+  }
+}
+
+template <bool kSought>
+void SearchEachColumn(const void* in, int64_t rows, int64_t count, int64_t stride, void* out) {
+  static const ElementFunction combine = ElementFunction::Of(kSought ? "LogicalOr" : "LogicalAnd", DType::kBool);
+  std::memcpy(out, in, count);
+  for (int64_t row = 1; row < rows; ++row) combine(out, static_cast<const bool*>(in) + row * stride, out, count);
+}
+
 template <Reduction kReduction>
 ReduceLoops FindLoops(DType dtype) {
-  ReduceLoops loops = dtype == DType::kFloat ? VectorReduceLoops(kReduction) : ReduceLoops();
+  constexpr bool kIsMax = kReduction == Reduction::kMax;
+  if (dtype == DType::kBool) return {SearchEachRow<kIsMax>, SearchEachColumn<kIsMax>};
+  ReduceLoops loops = VectorReduceLoops(kReduction, dtype);
   if (loops.each_row) return loops;
-  using Reals = TypeList<double, int32_t, int64_t, uint64_t>;
-  using Types = std::conditional_t<
-      kReduction == Reduction::kSum, Reals::With<std::complex<double>>,
-      std::conditional_t<kReduction == Reduction::kProd, Reals::With<std::complex<double>, float>, Reals::With<bool>>>;
+  using Unsigned = TypeList<uint64_t>;
+  using Types =
+      std::conditional_t<kReduction == Reduction::kSum, Unsigned::With<std::complex<double>>,
+                         std::conditional_t<kReduction == Reduction::kProd,
+                                            Unsigned::With<std::complex<double>, int32_t, int64_t>, Unsigned>>;
   Dispatch<Types>(dtype, [&]<typename T>() { loops = {EachRow<kReduction, T>, EachColumn<kReduction, T>}; });
   return loops;
 }
 
+// Runs a loop on the rows at `offset` in `in`. If they have another type than `out`, they are converted in the cache.
+void RunLoop(ReduceLoops::Loop loop, const Tensor& in, int64_t offset, int64_t rows, int64_t count, int64_t stride,
+             DType wide, void* out) {
+  if (in.dtype() == wide) return loop(At(in, offset), rows, count, stride, out);
+  const Scratch scratch(CeilDiv(rows * count * SizeOf(wide), sizeof(float)));
+  char* copy = reinterpret_cast<char*>(scratch.data());
+  for (int64_t row = 0; row < (stride == count ? 1 : rows); ++row) {
+    ConvertElements(in.dtype(), At(in, offset + row * stride), wide, copy + row * count * SizeOf(wide),
+                    stride == count ? rows * count : count);
+  }
+  loop(copy, rows, count, count, out);
+}
+
 void RunPass(const ReducePass& pass, const ReduceLoops& loops, const Tensor& in, Tensor& out, ThreadPool& pool) {
-  const int64_t elements_a_cycle = in.dtype() == DType::kFloat ? 4 : 1, pieces = pass.pieces();
+  const DType wide = out.dtype();
+  const int64_t elements_a_cycle = 16 / SizeOf(wide), pieces = pass.pieces();
   if (pass.inner == 1 && pieces == 1) {
+    const int64_t band = in.dtype() == wide ? pass.outer : CeilDiv(kPieceElements, pass.length);
     return pool.ParallelFor(pass.outer, 8 + pass.length / elements_a_cycle, [&](int64_t begin, int64_t end) {
-      loops.each_row(At(in, begin * pass.length), end - begin, pass.length, pass.length, MutableAt(out, begin));
+      for (int64_t row = begin; row < end; row += band)
+        RunLoop(loops.each_row, in, row * pass.length, std::min(band, end - row), pass.length, pass.length, wide,
+                MutableAt(out, row));
     });
   }
   const int64_t width = std::min<int64_t>(pass.inner, 1024), strips = (pass.inner + width - 1) / width;
@@ -61,12 +102,12 @@ void RunPass(const ReducePass& pass, const ReduceLoops& loops, const Tensor& in,
         for (int64_t task = begin; task < end; ++task) {
           const int64_t column = task % strips * width, piece = task / strips, row = piece % pieces * pass.piece;
           const int64_t rows = std::min(pass.piece, pass.length - row);
-          const void* x = At(in, (piece / pieces * pass.length + row) * pass.inner + column);
+          const int64_t first = (piece / pieces * pass.length + row) * pass.inner + column;
           void* y = MutableAt(out, piece * pass.inner + column);
           if (pass.inner == 1) {
-            loops.each_row(x, 1, rows, rows, y);
+            RunLoop(loops.each_row, in, first, 1, rows, rows, wide, y);
           } else {
-            loops.each_column(x, rows, std::min(width, pass.inner - column), pass.inner, y);
+            RunLoop(loops.each_column, in, first, rows, std::min(width, pass.inner - column), pass.inner, wide, y);
           }
         }
       });
@@ -127,7 +168,7 @@ Tensor Reducer::operator()(KernelContext& k, const Tensor& x) const {
     FillWith(is_mean_ ? nan.Cast(x.dtype()) : IdentityOf(reduction_, x.dtype()), filled, k.pool());
     return filled;
   }
-  Tensor result = Converted(k, x, wide_);
+  Tensor result = x;
   for (const ReducePass& pass : passes_) {
     Tensor next = k.Allocate(wide_, &pass == &passes_.back() ? result_ : Shape{pass.outer, pass.pieces(), pass.inner});
     RunPass(pass, loops_, result, next, k.pool());

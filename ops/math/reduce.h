@@ -32,8 +32,8 @@ struct ReduceLoops {
   Loop each_column = nullptr;
 };
 
-// For float32. Null for kProd.
-ReduceLoops VectorReduceLoops(Reduction reduction);
+// Null unless `dtype` is float32 or float64, or for all but kProd, int32 or int64.
+ReduceLoops VectorReduceLoops(Reduction reduction, DType dtype);
 
 // The element-wise op that takes one step of it.
 std::string_view CombiningOp(Reduction reduction);

@@ -1,4 +1,4 @@
-// Element-wise ops, one element at a time: for the types and functions that vector_loops.cc leaves.
+// Element-wise ops, one element at a time: for the types and functions that vector_loops.cc and block_loops.cc leave.
 #include <algorithm>
 #include <cmath>
 
@@ -10,12 +10,11 @@ namespace {
 namespace f = formula;
 
 using Complex = std::complex<double>;
-using Double = TypeList<double>;
 using Integers = TypeList<int32_t, int64_t, uint64_t>;
-// These three leave float to the vector loops.
-using Inexact = TypeList<double, Complex>;
-using Reals = Integers::With<double>;
-using Numbers = Reals::With<Complex>;
+using Complexes = TypeList<Complex>;
+// These two leave the signed integers to the block loops.
+using Unsigned = TypeList<uint64_t>;
+using Numbers = Unsigned::With<Complex>;
 
 // Cycles for a block.
 constexpr int kCheap = 24, kDivision = 120, kLibrary = 500;
@@ -41,40 +40,20 @@ T IntegerPower(T base, T exponent) {
   return T(result);
 }
 
-// Squares and cubes are by far the commonest powers, and pow takes fifty times as long.
-void FloatPowerLoop(const LoopArgs& a) {
-  const LoopArgs::Source& y = a.in[1];
-  const float exponent = y.step == 0 && y.row_step == 0 ? *static_cast<const float*>(y.data) : 0;
-  if (exponent != 2 && exponent != 3) {
-    return ScalarLoop<f::Pow, float, float>(a);
-  }
-  static const ElementFunction square = ElementFunction::Of("Square", DType::kFloat);
-  static const ElementFunction cube = ElementFunction::Of("_Cube", DType::kFloat);
-  LoopArgs args = a;
-  const ElementFunction& power = exponent == 2 ? square : cube;
-  power(args);
-}
-
 void AddArithmetic(Lister& list) {
-  list.Binary<f::Add, f::Sub, f::Mul>(Numbers(), kCheap);
+  list.Binary<f::Add, f::Sub, f::Mul>(Unsigned(), kCheap);
   list.Binary("Add", TypeList<String>(), kLibrary,
               [](const String& x, const String& y) { return String(std::string(x.view()).append(y.view())); });
-  list.Binary<f::Maximum, f::Minimum, f::SquaredDifference>(Reals(), kCheap);
-  list.Binary("SquaredDifference", TypeList<Complex>(), kCheap,
-              [](Complex x, Complex y) { return Complex(std::norm(x - y)); });
-  list.Ternary("ClipByValue", Reals(), kCheap, f::ClipByValue());
-  list.Unary<f::Neg, f::Square>(Numbers(), kCheap);
-  list.Unary<f::Abs, f::Sign>(Reals(), kCheap);
-  list.Unary("Sign", TypeList<Complex>(), kLibrary, [](Complex x) { return x == 0.0 ? x : x / std::abs(x); });
+  list.Binary<f::Maximum, f::Minimum, f::SquaredDifference>(Unsigned(), kCheap);
+  list.Binary("SquaredDifference", Complexes(), kCheap, [](Complex x, Complex y) { return Complex(std::norm(x - y)); });
+  list.Ternary("ClipByValue", Unsigned(), kCheap, f::ClipByValue());
+  list.Unary<f::Neg, f::Square, f::Abs, f::Sign>(Unsigned(), kCheap);
+  list.Unary("Sign", Complexes(), kLibrary, [](Complex x) { return x == 0.0 ? x : x / std::abs(x); });
 
-  list.Binary<f::Div, f::DivNoNan, f::Xdivy>(Inexact(), kDivision);
-  list.Binary<f::MulNoNan>(Inexact(), kCheap);
-  list.Binary<f::Xlogy, f::Pow>(Inexact(), kLibrary);
-  list.Binary<f::TruncateDiv>(Floats(), kDivision);
-  list.Binary<f::FloorDiv>(Double(), kDivision);
-  list.Binary<f::Mod, f::FloorMod>(Floats(), kLibrary);
-  list.Unary<f::Reciprocal>(Inexact(), kDivision);
-  list.Unary<f::Floor, f::Ceil, f::Round>(Double(), kDivision);
+  list.Binary<f::Div, f::DivNoNan, f::Xdivy>(Complexes(), kDivision);
+  list.Binary<f::MulNoNan>(Complexes(), kCheap);
+  list.Binary<f::Xlogy, f::Pow>(Complexes(), kLibrary);
+  list.Unary<f::Reciprocal>(Complexes(), kDivision);
 
   for (const char* op : {"Div", "TruncateDiv"}) {
     list.Binary(op, Integers(), kDivision, [](auto x, auto y) { return Quotient(x, y); });
@@ -89,38 +68,29 @@ void AddArithmetic(Lister& list) {
 }
 
 void AddTranscendentals(Lister& list) {
-  using All = Inexact::With<float>;
-  list.Unary<f::Sqrt, f::Rsqrt>(Inexact(), kDivision);
-  list.Unary<f::Exp, f::Log, f::Tanh>(Inexact(), kLibrary);
-  list.Unary<f::Expm1, f::Log1p, f::Erf, f::Erfc>(Double(), kLibrary);
-  list.Unary("Expm1", TypeList<Complex>(), kLibrary, [](Complex x) { return std::exp(x) - 1.0; });
-  list.Unary("Log1p", TypeList<Complex>(), kLibrary, [](Complex x) { return std::log(x + 1.0); });
-  list.Unary<f::Sin, f::Cos>(All(), kLibrary);
-  list.Unary("Tan", All(), kLibrary, [](auto x) { return std::tan(x); });
-  list.Unary("Asin", All(), kLibrary, [](auto x) { return std::asin(x); });
-  list.Unary("Acos", All(), kLibrary, [](auto x) { return std::acos(x); });
-  list.Unary("Atan", All(), kLibrary, [](auto x) { return std::atan(x); });
-  list.Unary("Sinh", All(), kLibrary, [](auto x) { return std::sinh(x); });
-  list.Unary("Cosh", All(), kLibrary, [](auto x) { return std::cosh(x); });
-  list.Unary("Asinh", All(), kLibrary, [](auto x) { return std::asinh(x); });
-  list.Unary("Acosh", All(), kLibrary, [](auto x) { return std::acosh(x); });
-  list.Unary("Atanh", All(), kLibrary, [](auto x) { return std::atanh(x); });
-  list.Binary("Xlog1py", Floats(), kLibrary, []<typename T>(T x, T y) { return x == 0 ? T(0) : x * std::log1p(y); });
-  list.Binary("Xlog1py", TypeList<Complex>(), kLibrary, [](Complex x, Complex y) { return f::Xlogy()(x, y + 1.0); });
+  list.Unary<f::Sqrt, f::Rsqrt>(Complexes(), kDivision);
+  list.Unary<f::Exp, f::Log, f::Tanh>(Complexes(), kLibrary);
+  list.Unary("Expm1", Complexes(), kLibrary, [](Complex x) { return std::exp(x) - 1.0; });
+  list.Unary("Log1p", Complexes(), kLibrary, [](Complex x) { return std::log(x + 1.0); });
+  list.Unary<f::Sin, f::Cos>(Complexes(), kLibrary);
+  list.Unary("Tan", Complexes(), kLibrary, [](auto x) { return std::tan(x); });
+  list.Unary("Asin", Complexes(), kLibrary, [](auto x) { return std::asin(x); });
+  list.Unary("Acos", Complexes(), kLibrary, [](auto x) { return std::acos(x); });
+  list.Unary("Atan", Complexes(), kLibrary, [](auto x) { return std::atan(x); });
+  list.Unary("Sinh", Complexes(), kLibrary, [](auto x) { return std::sinh(x); });
+  list.Unary("Cosh", Complexes(), kLibrary, [](auto x) { return std::cosh(x); });
+  list.Unary("Asinh", Complexes(), kLibrary, [](auto x) { return std::asinh(x); });
+  list.Unary("Acosh", Complexes(), kLibrary, [](auto x) { return std::acosh(x); });
+  list.Unary("Atanh", Complexes(), kLibrary, [](auto x) { return std::atanh(x); });
+  list.Binary("Xlog1py", Complexes(), kLibrary, [](Complex x, Complex y) { return f::Xlogy()(x, y + 1.0); });
   list.Binary("NextAfter", Floats(), kDivision, [](auto x, auto y) { return std::nextafter(x, y); });
-  list.Binary("Atan2", Floats(), kLibrary, [](auto y, auto x) { return std::atan2(y, x); });
 }
 
 void AddActivations(Lister& list) {
-  list.Unary<f::Relu, f::Relu6>(Reals(), kCheap);
-  list.Unary<f::LeakyRelu, f::Softsign>(Double(), kCheap);
-  list.Unary<f::Elu, f::Selu, f::Softplus>(Double(), kLibrary);
-  list.Unary<f::Sigmoid>(Inexact(), kLibrary);
+  list.Unary<f::Relu, f::Relu6>(Unsigned(), kCheap);
+  list.Unary<f::Sigmoid>(Complexes(), kLibrary);
 
-  list.Binary<f::ReluGrad, f::Relu6Grad>(Reals(), kCheap);
-  list.Binary<f::LeakyReluGrad, f::EluGrad, f::SeluGrad, f::SigmoidGrad, f::TanhGrad>(Double(), kCheap);
-  list.Binary<f::SoftsignGrad, f::SqrtGrad, f::RsqrtGrad, f::ReciprocalGrad>(Double(), kDivision);
-  list.Binary<f::SoftplusGrad>(Double(), kLibrary);
+  list.Binary<f::ReluGrad, f::Relu6Grad>(Unsigned(), kCheap);
 
   // For complex numbers, the last three multiply by the conjugate of the derivative.
   using C = Complex;
@@ -133,28 +103,21 @@ void AddActivations(Lister& list) {
 }
 
 void AddLogic(Lister& list) {
-  list.Binary<f::Equal, f::NotEqual>(Numbers::With<bool, String>(), kCheap);
-  list.Binary<f::Less, f::LessEqual, f::Greater, f::GreaterEqual>(Reals(), kCheap);
+  list.Binary<f::Equal, f::NotEqual>(Numbers::With<String>(), kCheap);
+  list.Binary<f::Less, f::LessEqual, f::Greater, f::GreaterEqual>(Unsigned(), kCheap);
   list.Binary("ApproximateEqual", Floats(), kCheap,
               [](auto x, auto y, Parameter tolerance) { return std::abs(x - y) < tolerance.value; });
-  list.Binary<f::LogicalAnd, f::LogicalOr>(TypeList<bool>(), kCheap);
-  list.Unary<f::LogicalNot>(TypeList<bool>(), kCheap);
-  list.Unary<f::IsFinite, f::IsInf, f::IsNan>(Double(), kCheap);
-  list.Conditional("Select", TypeList<uint8_t, uint16_t, uint64_t, Complex, String, Handle>(), kCheap, f::Select());
+  list.Conditional("Select", TypeList<Complex, String, Handle>(), kCheap, f::Select());
 
-  list.Binary("BitwiseAnd", Integers(), kCheap, std::bit_and());
-  list.Binary("BitwiseOr", Integers(), kCheap, std::bit_or());
-  list.Binary("BitwiseXor", Integers(), kCheap, std::bit_xor());
-  list.Unary("Invert", Integers(), kCheap, std::bit_not());
+  list.Binary("BitwiseAnd", Unsigned(), kCheap, std::bit_and());
+  list.Binary("BitwiseOr", Unsigned(), kCheap, std::bit_or());
+  list.Binary("BitwiseXor", Unsigned(), kCheap, std::bit_xor());
+  list.Unary("Invert", Unsigned(), kCheap, std::bit_not());
   list.Binary("LeftShift", Integers(), kCheap, []<typename T>(T x, T y, Parameter bits) {
     return T(Wrapping(x) << std::clamp(y, T(0), T(bits.value - 1)));
   });
   list.Binary("RightShift", Integers(), kCheap,
               []<typename T>(T x, T y, Parameter bits) { return T(x >> std::clamp(y, T(0), T(bits.value - 1))); });
-
-  // Loop counters and shapes go back and forth between these.
-  list.Unary("Cast", TypeList<int32_t>(), kCheap, [](int32_t x) { return int64_t{x}; });
-  list.Unary("Cast", TypeList<int64_t>(), kCheap, [](int64_t x) { return static_cast<int32_t>(x); });
 }
 
 }  // namespace
@@ -165,7 +128,6 @@ void AddScalarLoops(LoopTable& table) {
   AddTranscendentals(list);
   AddActivations(list);
   AddLogic(list);
-  table["Pow"].push_back({DType::kFloat, DType::kFloat, 2, kDivision, FloatPowerLoop});
 }
 
 }  // namespace sluice::internal

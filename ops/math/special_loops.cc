@@ -40,7 +40,6 @@ double InverseErf(double x) {
 
 void AddSpecialLoops(LoopTable& table) {
   Lister list(table);
-  AddUnary(list, "Lgamma", [](double x) { return eigen::lgamma(x); });
   AddUnary(list, "Digamma", [](double x) { return eigen::digamma(x); });
   AddUnary(list, "Ndtri", [](double x) { return InverseNormal(x); });
   AddUnary(list, "Erfinv", [](double x) { return InverseErf(x); });

@@ -1,5 +1,5 @@
-// Element-wise ops on float32, a vector at a time.
-#include "kernels/vector/simd.h"
+// Element-wise ops on float32 and float64, a vector at a time.
+#include "core/simd.h"
 #include "ops/math/formulas.h"
 #include "ops/math/loop_table.h"
 
@@ -18,74 +18,93 @@ namespace f = formula;
 using f::Numbers;
 using f::Truths;
 
-using Ints = hn::Vec<IntTag>;
-using ByteTag = hn::Rebind<uint8_t, Tag>;
+// Cycles for a block of float32.
+constexpr int kCheap = 6, kDivision = 12, kSeries = 40, kCall = 80, kLongCall = 300;
 
-// Cycles for a block.
-constexpr int kCheap = 6, kDivision = 12, kSeries = 40;
-
-// Each element type of a loop has its kind of vector: Numbers, Ints, or Truths for bool.
-HWY_INLINE Numbers Read(const float* from) { return Load(from); }
-HWY_INLINE Ints Read(const int32_t* from) { return hn::LoadU(IntTag(), from); }
-HWY_INLINE Ints Read(const uint8_t* from) { return hn::PromoteTo(IntTag(), hn::LoadU(ByteTag(), from)); }
-HWY_INLINE Truths Read(const bool* from) {
-  return {hn::RebindMask(Tag(), Read(reinterpret_cast<const uint8_t*>(from)) > hn::Zero(IntTag()))};
-}
-HWY_INLINE void Write(Numbers x, float* to) { Store(x.lanes, to); }
-HWY_INLINE void Write(Truths x, bool* to) {
-  const Ints ones = hn::IfThenElseZero(hn::RebindMask(IntTag(), x.mask), hn::Set(IntTag(), 1));
-  hn::StoreU(hn::DemoteTo(ByteTag(), ones), ByteTag(), reinterpret_cast<uint8_t*>(to));
-}
-
+// Each element type of a loop on T has its kind of vector: Numbers, or Truths for bool. Integers are read as Numbers.
 template <typename T>
-HWY_INLINE auto ReadFirst(const T* from, int64_t count) {
-  if constexpr (std::is_same_v<T, float>) {
-    return Numbers(LoadFirst(from, count));
-  } else {
-    T lanes[kLanes] = {};
-    std::memcpy(lanes, from, count * sizeof(T));
-    return Read(lanes);
+struct Lanes {
+  using IntTag = hn::Rebind<int32_t, TagOf<T>>;
+  using ByteTag = hn::Rebind<uint8_t, TagOf<T>>;
+  static constexpr int64_t kCount = kLanesOf<T>;
+
+  static HWY_INLINE Numbers<T> Read(const T* from) { return Load(from); }
+  static HWY_INLINE Numbers<T> Read(const int32_t* from) { return FromInts(hn::LoadU(IntTag(), from)); }
+  static HWY_INLINE Numbers<T> Read(const uint8_t* from) {
+    return FromInts(hn::PromoteTo(IntTag(), hn::LoadU(ByteTag(), from)));
   }
-}
-// The next op reads a scalar at once, and would have to wait for a masked store.
-HWY_INLINE void WriteFirst(Numbers x, float* to, int64_t count) {
-  if (count == 1) {
-    *to = hn::GetLane(x.lanes);
-  } else {
-    StoreFirst(x.lanes, to, count);
+  static HWY_INLINE Truths<T> Read(const bool* from) { return Read(reinterpret_cast<const uint8_t*>(from)) > 0; }
+  static HWY_INLINE void Write(Numbers<T> x, T* to) { Store(x.lanes, to); }
+  static HWY_INLINE void Write(Truths<T> x, bool* to) {
+    hn::StoreU(hn::DemoteTo(ByteTag(), OnesWhere(x)), ByteTag(), reinterpret_cast<uint8_t*>(to));
   }
-}
-HWY_INLINE void WriteFirst(Truths x, bool* to, int64_t count) {
-  bool lanes[kLanes];
-  Write(x, lanes);
-  if (count == 1) {
-    *to = lanes[0];
-  } else {
-    std::memcpy(to, lanes, count);
+
+  template <typename Element>
+  static HWY_INLINE auto ReadFirst(const Element* from, int64_t count) {
+    if constexpr (std::is_same_v<Element, T>) {
+      return Numbers<T>(Load(from, count));
+    } else {
+      Element lanes[kCount] = {};
+      std::memcpy(lanes, from, count * sizeof(Element));
+      return Read(lanes);
+    }
   }
-}
+  // The next op reads a scalar at once, and would have to wait for a masked store.
+  static HWY_INLINE void WriteFirst(Numbers<T> x, T* to, int64_t count) {
+    if (count == 1) {
+      *to = hn::GetLane(x.lanes);
+    } else {
+      Store(x.lanes, to, count);
+    }
+  }
+  static HWY_INLINE void WriteFirst(Truths<T> x, bool* to, int64_t count) {
+    bool lanes[kCount];
+    Write(x, lanes);
+    if (count == 1) {
+      *to = lanes[0];
+    } else {
+      std::memcpy(to, lanes, count);
+    }
+  }
+
+ private:
+  static HWY_INLINE Numbers<T> FromInts(hn::Vec<IntTag> x) {
+    if constexpr (std::is_same_v<T, float>) {
+      return hn::ConvertTo(TagOf<T>(), x);
+    } else {
+      return hn::PromoteTo(TagOf<T>(), x);
+    }
+  }
+  static HWY_INLINE hn::Vec<IntTag> OnesWhere(Truths<T> x) {
+    if constexpr (std::is_same_v<T, float>) {
+      return hn::IfThenElseZero(hn::RebindMask(IntTag(), x.mask), hn::Set(IntTag(), 1));
+    } else {
+      return hn::DemoteTo(IntTag(), Numbers<T>(x).lanes);
+    }
+  }
+};
 
 // Walks along one row of an operand. A repeated element is read from a vector's worth of copies, so that one loop
 // serves every kind of broadcast.
-template <typename T>
+template <typename T, typename Element>
 class Reader {
  public:
   HWY_INLINE Reader(const LoopArgs::Source& source, int64_t row, void* copies)
-      : at_(static_cast<const T*>(source.data) + row * source.row_step), step_(source.step * kLanes) {
+      : at_(static_cast<const Element*>(source.data) + row * source.row_step), step_(source.step * kLanesOf<T>) {
     if (step_ != 0) return;
-    if constexpr (std::is_same_v<T, float>) {
-      Store(Splat(*at_), static_cast<float*>(copies));
+    if constexpr (std::is_same_v<Element, T>) {
+      Store(hn::Set(TagOf<T>(), *at_), static_cast<T*>(copies));
     } else {
-      for (int64_t i = 0; i < kLanes; ++i) static_cast<T*>(copies)[i] = *at_;
+      for (int64_t i = 0; i < kLanesOf<T>; ++i) static_cast<Element*>(copies)[i] = *at_;
     }
-    at_ = static_cast<const T*>(copies);
+    at_ = static_cast<const Element*>(copies);
   }
 
-  HWY_INLINE auto Next() { return Read(std::exchange(at_, at_ + step_)); }
-  HWY_INLINE auto Last(int64_t count) { return ReadFirst(at_, count); }
+  HWY_INLINE auto Next() { return Lanes<T>::Read(std::exchange(at_, at_ + step_)); }
+  HWY_INLINE auto Last(int64_t count) { return Lanes<T>::ReadFirst(at_, count); }
 
  private:
-  const T* at_;
+  const Element* at_;
   int64_t step_;
 };
 
@@ -99,99 +118,183 @@ HWY_INLINE auto Call(float parameter, Vs... vectors) {
   }
 }
 
-template <typename F, typename Out, typename... In>
-HWY_INLINE void RunRow(Out* out, int64_t count, float parameter, const float* ahead, Reader<In>... in) {
-  for (; count >= kLanes; count -= kLanes, out += kLanes, ahead += kLanes) {
+template <typename T, typename F, typename Out, typename... In>
+HWY_INLINE void RunRow(Out* out, int64_t count, float parameter, const T* ahead, Reader<T, In>... in) {
+  constexpr int64_t kStep = kLanesOf<T>;
+  for (; count >= kStep; count -= kStep, out += kStep, ahead += kStep) {
     __builtin_prefetch(ahead, 0, 2);
-    Write(Call<F>(parameter, in.Next()...), out);
+    Lanes<T>::Write(Call<F>(parameter, in.Next()...), out);
   }
-  if (count > 0) WriteFirst(Call<F>(parameter, in.Last(count)...), out, count);
+  if (count > 0) Lanes<T>::WriteFirst(Call<F>(parameter, in.Last(count)...), out, count);
 }
 
-template <typename F, typename Out, typename... In, size_t... kI>
+template <typename T, typename F, typename Out, typename... In, size_t... kI>
 HWY_INLINE void RunRows(const LoopArgs& a, std::index_sequence<kI...>) {
-  HWY_ALIGN char copies[sizeof...(In)][kLanes * sizeof(float)];
-  const float* ahead = a.ahead ? a.ahead : static_cast<const float*>(a.out);
+  HWY_ALIGN T copies[sizeof...(In)][kLanesOf<T>];
+  const T* ahead = static_cast<const T*>(a.ahead ? a.ahead : a.out);
   for (int64_t row = 0; row < a.rows; ++row) {
-    RunRow<F>(static_cast<Out*>(a.out) + row * a.count, a.count, a.parameter, ahead + row * a.count,
-              Reader<In>(a.in[kI], row, copies[kI])...);
+    RunRow<T, F>(static_cast<Out*>(a.out) + row * a.count, a.count, a.parameter, ahead + row * a.count,
+                 Reader<T, In>(a.in[kI], row, copies[kI])...);
   }
 }
 
-template <typename F, typename Out, typename... In>
+template <typename T, typename F, typename Out, typename... In>
 void VectorLoop(const LoopArgs& a) {
-  RunRows<F, Out, In...>(a, std::index_sequence_for<In...>());
+  RunRows<T, F, Out, In...>(a, std::index_sequence_for<In...>());
 }
 
 struct Select {
-  HWY_INLINE Numbers operator()(Truths condition, Numbers x, Numbers y) const { return f::If(condition, x, y); }
+  template <typename T>
+  HWY_INLINE Numbers<T> operator()(Truths<T> condition, Numbers<T> x, Numbers<T> y) const {
+    return If(condition, x, y);
+  }
 };
 
 struct Cast {
-  HWY_INLINE Numbers operator()(Truths x) const { return Numbers(x); }
-  HWY_INLINE Numbers operator()(Ints x) const { return hn::ConvertTo(Tag(), x); }
+  template <template <typename> typename Kind, typename T>
+  HWY_INLINE Numbers<T> operator()(Kind<T> x) const {
+    return Numbers<T>(x);
+  }
 };
 
 template <Floats (*kFunction)(Floats)>
-struct Lanewise {
-  HWY_INLINE Numbers operator()(Numbers x) const { return kFunction(x.lanes); }
+struct Gated {
+  HWY_INLINE Numbers<float> operator()(Numbers<float> x) const { return kFunction(x.lanes); }
+};
+
+template <typename Function>
+struct FromLibrary {
+  template <typename T, typename... More>
+  HWY_INLINE Numbers<T> operator()(Numbers<T> x, More... more) const {
+    return Function()(x.lanes, more.lanes...);
+  }
+};
+
+struct FloorMod {
+  template <typename T>
+  HWY_INLINE Numbers<T> operator()(Numbers<T> x, Numbers<T> y) const {
+    const Numbers<T> remainder = library::Fmod()(x.lanes, y.lanes);
+    return If((remainder < 0 && y > 0) || (remainder > 0 && y < 0), remainder + y, remainder);
+  }
+};
+
+struct TruncateDiv {
+  template <typename T>
+  HWY_INLINE Numbers<T> operator()(Numbers<T> x, Numbers<T> y) const {
+    return hn::Trunc((x / y).lanes);
+  }
+};
+
+struct Xlog1py {
+  template <typename T>
+  HWY_INLINE Numbers<T> operator()(Numbers<T> x, Numbers<T> y) const {
+    return ZeroIf(x == 0, x * f::log1p(y));
+  }
 };
 
 // A condition for each row, as in a recurrent net with sequence lengths, needs only the chosen row read.
+template <typename T>
 void SelectLoop(const LoopArgs& a) {
-  if (a.in[0].step != 0 || a.in[1].step == 0 || a.in[2].step == 0)
-    return VectorLoop<Select, float, bool, float, float>(a);
+  if (a.in[0].step != 0 || a.in[1].step == 0 || a.in[2].step == 0) return VectorLoop<T, Select, T, bool, T, T>(a);
   for (int64_t row = 0; row < a.rows; ++row) {
     const LoopArgs::Source& chosen = a.in[static_cast<const bool*>(a.in[0].data)[row * a.in[0].row_step] ? 1 : 2];
-    const float* from = static_cast<const float*>(chosen.data) + row * chosen.row_step;
-    float* to = static_cast<float*>(a.out) + row * a.count;
-    if (from != to) std::memcpy(to, from, a.count * sizeof(float));
+    const T* from = static_cast<const T*>(chosen.data) + row * chosen.row_step;
+    T* to = static_cast<T*>(a.out) + row * a.count;
+    if (from != to) std::memcpy(to, from, a.count * sizeof(T));
   }
 }
 
-template <typename F, typename Out, typename... In>
-constexpr LoopEntry Entry(DType operand, int cycles) {
-  return {operand, kDTypeOf<Out>, sizeof...(In), cycles, VectorLoop<F, Out, In...>};
+// Squares and cubes are by far the commonest powers, and pow takes thirty times as long.
+template <typename T>
+void PowerLoop(const LoopArgs& a) {
+  const LoopArgs::Source& y = a.in[1];
+  const T exponent = y.step == 0 && y.row_step == 0 ? *static_cast<const T*>(y.data) : 0;
+  if (exponent == 1) return VectorLoop<T, Cast, T, T>(a);
+  if (exponent == 2) return VectorLoop<T, f::Square, T, T>(a);
+  if (exponent == 3) return VectorLoop<T, f::Cube, T, T>(a);
+  VectorLoop<T, FromLibrary<library::Pow>, T, T, T>(a);
 }
 
-[[gnu::noinline]] void List(LoopTable& table, std::string_view op, LoopEntry entry) { table[op].push_back(entry); }
+template <typename T>
+class Lister {
+ public:
+  explicit Lister(LoopTable& table) : table_(table) {}
 
-template <typename Out, typename... Fs>
-void ListUnary(LoopTable& table, int cycles) {
-  (List(table, Fs::kOp, Entry<Fs, Out, float>(DType::kFloat, cycles)), ...);
-}
+  template <typename F, typename Out, typename... In>
+  void Add(std::string_view op, int cycles, DType operand = kDTypeOf<T>) {
+    Add(op, {operand, kDTypeOf<Out>, sizeof...(In), cycles, VectorLoop<T, F, Out, In...>});
+  }
+  [[gnu::noinline]] void Add(std::string_view op, LoopEntry entry) {
+    entry.block_cycles *= sizeof(T) / sizeof(float);
+    table_[op].push_back(entry);
+  }
 
-template <typename Out, typename... Fs>
-void ListBinary(LoopTable& table, int cycles) {
-  (List(table, Fs::kOp, Entry<Fs, Out, float, float>(DType::kFloat, cycles)), ...);
-}
+  template <typename Out, typename... Fs>
+  void Unary(int cycles) {
+    (Add<Fs, Out, T>(Fs::kOp, cycles), ...);
+  }
+  template <typename Out, typename... Fs>
+  void Binary(int cycles) {
+    (Add<Fs, Out, T, T>(Fs::kOp, cycles), ...);
+  }
+  template <typename Function>
+  void Library(std::string_view op, int cycles = kCall) {
+    Add<FromLibrary<Function>, T, T>(op, cycles);
+  }
 
+ private:
+  LoopTable& table_;
+};
+
+template <typename T>
 void ListAll(LoopTable& table) {
-  ListUnary<float, f::Neg, f::Abs, f::Sign, f::Square, f::Floor, f::Ceil, f::Round, f::Relu, f::Relu6, f::LeakyRelu>(
-      table, kCheap);
-  ListUnary<float, f::Sqrt, f::Reciprocal, f::Softsign>(table, kDivision);
-  ListUnary<float, f::Rsqrt, f::Exp, f::Expm1, f::Log, f::Log1p, f::Erf, f::Tanh, f::Sigmoid, f::Elu, f::Selu,
-            f::Softplus>(table, kSeries);
-  ListUnary<float, f::Erfc>(table, 2 * kSeries);
-  ListUnary<bool, f::IsFinite, f::IsInf, f::IsNan>(table, kCheap);
+  Lister<T> list(table);
+  list.template Unary<T, f::Neg, f::Abs, f::Sign, f::Square, f::Floor, f::Ceil, f::Round, f::Relu, f::Relu6,
+                      f::LeakyRelu>(kCheap);
+  list.template Unary<T, f::Sqrt, f::Reciprocal, f::Softsign>(kDivision);
+  list.template Unary<T, f::Rsqrt, f::Exp, f::Expm1, f::Log, f::Log1p, f::Erf, f::Tanh, f::Sigmoid, f::Elu, f::Selu,
+                      f::Softplus>(kSeries);
+  list.template Unary<T, f::Erfc>(2 * kSeries);
+  list.template Unary<bool, f::IsFinite, f::IsInf, f::IsNan>(kCheap);
 
-  ListBinary<float, f::Add, f::Sub, f::Mul, f::MulNoNan, f::Maximum, f::Minimum, f::SquaredDifference>(table, kCheap);
-  ListBinary<float, f::Div, f::FloorDiv, f::DivNoNan, f::Xdivy, f::SoftsignGrad, f::SqrtGrad>(table, kDivision);
-  ListBinary<float, f::Xlogy, f::SoftplusGrad>(table, kSeries);
-  ListBinary<float, f::ReluGrad, f::Relu6Grad, f::LeakyReluGrad, f::EluGrad, f::SeluGrad, f::SigmoidGrad, f::TanhGrad,
-             f::RsqrtGrad, f::ReciprocalGrad>(table, kCheap);
-  ListBinary<bool, f::Equal, f::NotEqual, f::Less, f::LessEqual, f::Greater, f::GreaterEqual>(table, kCheap);
+  list.template Binary<T, f::Add, f::Sub, f::Mul, f::MulNoNan, f::Maximum, f::Minimum, f::SquaredDifference>(kCheap);
+  list.template Binary<T, f::Div, f::FloorDiv, f::DivNoNan, f::Xdivy, f::SoftsignGrad, f::SqrtGrad>(kDivision);
+  list.template Binary<T, f::Xlogy, f::SoftplusGrad>(kSeries);
+  list.template Binary<T, f::ReluGrad, f::Relu6Grad, f::LeakyReluGrad, f::EluGrad, f::SeluGrad, f::SigmoidGrad,
+                       f::TanhGrad, f::RsqrtGrad, f::ReciprocalGrad>(kCheap);
+  list.template Binary<bool, f::Equal, f::NotEqual, f::Less, f::LessEqual, f::Greater, f::GreaterEqual>(kCheap);
+  list.template Add<TruncateDiv, T, T, T>("TruncateDiv", kDivision);
+  list.template Add<Xlog1py, T, T, T>("Xlog1py", kSeries);
+  list.template Add<f::ClipByValue, T, T, T, T>("ClipByValue", kCheap);
+  list.Add("Select", {kDTypeOf<T>, kDTypeOf<T>, 3, kCheap, SelectLoop<T>});
+  list.template Add<Cast, T, bool>("Cast", kCheap, DType::kBool);
+  list.template Add<Cast, T, uint8_t>("Cast", kCheap, DType::kUInt8);
+  list.template Add<Cast, T, int32_t>("Cast", kCheap, DType::kInt32);
 
-  List(table, "_Cube", Entry<f::Cube, float, float>(DType::kFloat, kCheap));
-  List(table, "_Swish", Entry<Lanewise<Swish>, float, float>(DType::kFloat, kSeries));
-  List(table, "_HardSwish", Entry<Lanewise<HardSwish>, float, float>(DType::kFloat, kCheap));
-  List(table, "_TanhGelu", Entry<Lanewise<TanhGelu>, float, float>(DType::kFloat, kSeries));
-  List(table, "_Gelu", Entry<Lanewise<Gelu>, float, float>(DType::kFloat, 2 * kSeries));
-  List(table, "ClipByValue", Entry<f::ClipByValue, float, float, float, float>(DType::kFloat, kCheap));
-  List(table, "Select", {DType::kFloat, DType::kFloat, 3, kCheap, SelectLoop});
-  List(table, "Cast", Entry<Cast, float, bool>(DType::kBool, kCheap));
-  List(table, "Cast", Entry<Cast, float, uint8_t>(DType::kUInt8, kCheap));
-  List(table, "Cast", Entry<Cast, float, int32_t>(DType::kInt32, kCheap));
+  list.template Library<library::Sin>("Sin");
+  list.template Library<library::Cos>("Cos");
+  list.template Library<library::Tan>("Tan");
+  list.template Library<library::Asin>("Asin");
+  list.template Library<library::Acos>("Acos");
+  list.template Library<library::Atan>("Atan");
+  list.template Library<library::Sinh>("Sinh");
+  list.template Library<library::Cosh>("Cosh");
+  list.template Library<library::Asinh>("Asinh", kLongCall);
+  list.template Library<library::Acosh>("Acosh", kLongCall);
+  list.template Library<library::Atanh>("Atanh", kLongCall);
+  list.template Library<library::Lgamma>("Lgamma", 2 * kLongCall);
+  list.template Add<FromLibrary<library::Atan2>, T, T, T>("Atan2", kCall);
+  list.template Add<FromLibrary<library::Fmod>, T, T, T>("Mod", kLongCall);
+  list.template Add<FloorMod, T, T, T>("FloorMod", kLongCall);
+  list.Add("Pow", {kDTypeOf<T>, kDTypeOf<T>, 2, kCall, PowerLoop<T>});
+}
+
+void ListGates(LoopTable& table) {
+  Lister<float> list(table);
+  list.Add<Gated<Swish>, float, float>("_Swish", kSeries);
+  list.Add<Gated<HardSwish>, float, float>("_HardSwish", kCheap);
+  list.Add<Gated<TanhGelu>, float, float>("_TanhGelu", kSeries);
+  list.Add<Gated<Gelu>, float, float>("_Gelu", 2 * kSeries);
 }
 
 }  // namespace
@@ -199,7 +302,11 @@ void ListAll(LoopTable& table) {
 
 namespace sluice::internal::HWY_NAMESPACE {
 
-void ListVectorLoops(LoopTable& table) { vec::ListAll(table); }
+void ListVectorLoops(LoopTable& table) {
+  vec::ListAll<float>(table);
+  vec::ListAll<double>(table);
+  vec::ListGates(table);
+}
 
 }  // namespace sluice::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,65 +1,24 @@
-// Decompositions into orthogonal factors. Their signs are arbitrary, so these follow the algorithms that TensorFlow
-// uses, which for the singular values holds up to 15 columns.
-#include <Eigen/Eigenvalues>
-#include <Eigen/SVD>
-
+// Decompositions into orthogonal factors.
 #include "ops/common/schema.h"
-#include "ops/matrix/householder.h"
+#include "ops/matrix/problem.h"
 
 namespace sluice::internal {
 namespace {
 
 template <typename T>
+using Reals = std::vector<typename Matrix<T>::RealScalar>;
+
+template <typename T>
 void Qr(const Problem& p) {
-  Matrix<T> r = p.input<T>(0);
-  p.output<T>(0) = ReduceToTriangle(r, p.output<T>(0).cols());
-  p.output<T>(1) = r.topRows(p.output<T>(0).cols());
+  const auto a = p.input<T>(0);
+  auto q = p.output<T>(0);
+  if (a.size() == 0) return void(q.setIdentity());
+  BestOrthogonal<T>().qr(a.data(), a.rows(), a.cols(), q.cols(), q.data(), p.output<T>(1).data());
 }
-
-// Divides `a` by its largest magnitude, which it returns, so that sums of squares can't overflow.
-template <typename T>
-double Normalize(Matrix<T>& a) {
-  const double largest = a.cwiseAbs().maxCoeff();
-  if (largest > 0) a /= largest;
-  return largest;
-}
-
-// a = u diag(s) v', for a finite `a`. Jacobi's method needs a square, to which any other shape is first reduced.
-template <typename T>
-struct SingularValues {
-  SingularValues(const Problem& p, const Matrix<T>& a, bool with_vectors, bool full) {
-    const bool wide = a.cols() > a.rows();
-    const int64_t side = std::min(a.rows(), a.cols());
-    Matrix<T> square = wide ? Adjoint(a) : a, q;
-    const double scale = Normalize(square);
-    std::vector<int64_t> order;
-    if (a.rows() != a.cols()) {
-      const int64_t vectors = full ? square.rows() : side;
-      q = ReduceToTriangle(square, with_vectors ? vectors : 0, &order);
-      square.conservativeResize(side, side);
-      if (wide) square = Adjoint(square);
-    }
-    const Eigen::JacobiSVD<Matrix<T>, Eigen::NoQRPreconditioner> svd(
-        square, with_vectors ? Eigen::ComputeFullU | Eigen::ComputeFullV : 0);
-    s = scale * svd.singularValues();
-    if (!with_vectors) return;
-    u = svd.matrixU();
-    v = svd.matrixV();
-    if (a.rows() == a.cols()) return;
-    Matrix<T>&longer = wide ? v : u, &shorter = wide ? u : v;
-    q.leftCols(side) = p.Times<T>(q.leftCols(side), longer);
-    longer = q;
-    const Matrix<T> pivoted = shorter;
-    for (int64_t i = 0; i < side; ++i) shorter.row(order[i]) = pivoted.row(i);
-  }
-
-  Eigen::VectorXd s;
-  Matrix<T> u, v;
-};
 
 template <typename T>
 void Svd(const Problem& p) {
-  const Matrix<T> a = p.input<T>(0);
+  const auto a = p.input<T>(0);
   if (a.size() == 0 || !a.allFinite()) {
     for (int i = 0; i < 3; ++i) {
       if (a.size() == 0) {
@@ -70,32 +29,21 @@ void Svd(const Problem& p) {
     }
     return;
   }
-  const SingularValues<T> svd(p, a, p.k.attr<bool>("compute_uv"), p.k.attr<bool>("full_matrices"));
-  std::ranges::copy(svd.s, p.output<T>(0).data());
-  if (svd.u.size() == 0) return;
-  p.output<T>(1) = svd.u;
-  p.output<T>(2) = svd.v;
+  const bool with_vectors = p.k.attr<bool>("compute_uv");
+  Reals<T> values(p.output<T>(0).size());
+  BestOrthogonal<T>().svd(a.data(), a.rows(), a.cols(), p.k.attr<bool>("full_matrices"), values.data(),
+                          with_vectors ? p.output<T>(1).data() : nullptr, p.output<T>(2).data());
+  std::ranges::copy(values, p.output<T>(0).data());
 }
 
-// Reads the lower triangle. The Hessenberg form of a self-adjoint matrix is real and tridiagonal.
 template <typename T>
 void SelfAdjointEig(const Problem& p) {
-  const bool with_vectors = p.k.attr<bool>("compute_v");
-  Matrix<T> a = p.input<T>(0);
-  for (int64_t j = 0; j < a.cols(); ++j) {
-    a(j, j) = std::real(a(j, j));
-    for (int64_t i = 0; i < j; ++i) a(i, j) = Eigen::numext::conj(a(j, i));
-  }
-  const double scale = Normalize(a);
-  const Matrix<T> q = ReduceToHessenberg(a);
-  Eigen::VectorXd main(a.rows()), beside(a.rows() - 1);
-  for (int64_t i = 0; i < a.rows(); ++i) main[i] = std::real(a(i, i));
-  for (int64_t i = 1; i < a.rows(); ++i) beside[i - 1] = std::real(a(i, i - 1));
-  Eigen::SelfAdjointEigenSolver<Matrix<double>> solver;
-  solver.computeFromTridiagonal(main, beside, with_vectors ? Eigen::ComputeEigenvectors : Eigen::EigenvaluesOnly);
-  if (solver.info() != Eigen::Success) throw InvalidArgument("the eigenvalues didn't converge; is the matrix finite?");
-  for (int64_t i = 0; i < a.rows(); ++i) p.output<T>(0)(i) = scale * solver.eigenvalues()[i];
-  if (with_vectors) p.output<T>(1) = p.Times<T>(q, solver.eigenvectors().cast<T>());
+  const auto a = p.input<T>(0);
+  Reals<T> values(a.rows());
+  T* vectors = p.k.attr<bool>("compute_v") ? p.output<T>(1).data() : nullptr;
+  if (!BestOrthogonal<T>().self_adjoint_eig(a.data(), a.rows(), values.data(), vectors))
+    throw InvalidArgument("the eigenvalues didn't converge; is the matrix finite?");
+  std::ranges::copy(values, p.output<T>(0).data());
 }
 
 void EigShape(ShapeContext& c) {
@@ -134,12 +82,16 @@ void SvdShape(ShapeContext& c) {
 template <typename T>
 Matrix<T> ShortestSolution(const Problem& p, const Matrix<T>& a, const Matrix<T>& b) {
   if (!a.allFinite()) return Matrix<T>::Constant(a.cols(), b.cols(), kNan);
-  SingularValues<T> svd(p, a, true, false);
-  const double epsilon = p.k.output_type(0) == kDTypeOf<T> ? 0x1p-52 : 0x1p-23;
-  const double least = svd.s[0] * epsilon * static_cast<double>(svd.s.size());
-  for (int64_t i = 0; i < svd.s.size(); ++i) svd.v.col(i) *= svd.s[i] > least ? 1 / svd.s[i] : 0;
-  return p.Times(svd.v, p.Times(Adjoint(svd.u), b));
+  const int64_t side = std::min(a.rows(), a.cols());
+  Matrix<T> u(a.rows(), side), v(a.cols(), side);
+  Reals<T> s(side);
+  BestOrthogonal<T>().svd(a.data(), a.rows(), a.cols(), /*full=*/false, s.data(), u.data(), v.data());
+  const bool is_double = p.k.output_type(0) == DType::kDouble || p.k.output_type(0) == DType::kComplex128;
+  const double least = s[0] * (is_double ? 0x1p-52 : 0x1p-23) * static_cast<double>(side);
+  for (int64_t i = 0; i < side; ++i) v.col(i) *= s[i] > least ? 1 / s[i] : 0;
+  return p.Times(v, p.Times(Adjoint(u), b));
 }
+template Matrix<float> ShortestSolution(const Problem&, const Matrix<float>&, const Matrix<float>&);
 template Matrix<double> ShortestSolution(const Problem&, const Matrix<double>&, const Matrix<double>&);
 template Matrix<Complex> ShortestSolution(const Problem&, const Matrix<Complex>&, const Matrix<Complex>&);
 
@@ -147,13 +99,13 @@ void RegisterFactorOps(OpRegistry& registry) {
   constexpr std::string_view kFull = "full_matrices: bool = false";
   Define(registry, "Qr", {"input: T"}, {"q: T", "r: T"}, {kMatrixTypes, kFull})
       .Shape(QrShape)
-      .Cpu([](KernelContext& k) { SolveEach(k, Qr<double>, Qr<Complex>); });
+      .Cpu([](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(Qr)); });
   Define(registry, "Svd", {"input: T"}, {"s: T", "u: T", "v: T"}, {kMatrixTypes, kFull, "compute_uv: bool = true"})
       .Shape(SvdShape)
-      .Cpu([](KernelContext& k) { SolveEach(k, Svd<double>, Svd<Complex>); });
+      .Cpu([](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(Svd)); });
   Define(registry, "SelfAdjointEigV2", {"input: T"}, {"e: T", "v: T"}, {kMatrixTypes, "compute_v: bool = true"})
       .Shape(EigShape)
-      .Cpu([](KernelContext& k) { SolveEach(k, SelfAdjointEig<double>, SelfAdjointEig<Complex>); });
+      .Cpu([](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(SelfAdjointEig)); });
 }
 
 }  // namespace sluice::internal

@@ -12,6 +12,7 @@ Problem::Operand ItemOf(Tensor& tensor, int batch_rank, const Shape& batch, int6
   if (item_rank < 0 || tensor.shape().size(0, batch_rank) == 0) return {nullptr, 0, 0};  // A result that is left out.
   const int64_t rows = item_rank > 1 ? tensor.dim(-2) : 1, cols = item_rank > 0 ? tensor.dim(-1) : 1;
   int64_t offset = 0, stride = rows * cols;
+  if (tensor.shape().size(0, batch_rank) == batch.size()) return {MutableAt(tensor, index * stride), rows, cols};
   for (int back = 1; back <= batch_rank; ++back) {
     offset += index % batch.dim(-back) % tensor.dim(batch_rank - back) * stride;
     index /= batch.dim(-back);
@@ -22,9 +23,10 @@ Problem::Operand ItemOf(Tensor& tensor, int batch_rank, const Shape& batch, int6
 
 }  // namespace
 
-void SolveEach(KernelContext& k, Solver real, Solver complex) {
-  const bool is_complex = !real || IsComplex(k.input(0).dtype());
-  const DType wide = is_complex ? DType::kComplex128 : DType::kDouble;
+void SolveEach(KernelContext& k, const Solvers& solvers) {
+  const DType wide = solvers.doubles ? DenseType(k.input(0).dtype()) : DType::kComplex128;
+  Solvers::Solver solve = wide == DType::kFloat ? solvers.floats : solvers.doubles;
+  if (IsComplex(wide)) solve = solvers.complex;
   std::vector<Tensor> inputs, outputs;
   PartialShape broadcast;
   for (int i = 0; i < k.num_inputs() && k.input(i).rank() >= 2; ++i) {
@@ -42,7 +44,6 @@ void SolveEach(KernelContext& k, Solver real, Solver complex) {
     for (int64_t item = begin; item < end; ++item) {
       for (size_t i = 0; i < inputs.size(); ++i) operands[i] = ItemOf(inputs[i], inputs[i].rank() - 2, batch, item);
       for (size_t i = 0; i < outputs.size(); ++i) results[i] = ItemOf(outputs[i], batch.rank(), batch, item);
-      const auto& solve = is_complex ? complex : real;
       solve({k, operands, results});
     }
   });

@@ -1,10 +1,10 @@
-// Runs a computation on each matrix of a batch. It is done in double or complex double whatever the op's type, since
-// each instance of a decomposition takes long to compile.
+// Runs a computation on each matrix of a batch, in its DenseType.
 #pragma once
 
 #include <Eigen/Core>
 #include <span>
 
+#include "kernels/dense/dense.h"
 #include "kernels/gemm/generic_product.h"
 #include "sluice/op_registry.h"
 
@@ -14,7 +14,7 @@ using Complex = std::complex<double>;
 inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 template <typename T>
-using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>;
+using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
 template <typename T>
 Matrix<T> Adjoint(const Matrix<T>& a) {
@@ -33,39 +33,38 @@ class Problem {
       : k(k), inputs_(inputs), outputs_(outputs) {}
 
   template <typename T>
-  Matrix<T> input(int i) const {
-    return View<T>(inputs_[i]);
+  Eigen::Map<const Matrix<T>> input(int i) const {
+    return {static_cast<const T*>(inputs_[i].data), inputs_[i].rows, inputs_[i].cols};
   }
   template <typename T>
-  auto output(int i) const {
-    return View<T>(outputs_[i]);
+  Eigen::Map<Matrix<T>> output(int i) const {
+    return {static_cast<T*>(outputs_[i].data), outputs_[i].rows, outputs_[i].cols};
   }
 
-  // MatMul's product, so that it isn't compiled again. That takes rows, and so multiplies the transposes.
+  // MatMul's product, which is quicker than Eigen's, and compiled already.
   template <typename T>
   Matrix<T> Times(const Matrix<T>& a, const Matrix<T>& b) const {
     Matrix<T> c(a.rows(), b.cols());
-    MultiplyGeneric(kDTypeOf<T>, b.cols(), a.cols(), a.rows(), {b.data()}, {a.data()}, c.data(), k.pool());
+    MultiplyGeneric({kDTypeOf<T>, a.rows(), a.cols(), b.cols()}, {a.data()}, {b.data()}, c.data(), k.pool());
     return c;
   }
 
   const KernelContext& k;
 
  private:
-  template <typename T>
-  static auto View(const Operand& operand) {
-    using RowMajor = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-    return Eigen::Map<RowMajor>(static_cast<T*>(operand.data), operand.rows, operand.cols);
-  }
-
   std::span<const Operand> inputs_, outputs_;
 };
 
-using Solver = void (*)(const Problem&);
+struct Solvers {
+  using Solver = void (*)(const Problem&);
+  Solver floats, doubles, complex;
+};
+#define SLUICE_SOLVERS(Solver) \
+  Solvers { Solver<float>, Solver<double>, Solver<Complex> }
 
-// Calls `complex` if the op's type is complex or `real` is null, and otherwise `real`, with each item of the inputs of
-// rank 2 or more. Their batches broadcast. An item whose results are all empty is skipped.
-void SolveEach(KernelContext& k, Solver real, Solver complex);
+// Calls the solver for the op's DenseType, or if that is null the one for complex numbers, with each item of the inputs
+// of rank 2 or more. Their batches broadcast. An item whose results are all empty is skipped.
+void SolveEach(KernelContext& k, const Solvers& solvers);
 
 // The shortest x that brings `a x` nearest to `b`, whatever the rank of `a`. Singular values count as zero if they are
 // lost in the rounding of the op's type.

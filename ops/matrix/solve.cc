@@ -1,7 +1,4 @@
 // Linear systems, and what else follows from triangular factors.
-#include <Eigen/Cholesky>
-#include <Eigen/LU>
-
 #include "ops/common/schema.h"
 #include "ops/matrix/problem.h"
 
@@ -11,53 +8,79 @@ namespace {
 // The first input, or its adjoint if the op asks for that.
 template <typename T>
 Matrix<T> Coefficients(const Problem& p) {
-  return p.k.attrs().GetOr<bool>("adjoint", false) ? Adjoint(p.input<T>(0)) : p.input<T>(0);
+  if (p.k.attrs().GetOr<bool>("adjoint", false)) return p.input<T>(0).adjoint();
+  return p.input<T>(0);
 }
 
-// Reads only that triangle of `a`. Every solution goes through here, since each form of it takes seconds to compile.
+// Threads take the columns of `x` in strips, each of which they copy.
 template <typename T>
-Matrix<T> SolveTriangle(const Matrix<T>& a, bool lower, Matrix<T> b) {
-  if (!lower) return SolveTriangle<T>(a.reverse(), true, b.colwise().reverse()).colwise().reverse();
-  a.template triangularView<Eigen::Lower>().solveInPlace(b);
-  return b;
+void SolveTriangle(const Problem& p, const T* a, Triangle triangle, Eigen::Map<Matrix<T>> x) {
+  constexpr int64_t kStrip = 64;
+  const auto solve = BestTriangular<T>().solve;
+  if (x.cols() < 2 * kStrip) return solve(a, x.rows(), triangle, x.data(), x.cols());
+  p.k.pool().ParallelFor(x.cols() / kStrip, x.rows() * x.rows() * kStrip / 8, [&](int64_t begin, int64_t end) {
+    auto part = x.middleCols(begin * kStrip, (end == x.cols() / kStrip ? x.cols() : end * kStrip) - begin * kStrip);
+    Matrix<T> copy = part;
+    solve(a, x.rows(), triangle, copy.data(), copy.cols());
+    part = copy;
+  });
 }
 
-// As in TensorFlow, only a pivot that is exactly 0, or NaN, counts as singular.
 template <typename T>
-Eigen::PartialPivLU<Matrix<T>> InvertibleFactors(const Problem& p) {
-  Eigen::PartialPivLU<Matrix<T>> factors(Coefficients<T>(p));
-  for (const T pivot : factors.matrixLU().diagonal()) {
-    if (!(std::abs(pivot) > 0)) throw InvalidArgument("the matrix is not invertible");
+struct LuFactors {
+  explicit LuFactors(Matrix<T> a)
+      : both(std::move(a)),
+        places(both.rows()),
+        sign(BestTriangular<T>().lu(both.data(), both.rows(), places.data())) {}
+
+  // As in TensorFlow, only a pivot that is exactly 0, or NaN, counts as singular.
+  void CheckInvertible() const {
+    for (const T pivot : both.diagonal()) {
+      if (!(std::abs(pivot) > 0)) throw InvalidArgument("the matrix is not invertible");
+    }
   }
-  return factors;
-}
 
+  Matrix<T> both;
+  std::vector<int> places;
+  int sign;
+};
+
+// With no second input, it gives the inverse.
 template <typename T>
 void Solve(const Problem& p) {
-  const Eigen::PartialPivLU<Matrix<T>> factors = InvertibleFactors<T>(p);
-  const Matrix<T> b = p.k.num_inputs() > 1 ? p.input<T>(1) : Matrix<T>::Identity(factors.rows(), factors.rows());
-  Matrix<T> lower = factors.matrixLU(), permuted(b.rows(), b.cols());
-  lower.diagonal().setOnes();
-  for (int64_t row = 0; row < b.rows(); ++row) permuted.row(factors.permutationP().indices()[row]) = b.row(row);
-  p.output<T>(0) = SolveTriangle(factors.matrixLU(), false, SolveTriangle(lower, true, permuted));
+  const LuFactors<T> factors(Coefficients<T>(p));
+  factors.CheckInvertible();
+  auto x = p.output<T>(0);
+  if (p.k.num_inputs() == 1) x.setZero();
+  for (int64_t row = 0; row < x.rows(); ++row) {
+    if (p.k.num_inputs() == 1) {
+      x(factors.places[row], row) = 1;
+    } else {
+      x.row(factors.places[row]) = p.input<T>(1).row(row);
+    }
+  }
+  SolveTriangle(p, factors.both.data(), Triangle::kLowerWithOnes, x);
+  SolveTriangle(p, factors.both.data(), Triangle::kUpper, x);
 }
 
 template <typename T>
 void Lu(const Problem& p) {
-  const Eigen::PartialPivLU<Matrix<T>> factors = InvertibleFactors<T>(p);
-  p.output<T>(0) = factors.matrixLU();
-  for (int row = 0; row < factors.rows(); ++row) p.output<T>(1)(0, factors.permutationP().indices()[row]) = row;
+  const LuFactors<T> factors(p.input<T>(0));
+  factors.CheckInvertible();
+  p.output<T>(0) = factors.both;
+  for (int row = 0; row < factors.both.rows(); ++row) p.output<T>(1)(0, factors.places[row]) = row;
 }
 
 // With two outputs, they are the sign and the logarithm of the magnitude.
 template <typename T>
 void Determinant(const Problem& p) {
-  T sign = 1;
+  using Wide = std::conditional_t<std::is_same_v<T, float>, double, T>;
+  Wide sign = 1;
   double log = 0;
-  if (const Matrix<T> a = p.input<T>(0); a.size() > 0) {
-    const Eigen::PartialPivLU<Matrix<T>> factors(a);
-    sign = static_cast<double>(factors.permutationP().determinant());
-    for (const T pivot : factors.matrixLU().diagonal()) {
+  if (p.input<T>(0).size() > 0) {
+    const LuFactors<T> factors(p.input<T>(0));
+    sign = factors.sign;
+    for (const Wide pivot : factors.both.diagonal()) {
       sign *= pivot / std::abs(pivot);
       log += std::log(std::abs(pivot));
     }
@@ -71,17 +94,19 @@ void Determinant(const Problem& p) {
 // A matrix that isn't positive definite gives NaN, as in TensorFlow 2.
 template <typename T>
 void Cholesky(const Problem& p) {
-  const Eigen::LLT<Matrix<T>> factors(p.input<T>(0));
-  Matrix<T> lower = factors.matrixLLT();
-  if (factors.info() != Eigen::Success) lower.fill(kNan);
-  lower.template triangularView<Eigen::StrictlyUpper>().setZero();
-  p.output<T>(0) = lower;
+  auto lower = p.output<T>(0);
+  lower = p.input<T>(0);
+  if (!BestTriangular<T>().cholesky(lower.data(), lower.rows())) lower.fill(kNan);
+  for (int64_t i = 0; i < lower.rows(); ++i) lower.row(i).tail(lower.cols() - 1 - i).setZero();
 }
 
 template <typename T>
 void TriangularSolve(const Problem& p) {
-  const bool lower = p.k.attr<bool>("lower") != p.k.attr<bool>("adjoint");
-  p.output<T>(0) = SolveTriangle(Coefficients<T>(p), lower, p.input<T>(1));
+  const bool adjoint = p.k.attr<bool>("adjoint");
+  const Matrix<T> turned = adjoint ? Coefficients<T>(p) : Matrix<T>();
+  p.output<T>(0) = p.input<T>(1);
+  SolveTriangle(p, adjoint ? turned.data() : p.input<T>(0).data(),
+                p.k.attr<bool>("lower") != adjoint ? Triangle::kLower : Triangle::kUpper, p.output<T>(0));
 }
 
 // The fast way solves the normal equations, of the rows or of the columns, whichever are fewer.
@@ -97,13 +122,12 @@ void LeastSquares(const Problem& p) {
   if (!(regularizer >= 0)) throw InvalidArgument("'l2_regularizer' can't be negative, but is ", regularizer);
   const bool tall = a.rows() >= a.cols();
   Matrix<T> gram = tall ? p.Times(adjoint, a) : p.Times(a, adjoint);
-  gram.diagonal().array() += regularizer;
-  const Eigen::LLT<Matrix<T>> factors(gram);
-  if (factors.info() != Eigen::Success) {
+  gram.diagonal().array() += static_cast<T>(regularizer);
+  if (!BestTriangular<T>().cholesky(gram.data(), gram.rows()))
     throw InvalidArgument("the matrix is rank deficient; raise 'l2_regularizer', or set 'fast' to false");
-  }
-  const Matrix<T>& lower = factors.matrixLLT();
-  const Matrix<T> x = SolveTriangle(Adjoint(lower), false, SolveTriangle(lower, true, tall ? p.Times(adjoint, b) : b));
+  Matrix<T> x = tall ? p.Times(adjoint, b) : b;
+  SolveTriangle<T>(p, gram.data(), Triangle::kLower, {x.data(), x.rows(), x.cols()});
+  SolveTriangle<T>(p, Adjoint(gram).data(), Triangle::kUpper, {x.data(), x.rows(), x.cols()});
   p.output<T>(0) = tall ? x : p.Times(adjoint, x);
 }
 
@@ -132,8 +156,8 @@ void SolveShape(ShapeContext& c) {
 
 void RegisterSolveOps(OpRegistry& registry) {
   constexpr std::string_view kAdjoint = "adjoint: bool = false";
-  const KernelFn solve = [](KernelContext& k) { SolveEach(k, Solve<double>, Solve<Complex>); };
-  const KernelFn determinant = [](KernelContext& k) { SolveEach(k, Determinant<double>, Determinant<Complex>); };
+  const KernelFn solve = [](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(Solve)); };
+  const KernelFn determinant = [](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(Determinant)); };
   Define(registry, "MatrixInverse", {"input: T"}, {"output: T"}, {kMatrixTypes, kAdjoint})
       .Shape(SquareShape)
       .Cpu(solve);
@@ -143,11 +167,11 @@ void RegisterSolveOps(OpRegistry& registry) {
   registry.DefineLike("MatrixTriangularSolve", "MatrixSolve")
       .Attr("lower: bool = true")
       .Shape(SolveShape<true, true>)
-      .Cpu([](KernelContext& k) { SolveEach(k, TriangularSolve<double>, TriangularSolve<Complex>); });
+      .Cpu([](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(TriangularSolve)); });
   Define(registry, "MatrixSolveLs", {"matrix: T", "rhs: T", "l2_regularizer: double"}, {"output: T"},
          {kMatrixTypes, "fast: bool = true"})
       .Shape(SolveShape<false>)
-      .Cpu([](KernelContext& k) { SolveEach(k, LeastSquares<double>, LeastSquares<Complex>); });
+      .Cpu([](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(LeastSquares)); });
   Define(registry, "MatrixDeterminant", {"input: T"}, {"output: T"}, {kMatrixTypes})
       .Shape(DeterminantShape)
       .Cpu(determinant);
@@ -157,10 +181,10 @@ void RegisterSolveOps(OpRegistry& registry) {
   Define(registry, "Lu", {"input: T"}, {"lu: T", "p: output_idx_type"},
          {kMatrixTypes, "output_idx_type: {int32, int64} = int32"})
       .Shape(LuShape)
-      .Cpu([](KernelContext& k) { SolveEach(k, Lu<double>, Lu<Complex>); });
+      .Cpu([](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(Lu)); });
   Define(registry, "Cholesky", {"input: T"}, {"output: T"}, {kMatrixTypes})
       .Shape(SquareShape)
-      .Cpu([](KernelContext& k) { SolveEach(k, Cholesky<double>, Cholesky<Complex>); });
+      .Cpu([](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(Cholesky)); });
 }
 
 }  // namespace sluice::internal

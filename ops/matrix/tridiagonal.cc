@@ -20,7 +20,7 @@ void TridiagonalShape(ShapeContext& c) {
 
 template <typename T>
 void Multiply(const Problem& p) {
-  const Matrix<T> upper = p.input<T>(0), main = p.input<T>(1), lower = p.input<T>(2), x = p.input<T>(3);
+  const auto upper = p.input<T>(0), main = p.input<T>(1), lower = p.input<T>(2), x = p.input<T>(3);
   auto y = p.output<T>(0);
   for (int64_t i = 0; i < x.rows(); ++i) {
     for (int64_t j = 0; j < x.cols(); ++j) {
@@ -34,7 +34,7 @@ void Multiply(const Problem& p) {
 // Gaussian elimination. Exchanging rows adds a second upper diagonal. A singular matrix gives NaN, as in TensorFlow 2.
 template <typename T>
 void Solve(const Problem& p) {
-  const Matrix<T> diagonals = p.input<T>(0);
+  const auto diagonals = p.input<T>(0);
   const int64_t size = diagonals.cols();
   const bool pivots = p.k.attr<bool>("partial_pivoting");
   auto x = p.output<T>(0);
@@ -65,7 +65,7 @@ void Solve(const Problem& p) {
 
 void SolveCpu(KernelContext& k) {
   if (k.attr<bool>("perturb_singular")) throw Unimplemented("'perturb_singular' isn't supported");
-  SolveEach(k, Solve<double>, Solve<Complex>);
+  SolveEach(k, SLUICE_SOLVERS(Solve));
 }
 
 }  // namespace
@@ -74,7 +74,7 @@ void RegisterTridiagonalOps(OpRegistry& registry) {
   Define(registry, "TridiagonalMatMul", {"superdiag: T", "maindiag: T", "subdiag: T", "rhs: T"}, {"output: T"},
          {kMatrixTypes})
       .Shape(TridiagonalShape<1>)
-      .Cpu([](KernelContext& k) { SolveEach(k, Multiply<double>, Multiply<Complex>); });
+      .Cpu([](KernelContext& k) { SolveEach(k, SLUICE_SOLVERS(Multiply)); });
   Define(registry, "TridiagonalSolve", {"diagonals: T", "rhs: T"}, {"output: T"},
          {kMatrixTypes, "partial_pivoting: bool = true", "perturb_singular: bool = false"})
       .Shape(TridiagonalShape<3>)

@@ -1,9 +1,13 @@
 // BiasAdd and its gradient, and L2Loss.
 #include <algorithm>
 
+#include "core/copy.h"
 #include "kernels/gemm/gemm_kernels.h"
+#include "kernels/gemm/matrix_view.h"
 #include "kernels/vector/channels.h"
+#include "ops/math/broadcast.h"
 #include "ops/math/reduce.h"
+#include "ops/math/reducer.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
 #include "sluice/op_traits.h"
@@ -40,18 +44,11 @@ void BiasAddCpu(KernelContext& k) {
                        {.epilogue = {.bias = bias.values<float>().data()}}, output.mutable_values<float>().data(),
                        k.pool());
   }
-  Dispatch<NumberTypes>(output.dtype(), [&]<typename T>() {
-    using Wide = ComputeType<T>;
-    const T *in = static_cast<const T*>(input), *offsets = bias.values<T>().data();
-    T* out = output.mutable_values<T>().data();
-    k.pool().ParallelFor(size / run, run, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const auto offset = static_cast<Wide>(offsets[i % channels]);
-        for (int64_t at = i * run; at < (i + 1) * run; ++at)
-          out[at] = static_cast<T>(static_cast<Wide>(in[at]) + offset);
-      }
-    });
+  BroadcastLoop& add = k.Memo([&] {
+    const Shape shapes[] = {{size / (channels * run), channels, run}, {channels, 1}};
+    return BroadcastLoop(ElementFunction::Of("Add", output.dtype()), shapes, shapes[0]);
   });
+  add.Run({input, bias.data()}, output.mutable_data(), k.pool());
 }
 
 void BiasAddGradCpu(KernelContext& k) {
@@ -61,36 +58,33 @@ void BiasAddGradCpu(KernelContext& k) {
       const Tensor x = CanonicalInput(k, 0, run > 1);
       const int64_t rows = x.size() / channels;
       if (rows > 0 && rows <= 256 && x.size() <= 1 << 16) {  // Few enough for float32 to sum, on one thread.
-        return VectorReduceLoops(Reduction::kSum)
+        return VectorReduceLoops(Reduction::kSum, DType::kFloat)
             .each_column(x.data(), rows, channels, channels, output.mutable_data());
       }
       const ChannelSums totals = SumChannels({x.values<float>().data(), rows, channels}, nullptr, nullptr, k.pool());
       return void(std::copy_n(totals.sums.begin(), channels, output.mutable_values<float>().begin()));
     }
     const Tensor x = CanonicalInput(k, 0);
-    Dispatch<ComplexTypes::With<double, int64_t>>(x.dtype(), [&]<typename Element>() {
-      using T = ComputeType<Element>;
-      T* sums = static_cast<T*>(output.mutable_data());
-      std::fill_n(sums, channels, T());
-      for (int64_t i = 0; i < x.size(); ++i) sums[i / run % channels] += static_cast<const T*>(x.data())[i];
-    });
+    const Shape shape = {run == 0 ? 0 : x.size() / (channels * run), channels, run};
+    const Tensor sums = Reducer(Reduction::kSum, false, x.dtype(), shape, {0, 2}, output.shape())(k, x);
+    CopyElements(sums, 0, output, 0, channels);
   });
 }
 
 void L2LossCpu(KernelContext& k) {
   const Tensor t = CanonicalInput(k, 0);
   double total = 0;
-  if (t.dtype() == DType::kFloat) {
+  Dispatch<TypeList<float, double>>(t.dtype(), [&]<typename T>() {
     constexpr int64_t kBlock = 4096;  // Short enough for float32 to sum.
-    for (int64_t at = 0; at < t.size(); at += kBlock) {
-      const float* block = t.values<float>().data() + at;
-      float squares = 0;
-      BestGemmKernels().dots(block, 0, 1, block, 0, 1, std::min(kBlock, t.size() - at), &squares);
-      total += squares;
-    }
-  } else {
-    for (const double x : t.values<double>()) total += x * x;
-  }
+    std::vector<T> squares(CeilDiv(t.size(), kBlock));
+    k.pool().ParallelFor(std::ssize(squares), kBlock / 4, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const T* block = t.values<T>().data() + i * kBlock;
+        BestGemmKernels<T>().dots(block, 0, 1, block, 0, 1, std::min(kBlock, t.size() - i * kBlock), &squares[i]);
+      }
+    });
+    for (const T sum : squares) total += sum;
+  });
   k.set_output(0, Tensor::Scalar(total / 2).Cast(k.output_type(0)));
 }
 

@@ -4,6 +4,7 @@
 
 #include "kernels/gemm/gemm_kernels.h"
 #include "kernels/gemm/matrix_view.h"
+#include "ops/common/operands.h"
 
 namespace sluice::internal {
 namespace {
@@ -33,8 +34,6 @@ void TransposeImages(const Tensor& from, int64_t rows, int64_t cols, Tensor& to,
   });
 }
 
-Tensor As(const Tensor& t, DType dtype) { return t.dtype() == dtype ? t : t.Cast(dtype); }
-
 }  // namespace
 
 bool ChannelsFirst(const Attrs& attrs) {
@@ -58,7 +57,7 @@ DType WorkingType(DType dtype) {
 }
 
 Tensor CanonicalInput(KernelContext& k, int i, bool channels_first) {
-  Tensor input = As(k.input(i), WorkingType(k.input(i).dtype()));
+  Tensor input = Converted(k, k.input(i), WorkingType(k.input(i).dtype()));
   if (!channels_first) return input;
   Tensor moved = k.Allocate(input.dtype(), ToChannelsLast(input.shape(), true).ToShape());
   TransposeImages(input, input.dim(1), input.shape().size(2, input.rank()), moved, k.pool());
@@ -78,7 +77,7 @@ void ComputeCanonical(KernelContext& k, int i, bool channels_first, FunctionRef<
     TransposeImages(result, shape.size(2, shape.rank()), shape.dim(1), moved, k.pool());
     result = std::move(moved);
   }
-  k.set_output(i, As(result, type));
+  k.set_output(i, Converted(k, result, type));
 }
 
 }  // namespace sluice::internal

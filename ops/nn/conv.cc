@@ -3,7 +3,7 @@
 
 #include "core/convert.h"
 #include "core/copy.h"
-#include "kernels/conv/conv_float.h"
+#include "kernels/conv/conv.h"
 #include "kernels/conv/generic.h"
 #include "kernels/gemm/gemm_kernels.h"
 #include "ops/common/strided_copy.h"
@@ -100,71 +100,83 @@ bool ZeroIfEmpty(const Tensor& a, const Tensor& b, Tensor& result) {
 }
 
 // The convolution of input 0 with input 1, whose filter is prepared once if it stays the same from run to run.
+template <typename T>
 class Convolution {
  public:
   Convolution(PrepareContext& p, Kind kind) : s_(Resolve(p, kind, p.input_shape(0), p.input_shape(1))) {
     const bool empty = p.input_shape(0).size() == 0 || p.input_shape(1).size() == 0 || s_.output_size() == 0;
-    if (empty || WorkingType(p.output_type(0)) != DType::kFloat) return;
-    algorithm_ = ChooseAlgorithm(s_, p.has_value(1) ? FilterUse::kManyTimes : FilterUse::kOnce);
+    if (empty) return;
+    algorithm_ = ChooseAlgorithm<T>(s_, p.has_value(1) ? FilterUse::kManyTimes : FilterUse::kOnce);
     if (algorithm_ == ConvAlgorithm::kDirect && s_.groups == 1) {
-      prepared_filter_ = PackedMatrix(p, 1, MatrixView::RowMajor(nullptr, s_.patch_size(), s_.out_channels));
+      prepared_filter_ = PackedMatrix(p, 1, MatrixViewOf<T>::RowMajor(nullptr, s_.patch_size(), s_.out_channels));
       return;
     }
     const PackedForm form{PackedForm::kFilter,
                           static_cast<uint64_t>(s_.groups) << 8 | static_cast<uint64_t>(algorithm_)};
-    prepared_filter_ = PackedWeights(p, 1, form, [&](const float* filter) {
-      const auto allocate = [](int64_t floats) { return Tensor(DType::kFloat, {floats}); };
-      return PrepareFilter(algorithm_, s_, FilterView::Of(s_, filter), {p.pool(), allocate});
+    prepared_filter_ = PackedWeights<T>(p, 1, form, [&](const T* filter) {
+      const auto allocate = [](int64_t count) { return Tensor(kDTypeOf<T>, {count}); };
+      return PrepareFilter(algorithm_, s_, FilterViewOf<T>::Of(s_, filter), {p.pool(), allocate});
     });
   }
 
   const ConvShape& shape() const { return s_; }
   Shape sums() const { return {s_.batch, s_.y.output, s_.x.output, s_.out_channels}; }
 
-  // The tensors are float32, channels last, and not empty.
-  void Run(KernelContext& k, const Tensor& input, const Tensor& filter, const ImageView& output,
-           const Epilogue& epilogue) const {
-    const auto allocate = [&](int64_t floats) { return k.Allocate(DType::kFloat, {floats}); };
+  // The tensors are of T, channels last, and not empty.
+  void Run(KernelContext& k, const Tensor& input, const Tensor& filter, const ImageViewOf<T>& output,
+           const EpilogueOf<T>& epilogue) const {
+    const auto allocate = [&](int64_t count) { return k.Allocate(kDTypeOf<T>, {count}); };
     const Workspace work{k.pool(), allocate};
-    const FilterView plain = FilterView::Of(s_, filter.values<float>().data());
+    const FilterViewOf<T> plain = FilterViewOf<T>::Of(s_, filter.values<T>().data());
     const Tensor fresh = prepared_filter_ ? Tensor() : PrepareFilter(algorithm_, s_, plain, work);
-    const float* prepared = prepared_filter_ ? prepared_filter_ : fresh.values<float>().data();
-    Convolve(algorithm_, s_, input.values<float>().data(), {plain, prepared}, output, epilogue, work);
+    const T* prepared = prepared_filter_ ? prepared_filter_ : fresh.values<T>().data();
+    Convolve(algorithm_, s_, input.values<T>().data(), {plain, prepared}, output, epilogue, work);
   }
 
  private:
   ConvShape s_;
   ConvAlgorithm algorithm_ = ConvAlgorithm::kDirect;
-  const float* prepared_filter_ = nullptr;
+  const T* prepared_filter_ = nullptr;
 };
 
-template <Kind kKind>
-Kernel::Run PrepareForward(PrepareContext& p) {
-  return [conv = Convolution(p, kKind), channels_first = ChannelsFirst(p.attrs())](KernelContext& k) {
+template <typename T>
+Kernel::Run PrepareForwardOf(PrepareContext& p, Kind kind) {
+  return [conv = Convolution<T>(p, kind), channels_first = ChannelsFirst(p.attrs())](KernelContext& k) {
     ComputeCanonical(k, 0, channels_first, [&](Tensor& output) {
       const Tensor input = CanonicalInput(k, 0, channels_first), filter = CanonicalInput(k, 1);
       if (ZeroIfEmpty(input, filter, output)) return;
-      if (output.dtype() != DType::kFloat) {
-        return ConvolveGeneric(conv.shape(), ConvPart::kOutput, input, filter, output, k.pool());
-      }
-      conv.Run(k, input, filter, ImageView::Of(conv.shape(), output.mutable_values<float>().data()), {});
+      conv.Run(k, input, filter, ImageViewOf<T>::Of(conv.shape(), output.mutable_values<T>().data()), {});
     });
   };
 }
 
-void RunWithEpilogue(KernelContext& k, const Convolution& conv, const Tensor& input, float* output,
-                     const Epilogue& epilogue) {
+template <Kind kKind>
+Kernel::Run PrepareForward(PrepareContext& p) {
+  if (p.output_type(0) == DType::kDouble) return PrepareForwardOf<double>(p, kKind);
+  if (IsFloating(p.output_type(0))) return PrepareForwardOf<float>(p, kKind);
+  return [s = Resolve(p, kKind, p.input_shape(0), p.input_shape(1)),
+          channels_first = ChannelsFirst(p.attrs())](KernelContext& k) {
+    ComputeCanonical(k, 0, channels_first, [&](Tensor& output) {
+      const Tensor input = CanonicalInput(k, 0, channels_first), filter = CanonicalInput(k, 1);
+      if (!ZeroIfEmpty(input, filter, output)) ConvolveGeneric(s, ConvPart::kOutput, input, filter, output, k.pool());
+    });
+  };
+}
+
+template <typename T>
+void RunWithEpilogue(KernelContext& k, const Convolution<T>& conv, const Tensor& input, T* output,
+                     const EpilogueOf<T>& epilogue) {
   const ConvShape& s = conv.shape();
   if (s.output_size() == 0) return;
-  if (input.size() > 0) return conv.Run(k, input, k.input(1), ImageView::Of(s, output), epilogue);
-  const Tensor zeros = Tensor::Zeros(DType::kFloat, {s.out_channels});
+  if (input.size() > 0) return conv.Run(k, input, k.input(1), ImageViewOf<T>::Of(s, output), epilogue);
+  const Tensor zeros = Tensor::Zeros(kDTypeOf<T>, {s.out_channels});
   for (int64_t at = 0; at < s.output_size(); at += s.out_channels) {
-    BestGemmKernels().finish(zeros.values<float>().data(), s.out_channels, epilogue.At(at, 0), output + at);
+    BestGemmKernels<T>().finish(zeros.values<T>().data(), s.out_channels, epilogue.At(at, 0), output + at);
   }
 }
 
 // Only a GPU's plan has channels first here, and the CPU takes such a node only if cuDNN won't.
-void RunFusedWithChannelsFirst(KernelContext& k, const Convolution& conv, const EpilogueForm& form) {
+void RunFusedWithChannelsFirst(KernelContext& k, const Convolution<float>& conv, const EpilogueForm& form) {
   Tensor last = k.Allocate(DType::kFloat, conv.sums());
   Epilogue epilogue = form.Of(k);
   const Activation activation = std::exchange(epilogue.activation, {});
@@ -176,18 +188,23 @@ void RunFusedWithChannelsFirst(KernelContext& k, const Convolution& conv, const 
   BestGemmKernels().finish(data, k.output(0).size(), {.activation = activation}, data);
 }
 
-template <Kind kKind>
-Kernel::Run PrepareFused(PrepareContext& p) {
-  if (ChannelsFirst(p.attrs())) {
-    return [conv = Convolution(p, kKind), form = EpilogueForm(p.attrs())](KernelContext& k) {
-      RunFusedWithChannelsFirst(k, conv, form);
-    };
-  }
-  return [conv = Convolution(p, kKind), form = EpilogueForm(p.attrs())](KernelContext& k) {
-    ComputeFused(k, form, conv.sums(), [&](float* output, const Epilogue& epilogue) {
+template <typename T>
+Kernel::Run PrepareFusedOf(PrepareContext& p, Kind kind) {
+  return [conv = Convolution<T>(p, kind), form = EpilogueForm(p.attrs())](KernelContext& k) {
+    ComputeFused<T>(k, form, conv.sums(), [&](T* output, const EpilogueOf<T>& epilogue) {
       RunWithEpilogue(k, conv, k.input(0), output, epilogue);
     });
   };
+}
+
+template <Kind kKind>
+Kernel::Run PrepareFused(PrepareContext& p) {
+  if (ChannelsFirst(p.attrs())) {
+    return [conv = Convolution<float>(p, kKind), form = EpilogueForm(p.attrs())](KernelContext& k) {
+      RunFusedWithChannelsFirst(k, conv, form);
+    };
+  }
+  return p.output_type(0) == DType::kDouble ? PrepareFusedOf<double>(p, kKind) : PrepareFusedOf<float>(p, kKind);
 }
 
 void IntoChannelsShape(ShapeContext& c) {
@@ -198,7 +215,7 @@ void IntoChannelsShape(ShapeContext& c) {
 
 // The whole image comes in place of an addend.
 Kernel::Run PrepareIntoChannels(PrepareContext& p) {
-  return [conv = Convolution(p, Kind::kGrouped), form = EpilogueForm(p.attrs())](KernelContext& k) {
+  return [conv = Convolution<float>(p, Kind::kGrouped), form = EpilogueForm(p.attrs())](KernelContext& k) {
     const ConvShape& s = conv.shape();
     float* first = TakeOverWhole(k, form.adds);
     if (k.input(0).size() == 0 || s.output_size() == 0) return;
@@ -215,18 +232,15 @@ void Backprop(KernelContext& k, const ConvShape& s, bool channels_first) {
     const Tensor other = kOfInput ? CanonicalInput(k, 1) : CanonicalInput(k, 0, channels_first);
     const Tensor gradient = CanonicalInput(k, 2, channels_first);
     if (ZeroIfEmpty(other, gradient, result)) return;
-    if (result.dtype() != DType::kFloat) return ConvolveGeneric(s, kPart, other, gradient, result, k.pool());
     // The fast methods pad the gradient with zeros, which an infinite tap would turn into NaN.
     const bool pads = s.y.Span(1) > s.y.stride || s.x.Span(1) > s.x.stride;
-    if (kOfInput && pads && !AllFinite(other)) {
+    if (kOfInput && pads && IsFloating(result.dtype()) && !AllFinite(other)) {
       Tensor exact = k.Allocate(DType::kDouble, result.shape());
       ConvolveGeneric(s, kPart, other.Cast(DType::kDouble), gradient.Cast(DType::kDouble), exact, k.pool());
-      return ConvertElements(DType::kDouble, exact.data(), DType::kFloat, result.mutable_data(), result.size());
+      return ConvertElements(DType::kDouble, exact.data(), result.dtype(), result.mutable_data(), result.size());
     }
-    const auto allocate = [&](int64_t floats) { return k.Allocate(DType::kFloat, {floats}); };
-    const auto backprop = kOfInput ? ConvolveBackpropInput : ConvolveBackpropFilter;
-    backprop(s, other.values<float>().data(), gradient.values<float>().data(), result.mutable_values<float>().data(),
-             {k.pool(), allocate});
+    const auto allocate = [&](int64_t count) { return k.Allocate(result.dtype(), {count}); };
+    ConvolveOnce(s, kPart, other, gradient, result, {k.pool(), allocate});
   });
 }
 

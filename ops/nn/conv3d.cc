@@ -1,6 +1,6 @@
 // Conv3D and its gradients. Laying the slices under each window side by side, as more channels, makes it a 2-D
 // convolution, for which there are tuned kernels.
-#include "kernels/conv/conv_float.h"
+#include "kernels/conv/conv.h"
 #include "kernels/conv/generic.h"
 #include "ops/common/accumulate.h"
 #include "ops/common/operands.h"
@@ -102,18 +102,8 @@ class Unfolding {
   }
 
   void Compute(ConvPart part, const Tensor& first, const Tensor& second, Tensor& result) {
-    if (result.dtype() != DType::kFloat) return ConvolveGeneric(flat_, part, first, second, result, k_.pool());
-    const auto allocate = [&](int64_t floats) { return k_.Allocate(DType::kFloat, {floats}); };
-    const Workspace work{k_.pool(), allocate};
-    const float *a = first.values<float>().data(), *b = second.values<float>().data();
-    float* out = result.mutable_values<float>().data();
-    if (part == ConvPart::kInput) return ConvolveBackpropInput(flat_, a, b, out, work);
-    if (part == ConvPart::kFilter) return ConvolveBackpropFilter(flat_, a, b, out, work);
-    const ConvAlgorithm algorithm = ChooseAlgorithm(flat_, FilterUse::kOnce);
-    const FilterView plain = FilterView::Of(flat_, b);
-    const Tensor prepared = PrepareFilter(algorithm, flat_, plain, work);
-    internal::Convolve(algorithm, flat_, a, {plain, prepared.values<float>().data()}, ImageView::Of(flat_, out), {},
-                       work);
+    const auto allocate = [&](int64_t count) { return k_.Allocate(result.dtype(), {count}); };
+    ConvolveOnce(flat_, part, first, second, result, {k_.pool(), allocate});
   }
 
   KernelContext& k_;

@@ -22,11 +22,12 @@ void SoftmaxCpu(KernelContext& k) {
       k.pool().ParallelFor(output.size() / classes, RowCost(classes), [&](int64_t begin, int64_t end) {
         const T* x = logits.values<T>().data() + begin * classes;
         T* y = output.mutable_values<T>().data() + begin * classes;
+        const auto loops = SoftmaxLoops<T>::Best();
         for (int64_t row = begin; row < end; ++row, x += classes, y += classes) {
-          const SoftmaxSums<T> sums = SoftmaxRow(x, classes, kLog ? nullptr : y);
           if constexpr (kLog) {
-            const T log_total = std::log(sums.total);
-            for (int64_t i = 0; i < classes; ++i) y[i] = x[i] - sums.largest - log_total;
+            loops.log_softmax(x, classes, y);
+          } else {
+            loops.softmax(x, classes, y);
           }
         }
       });
@@ -89,24 +90,19 @@ void LossCpu(KernelContext& k) {
   const Dims targets = kSparse ? CheckedLabels(k.input(1), classes) : Dims();
   Tensor losses = k.Allocate(logits.dtype(), k.output_shape(0)), gradient = k.Allocate(logits.dtype(), shape);
   Dispatch<WorkingFloats>(logits.dtype(), [&]<typename T>() {
+    const auto loops = SoftmaxLoops<T>::Best();
     k.pool().ParallelFor(shape.dim(0), RowCost(classes), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
         const T* x = logits.values<T>().data() + row * classes;
         T* dx = gradient.mutable_values<T>().data() + row * classes;
-        const SoftmaxSums<T> sums = classes > 0 ? SoftmaxRow(x, classes, dx) : SoftmaxSums<T>{0, 1};
-        const T log_total = std::log(sums.total);
-        double loss = 0;
+        T& loss = losses.mutable_values<T>()[row];
         if constexpr (kSparse) {
-          loss = log_total - (x[targets[row]] - sums.largest);
+          const SoftmaxSums<T> sums = loops.softmax(x, classes, dx);
+          loss = std::log(sums.total) - (x[targets[row]] - sums.largest);
           dx[targets[row]] -= 1;
         } else {
-          const T* p = labels.values<T>().data() + row * classes;
-          for (int64_t i = 0; i < classes; ++i) {
-            loss += p[i] * (log_total - (x[i] - sums.largest));
-            dx[i] -= p[i];
-          }
+          loss = classes > 0 ? loops.cross_entropy(x, labels.values<T>().data() + row * classes, classes, dx) : 0;
         }
-        losses.mutable_values<T>()[row] = static_cast<T>(loss);
       }
     });
   });

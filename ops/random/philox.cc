@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "kernels/vector/simd.h"
+#include "core/simd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/random/philox.cc"

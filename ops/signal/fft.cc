@@ -2,15 +2,16 @@
 #include <algorithm>
 #include <map>
 
+#include "core/allocator.h"
+#include "kernels/signal/fourier.h"
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
 #include "ops/families.h"
-#include "ops/signal/fourier.h"
 
 namespace sluice::internal {
 namespace {
 
-// The most that Eigen can count, with room for a chirp.
+// The tables of a longer one would take tens of gigabytes, outside the run's memory.
 constexpr int64_t kLongest = 1 << 28;
 
 int AxesOf(std::string_view op) {
@@ -44,83 +45,65 @@ void RealShape(ShapeContext& c) {
 
 class Transformer {
  public:
-  using Real = double;
-  using Complex = Fourier::Complex;
-
-  Transformer(KernelContext& k, bool inverse) : k_(k), inverse_(inverse) {}
+  Transformer(KernelContext& k, bool inverse) : k_(k), inverse_(inverse), axes_(AxesOf(k.op())) {}
 
   Tensor Run() {
-    const int axes = AxesOf(k_.op());
-    const bool to_real = !IsComplex(k_.output_type(0));
-    Tensor x = Converted(k_, Cropped(axes), IsComplex(k_.input(0).dtype()) ? kDTypeOf<Complex> : kDTypeOf<Real>);
-    if (x.dtype() == kDTypeOf<Real>) {
-      x = AlongRows<Real, Complex>(x, x.dim(-1), k_.output_shape(0));
-    } else if (!to_real) {
-      x = AlongRows<Complex, Complex>(x, x.dim(-1), x.shape());
+    const Transform of_complex = inverse_ ? Transform::kInverse : Transform::kForward;
+    const bool to_reals = !IsComplex(k_.output_type(0));
+    Tensor x = Cropped();
+    const int last = x.rank() - 1;
+    if (!IsComplex(x.dtype())) {
+      x = Along(x, last, Transform::kFromReals, k_.input(1).ToInts().back(),
+                k_.Allocate(k_.output_type(0), k_.output_shape(0)));
     }
-    for (int axis = x.rank() - axes; axis < x.rank() - 1; ++axis) x = Along(x, axis);
-    return to_real ? AlongRows<Complex, Real>(x, k_.output_shape(0).dim(-1), k_.output_shape(0)) : x;
+    for (int axis = k_.num_inputs() == 1 ? last : last - 1; axis > last - axes_; --axis) {
+      const bool is_input = x.data() == k_.input(0).data() || !TensorAccess::buffer(x);
+      x = Along(x, axis, of_complex, x.dim(axis), is_input ? k_.Allocate(x.dtype(), x.shape()) : x);
+    }
+    if (!to_reals) return x;
+    return Along(x, last, Transform::kToReals, k_.output_shape(0).dim(last),
+                 k_.Allocate(k_.output_type(0), k_.output_shape(0)));
   }
 
  private:
-  // The part of the input that the transform reads.
-  Tensor Cropped(int axes) {
+  // The part of the input that the transform reads, or with one axis, all of it.
+  Tensor Cropped() {
     const Tensor& x = k_.input(0);
-    if (k_.num_inputs() == 1) return x;
+    if (k_.num_inputs() == 1 || axes_ == 1) return x;
     Dims sizes = k_.output_shape(0).dims();
-    sizes.back() = inverse_ ? HalfSpectrum(sizes.back()) : k_.input(1).ToInts()[axes - 1];
-    return sizes == x.shape().dims() ? x : Copied(x, sizes, x.shape().strides());
-  }
-
-  Tensor Copied(const Tensor& x, const Dims& sizes, const Dims& strides) {
+    sizes.back() = inverse_ ? HalfSpectrum(sizes.back()) : k_.input(1).ToInts().back();
+    if (sizes == x.shape().dims()) return x;
     Tensor copy = k_.Allocate(x.dtype(), sizes);
-    StridedCopy::Gathering(sizes, {strides}).Run(x, copy, k_.pool());
+    StridedCopy::Gathering(sizes, {x.shape().strides()}).Run(x, copy, k_.pool());
     return copy;
   }
 
-  Tensor Along(const Tensor& x, int axis) {
-    const int64_t outer = x.shape().size(0, axis), length = x.dim(axis), inner = x.shape().size(axis + 1, x.rank());
-    const Tensor rows = Copied(x, {outer, inner, length}, {length * inner, 1, inner});
-    const Tensor spectra = AlongRows<Complex, Complex>(rows, length, rows.shape());
-    return Copied(spectra, {outer, length, inner}, {length * inner, 1, length}).Reshaped(x.shape());
-  }
-
-  template <typename From, typename To>
-  Tensor AlongRows(const Tensor& x, int64_t length, const Shape& shape) {
+  Tensor Along(const Tensor& x, int axis, Transform transform, int64_t length, Tensor result) {
     if (length > kLongest) throw Unimplemented("a transform can't be longer than ", kLongest, ", but is ", length);
-    Tensor result = k_.Allocate(kDTypeOf<To>, shape);
-    const int64_t rows = x.size() / x.dim(-1);
-    const int64_t parts = std::clamp<int64_t>(x.size() / 2048, 1, std::min<int64_t>(rows, k_.pool().size()));
-    std::vector<Fourier>& plans = k_.Memo([] { return std::map<int64_t, std::vector<Fourier>>(); })[length];
-    while (std::ssize(plans) < parts) plans.emplace_back(length);
-    k_.pool().Run(static_cast<int>(parts), [&](int part) {
-      for (int64_t row = rows * part / parts; row < rows * (part + 1) / parts; ++row) {
-        const From* from = &x.values<From>()[row * x.dim(-1)];
-        To* to = &result.mutable_values<To>()[row * shape.dim(-1)];
-        if constexpr (std::is_same_v<From, To>) {
-          if (inverse_) {
-            plans[part].Inverse(from, to);
-          } else {
-            plans[part].Forward(from, to);
-          }
-        } else if constexpr (std::is_same_v<From, Real>) {
-          plans[part].Forward(from, to);
-        } else {
-          plans[part].Inverse(from, to);
-        }
-      }
+    const bool is_double = x.dtype() == DType::kDouble || x.dtype() == DType::kComplex128;
+    FourierPlan& plan =
+        k_.Memo([] { return std::map<std::pair<Transform, int64_t>, FourierPlan>(); })[{transform, length}];
+    if (!plan) plan = PlanFourier(transform, is_double ? DType::kDouble : DType::kFloat, length);
+    const FourierLines lines{x.data(), result.mutable_data(), x.dim(axis), result.dim(axis),
+                             x.shape().size(axis + 1, x.rank())};
+    const int64_t count = x.size() / x.dim(axis);
+    // Lines that are too few to fill each thread's vectors are shared out all the same.
+    const int64_t batch = std::clamp<int64_t>(count / k_.pool().size(), 1, kFourierBatch);
+    k_.pool().ParallelFor(CeilDiv(count, batch), (4 * batch + 8) * length, [&](int64_t begin, int64_t end) {
+      plan(lines, {begin * batch, std::min(count, end * batch)});
     });
     return result;
   }
 
   KernelContext& k_;
   bool inverse_;
+  int axes_;
 };
 
 template <bool kInverse>
 void TransformCpu(KernelContext& k) {
   if (k.input(0).size() == 0 || k.output_shape(0).size() == 0) return FillWithZeros(k.output(0), k.pool());
-  k.set_output(0, Converted(k, Transformer(k, kInverse).Run(), k.output_type(0)));
+  k.set_output(0, Transformer(k, kInverse).Run());
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Runs a test once for each instruction set that the vector kernels are built for and this machine has.
 #pragma once
 
-#include "kernels/vector/simd.h"
+#include "core/simd.h"
 // Highway reads the choice of targets above.
 #include <hwy/targets.h>
 

@@ -16,8 +16,8 @@ Output AddendOf(const Node& node) { return Has(node, "addends") ? node.inputs.ba
 
 // A shape that is known shows that the node's own checks have passed.
 bool IsStage(const Node& node, std::string_view op) {
-  return node.op == op && node.inputs[1].shape().size().value() > 0 && node.inputs[0].shape().Slice(1).IsFullyKnown() &&
-         node.outputs[0].shape.Slice(1).IsFullyKnown();
+  return node.op == op && node.outputs[0].dtype == DType::kFloat && node.inputs[1].shape().size().value() > 0 &&
+         node.inputs[0].shape().Slice(1).IsFullyKnown() && node.outputs[0].shape.Slice(1).IsFullyKnown();
 }
 
 bool IsPointwise(const Node& node) {

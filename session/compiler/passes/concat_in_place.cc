@@ -10,9 +10,9 @@ namespace {
 bool CanWriteInPlace(const Fusibility& fusibility, Output piece, const Node& concat) {
   const Node& conv = NodeOf(piece);
   // Explicit padding, or a filter for no channels, could make an image of an empty one, which the kernel doesn't do.
-  return conv.op == "_Conv2DWithEpilogue" && conv.attrs.Get<int64_t>("addends") == 0 &&
-         conv.attrs.Get<std::string>("padding") != "EXPLICIT" && conv.inputs[1].shape().size().value() > 0 &&
-         fusibility.CanAbsorb(piece, concat);
+  return conv.op == "_Conv2DWithEpilogue" && piece.dtype() == DType::kFloat &&
+         conv.attrs.Get<int64_t>("addends") == 0 && conv.attrs.Get<std::string>("padding") != "EXPLICIT" &&
+         conv.inputs[1].shape().size().value() > 0 && fusibility.CanAbsorb(piece, concat);
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ class ViewSinker {
   explicit ViewSinker(PlanGraph& graph) : graph_(graph), fusibility_(graph) {}
 
   void Visit(Node& node) {
-    if (node.outputs.size() != 1 || node.outputs[0].dtype != DType::kFloat || node.inputs.empty() ||
+    if (node.outputs.size() != 1 || !IsFusedType(node.outputs[0].dtype, node) || node.inputs.empty() ||
         node.inputs.size() > 2)
       return;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
@@ -110,7 +110,7 @@ class ViewSinker {
 void LowerDenseEinsums(PlanGraph& graph) {
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
-    if (node.op != "Einsum" || node.inputs.size() != 2 || node.outputs[0].dtype != DType::kFloat ||
+    if (node.op != "Einsum" || node.inputs.size() != 2 || !IsFusedType(node.outputs[0].dtype, node) ||
         !fusibility.CanReadEarly(node))
       return;
     const Output x = node.inputs[0], weights = node.inputs[1];

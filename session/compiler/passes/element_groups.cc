@@ -17,7 +17,7 @@ std::string_view UpdateOf(const Node& node) {
 // What `tensor` is of the tensor that is split along its last axis to make it, if it is made so.
 std::optional<std::pair<Output, InputPart>> AsPart(Output tensor) {
   const Node& split = NodeOf(tensor);
-  if ((split.op != "Split" && split.op != "SplitV") || tensor.dtype() != DType::kFloat) return std::nullopt;
+  if ((split.op != "Split" && split.op != "SplitV") || !IsFusedType(tensor.dtype(), split)) return std::nullopt;
   const Output whole = split.inputs[split.op == "Split" ? 1 : 0];
   const std::optional<Dims> axis = BareInts(split.inputs[split.op == "Split" ? 0 : 2]);
   const int rank = whole.shape().rank();
@@ -67,15 +67,11 @@ class ProgramText {
       places.push_back(PlaceOf(result->output()));
       types.push_back(result->outputs[0].dtype);
     }
-    PlanGraph::Rewrite(node, op, inputs_,
-                       {{"ops", ops_},
-                        {"names", names_},
-                        {"operands", operands_},
-                        {"alphas", alphas_},
-                        {"reductions", reductions_},
-                        {"parts", parts_},
-                        {"results", places},
-                        {"Tout", types}});
+    Attrs attrs = {{"ops", ops_},       {"names", names_},   {"operands", operands_},
+                   {"alphas", alphas_}, {"casts", casts_},   {"reductions", reductions_},
+                   {"parts", parts_},   {"results", places}, {"Tout", types}};
+    if (results.empty()) attrs.Set("T", node.inputs[1].dtype());
+    PlanGraph::Rewrite(node, op, inputs_, std::move(attrs));
   }
 
  private:
@@ -92,6 +88,7 @@ class ProgramText {
       for (const int64_t axis : reducing->axes) reductions_.push_back(axis);
       op = node.op == "BiasAddGrad" ? std::string_view("Sum") : node.op;
     }
+    if (op == "Cast") casts_.push_back(node.outputs[0].dtype);
     const std::span<const Output> operands = OperandsOf(node);
     for (size_t i = 0; i < operands.size(); ++i) {
       operands_.push_back(PlaceOf(operands[i]));
@@ -108,6 +105,7 @@ class ProgramText {
   std::vector<Output> inputs_, values_;
   std::vector<std::string> ops_, names_;
   std::vector<float> alphas_;
+  std::vector<DType> casts_;
   Dims operands_, reductions_, parts_;
 };
 
@@ -132,9 +130,10 @@ std::string StepOf(const Node& node) {
   const DType result = node.outputs[0].dtype, first = node.inputs[0].dtype();
   if (node.op == "Cast") {
     const bool is_vectorised = first == DType::kBool || first == DType::kUInt8 || first == DType::kInt32;
-    return result == DType::kFloat && is_vectorised ? node.op : "";
+    return IsFusedType(result, node) && is_vectorised ? node.op : "";
   }
-  if (node.inputs.back().dtype() != DType::kFloat) return "";
+  const DType last = node.inputs.back().dtype();
+  if (!IsFusedType(last, node)) return "";
   if (node.op == "AddN") return node.inputs.size() >= 2 && node.inputs.size() <= kMostTerms ? node.op : "";
   if (node.op == "BiasAdd") {  // Where its checks are sure to pass, it is an addition.
     const PartialShape &value = node.inputs[0].shape(), &bias = node.inputs[1].shape();
@@ -145,7 +144,7 @@ std::string StepOf(const Node& node) {
   // Any other rule for shapes, or any other attribute, would be lost.
   const bool has_usual_shape =
       node.inputs.size() == 1 || node.def->shape == BroadcastShape || node.def->shape == SameShape;
-  const std::optional<ElementFunction> function = ElementFunction::Find(node.op, DType::kFloat, node.attrs);
+  const std::optional<ElementFunction> function = ElementFunction::Find(node.op, last, node.attrs);
   const bool fits = function && function->arity() == std::ssize(node.inputs) && function->operand_type(0) == first &&
                     function->result_type() == result;
   return fits && has_usual_shape && !node.attrs.Find("tolerance") ? node.op : "";
@@ -154,7 +153,7 @@ std::string StepOf(const Node& node) {
 std::optional<ProgramStep::Reducing> ReducingOf(const Node& node) {
   const bool sums_bias = node.op == "BiasAddGrad" && node.attrs.Get<std::string>("data_format") == "NHWC";
   std::optional<ProgramStep::Reducing> reducing = ProgramStep::ReducingOf(sums_bias ? "Sum" : node.op);
-  if (!reducing || node.outputs[0].dtype != DType::kFloat || !node.outputs[0].shape.has_rank()) return std::nullopt;
+  if (!reducing || !IsFusedType(node.outputs[0].dtype, node) || !node.outputs[0].shape.has_rank()) return std::nullopt;
   const int rank = node.inputs[0].shape().rank();
   if (rank < (sums_bias ? 2 : 1)) return std::nullopt;
   Dims leading(rank - 1);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/copy.h"
 #include "kernels/gemm/epilogue.h"
 #include "session/compiler/analysis/loop_stages.h"
 #include "session/compiler/passes/fusion.h"
@@ -19,7 +20,7 @@ bool IsChannelsLast(const Node& node) { return node.attrs.GetOr<std::string>("da
 // An infinite factor doesn't distribute over a sum.
 bool IsFiniteIfKnown(Output tensor) {
   const Tensor* value = ConstantValue(tensor);
-  return !value || std::ranges::all_of(value->values<float>(), [](float x) { return std::isfinite(x); });
+  return !value || AllFinite(*value);
 }
 
 // A product or a convolution, with what it has absorbed so far, as it takes on `consumer`. Each step returns false if
@@ -27,7 +28,7 @@ bool IsFiniteIfKnown(Output tensor) {
 class Fusion {
  public:
   static bool StartsFrom(const Node& node) {
-    if (node.def->with_epilogue.empty() || node.outputs[0].dtype != DType::kFloat || !IsChannelsLast(node))
+    if (node.def->with_epilogue.empty() || !IsFusedType(node.outputs[0].dtype, node) || !IsChannelsLast(node))
       return false;
     // Only one matrix of weights lets a batch of products count as one tall product.
     const bool is_batch = node.attrs.Find("adj_x");
@@ -137,7 +138,9 @@ class Fusion {
   bool Normalize(int gamma, int beta, int mean, int variance, float epsilon) {
     const std::vector<Output>& in = consumer_.inputs;
     const auto fits = [&](Output input) { return Vector(input) && IsFiniteIfKnown(input); };
-    if (shape().rank() != 4 || !std::all_of(in.begin() + 1, in.end(), fits)) return false;
+    if (producer_.outputs[0].dtype != DType::kFloat || shape().rank() != 4 ||
+        !std::all_of(in.begin() + 1, in.end(), fits))
+      return false;
     if (const Tensor* known = ConstantValue(in[variance])) {
       if (std::ranges::any_of(known->values<float>(), [&](float v) { return v + epsilon <= 0; })) return false;
     }

@@ -39,6 +39,11 @@ class Fusibility {
 // Whether `node` is a Transpose whose order is a bare constant, and is sure to fit its input.
 bool IsPermutation(const Node& node);
 
+// Whether the fused kernels of `node`'s device take this type: float32, and on a CPU float64 too.
+inline bool IsFusedType(DType dtype, const Node& node) {
+  return dtype == DType::kFloat || (dtype == DType::kDouble && IsOnCpu(node));
+}
+
 // The value of a bare constant that is a float32 scalar.
 std::optional<float> NumberIn(Output tensor);
 

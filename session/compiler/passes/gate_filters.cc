@@ -10,8 +10,9 @@ namespace {
 constexpr int64_t kLeastPixels = 4;
 
 bool ProjectsLargeImages(const Node& conv) {
-  if (conv.op != "_Conv2DWithEpilogue" || conv.attrs.Get<Dims>("strides") != Dims{1, 1, 1, 1} ||
-      conv.attrs.Get<std::string>("padding") == "EXPLICIT" || conv.outputs[0].shape.rank() != 4) {
+  if (conv.op != "_Conv2DWithEpilogue" || conv.outputs[0].dtype != DType::kFloat ||
+      conv.attrs.Get<Dims>("strides") != Dims{1, 1, 1, 1} || conv.attrs.Get<std::string>("padding") == "EXPLICIT" ||
+      conv.outputs[0].shape.rank() != 4) {
     return false;
   }
   const PartialShape &images = conv.inputs[0].shape(), &filter = conv.inputs[1].shape();

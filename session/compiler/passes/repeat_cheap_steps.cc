@@ -15,7 +15,7 @@ constexpr int kMostRepeatedSteps = 3;
 // Whether `node` takes a few cycles for a vector, and holding its inputs takes no more memory than holding its result.
 bool IsCheap(const Node& node) {
   constexpr int64_t kMostBlockCycles = 8;
-  if (StepOf(node).empty() || !node.control_inputs.empty() || node.outputs[0].dtype != DType::kFloat) return false;
+  if (StepOf(node).empty() || !node.control_inputs.empty() || !IsFloating(node.outputs[0].dtype)) return false;
   const std::optional<ElementFunction> function = ElementFunction::Find(node.op, DType::kFloat, node.attrs);
   const auto is_large = [&](Output input) { return !IsSmaller(input.shape(), node.outputs[0].shape); };
   return function && function->block_cycles() <= kMostBlockCycles && std::ranges::count_if(node.inputs, is_large) <= 1;

@@ -8,11 +8,13 @@
 namespace sluice::internal {
 namespace {
 
-// The value of a constant with one float32 or integer element, which is sure not to widen `other` by broadcasting.
+// The value of a constant with one float32, float64 or integer element, which is sure not to widen `other` by
+// broadcasting.
 std::optional<double> NumberBeside(Output constant, Output other) {
   const Tensor* value = BareConstant(constant);
   if (!value || value->size() != 1 || value->rank() > std::max(other.shape().rank(), 0)) return {};
   if (value->dtype() == DType::kFloat) return value->scalar<float>();
+  if (value->dtype() == DType::kDouble) return value->scalar<double>();
   if (value->dtype() == DType::kInt32 || value->dtype() == DType::kInt64) return static_cast<double>(value->ToInt());
   return {};
 }

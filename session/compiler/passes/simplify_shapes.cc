@@ -119,7 +119,7 @@ class ShapeSimplifier {
   // An op that broadcasts can read a repeated value as it is. If no other operand has the full shape, the result is
   // repeated instead.
   bool ReadThroughRepetition(Node& node) const {
-    const bool is_sum = node.op == "AddN" && node.outputs[0].dtype == DType::kFloat;
+    const bool is_sum = node.op == "AddN" && IsFusedType(node.outputs[0].dtype, node);
     if (!is_sum && (!node.Is(Trait::kElementwise) || node.def->shape != BroadcastShape)) return false;
     const auto is_repetition = [](Output input) { return AsRepetition(NodeOf(input)).has_value(); };
     const auto repeated = std::ranges::find_if(node.inputs, is_repetition);
@@ -163,7 +163,8 @@ class ShapeSimplifier {
   bool UnflattenProduct(Node& node) const {
     if (node.op != "Reshape" || frames_.RunsIn(node) != 0) return false;
     const Node& product = NodeOf(node.inputs[0]);
-    if (product.op != "MatMul" || product.attrs.Get<bool>("transpose_a") || product.outputs[0].dtype != DType::kFloat)
+    if (product.op != "MatMul" || product.attrs.Get<bool>("transpose_a") ||
+        !IsFusedType(product.outputs[0].dtype, product))
       return false;
     const Node& flattening = NodeOf(product.inputs[0]);
     if (flattening.op != "Reshape" || !fusibility_.CanAbsorb(product.output(), node) ||
@@ -194,7 +195,7 @@ class ShapeSimplifier {
     if (sum.op != "Sum" || !sum.outputs[0].shape.IsFullyKnown() || sum.outputs[0].shape.size().Is(0)) return false;
     const Node& products = NodeOf(sum.inputs[0]);
     if (products.op != "BatchMatMulV2" || !products.attrs.Get<bool>("adj_x") || products.attrs.Get<bool>("adj_y") ||
-        products.outputs[0].dtype != DType::kFloat || !fusibility_.CanAbsorb(products.output(), sum)) {
+        !IsFusedType(products.outputs[0].dtype, products) || !fusibility_.CanAbsorb(products.output(), sum)) {
       return false;
     }
     const std::optional<Dims>&a = sizes_.ShapeOf(products.inputs[0]), &b = sizes_.ShapeOf(products.inputs[1]);

@@ -136,7 +136,7 @@ void MultiplyPiecesInTurn(PlanGraph& graph) {
   const Frames frames(graph);
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
-    if (node.op != "MatMul" || !IsWeightInput(node, 1) || frames.RunsIn(node) != 0) return;
+    if (node.op != "MatMul" || !IsFusedType(node.outputs[0].dtype, node) || frames.RunsIn(node) != 0) return;
     if (node.attrs.Get<bool>("transpose_a") || node.attrs.Get<bool>("transpose_b")) return;
     const Node& concat = NodeOf(node.inputs[0]);
     const std::vector<Output> pieces = AllPiecesOf(fusibility, concat, node);
@@ -169,7 +169,8 @@ void SplitRecurrentProducts(PlanGraph& graph) {
   // Chosen beforehand, since the nodes that a split makes are not to be split in turn.
   std::vector<Node*> products;
   for (const auto& node : graph.nodes()) {
-    if (node->op != "MatMul" || !IsWeightInput(*node, 1) || node->attrs.Get<bool>("transpose_a")) continue;
+    if (node->op != "MatMul" || !IsFusedType(node->outputs[0].dtype, *node) || node->attrs.Get<bool>("transpose_a"))
+      continue;
     const Output weights = node->inputs[1];
     if (cycles.CanBeStaged(frames.RunsIn(*node)) && cycles.IsOnACycle(*node) && IsWorthBatching(weights.shape()) &&
         invariance.IsLoopInvariant(weights) && cycles.GroupOf(NodeOf(weights)) != cycles.GroupOf(*node)) {

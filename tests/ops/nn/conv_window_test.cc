@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/conv/conv_float.h"
+#include "kernels/conv/conv.h"
 #include "sluice/ops/nn.h"
 #include "tests/support/each_target.h"
 

@@ -1,0 +1,67 @@
+#include "kernels/dense/variant.h"
+// Eigen takes its name from the header above.
+#include <Eigen/Cholesky>
+#include <Eigen/LU>
+
+namespace sluice::internal::SLUICE_VARIANT {
+namespace {
+
+template <typename T>
+using Rows = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+// Eigen takes longer to set its blocks up than this takes to finish.
+constexpr int64_t kSmallSide = 8;
+
+template <typename T>
+bool Cholesky(T* a, int64_t side) {
+  Eigen::Map<Rows<T>> matrix(a, side, side);
+  return Eigen::LLT<Eigen::Ref<Rows<T>>>(matrix).info() == Eigen::Success;
+}
+
+template <typename T>
+int Lu(T* a, int64_t side, int* places) {
+  Eigen::Map<Rows<T>> matrix(a, side, side);
+  const Eigen::PartialPivLU<Eigen::Ref<Rows<T>>> factors(matrix);
+  std::copy_n(factors.permutationP().indices().data(), side, places);
+  return static_cast<int>(factors.permutationP().determinant());
+}
+
+template <typename T>
+void Substitute(const T* a, int64_t side, Triangle triangle, T* b, int64_t cols) {
+  const bool is_upper = triangle == Triangle::kUpper;
+  for (int64_t step = 0; step < side; ++step) {
+    const int64_t i = is_upper ? side - 1 - step : step;
+    for (int64_t j = 0; j < cols; ++j) {
+      T rest = b[i * cols + j];
+      for (int64_t k = is_upper ? i + 1 : 0; k < (is_upper ? side : i); ++k) rest -= a[i * side + k] * b[k * cols + j];
+      b[i * cols + j] = triangle == Triangle::kLowerWithOnes ? rest : rest / a[i * side + i];
+    }
+  }
+}
+
+template <int kMode, typename T>
+void SolveAs(const T* a, int64_t side, T* b, int64_t cols) {
+  const auto triangle = Eigen::Map<const Rows<T>>(a, side, side).template triangularView<kMode>();
+  if (cols == 1) return triangle.solveInPlace(Eigen::Map<Eigen::Vector<T, Eigen::Dynamic>>(b, side));
+  triangle.solveInPlace(Eigen::Map<Rows<T>>(b, side, cols));
+}
+
+template <typename T>
+void Solve(const T* a, int64_t side, Triangle triangle, T* b, int64_t cols) {
+  if (side <= kSmallSide && cols <= kSmallSide) return Substitute(a, side, triangle, b, cols);
+  if (triangle == Triangle::kLower) return SolveAs<Eigen::Lower>(a, side, b, cols);
+  if (triangle == Triangle::kUpper) return SolveAs<Eigen::Upper>(a, side, b, cols);
+  SolveAs<Eigen::UnitLower>(a, side, b, cols);
+}
+
+}  // namespace
+
+template <typename T>
+TriangularKernels<T> Triangular() {
+  return {Cholesky<T>, Lu<T>, Solve<T>};
+}
+
+#define SLUICE_INSTANTIATE(T) template TriangularKernels<T> Triangular();
+SLUICE_FOR_EACH_TYPE(SLUICE_INSTANTIATE)
+
+}  // namespace sluice::internal::SLUICE_VARIANT
