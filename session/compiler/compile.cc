@@ -9,6 +9,7 @@
 #include "core/variable.h"
 #include "ops/state/state.h"
 #include "session/compiler/analysis/loop_stages.h"
+#include "session/compiler/forks.h"
 #include "session/compiler/schedule.h"
 
 namespace sluice::internal {
@@ -48,10 +49,12 @@ class Compiler {
     for (const auto& node : graph.nodes()) AssignSlots(*node);
     for (const auto& node : graph.nodes()) AssignTokens(*node);
     const std::vector<std::vector<Step>> orders = Schedule(graph, frames_);
+    std::vector<int> starts;  // Of each of the root's steps, in its code.
     for (int frame = 0; frame < frames_.size(); ++frame) {
       CheckDepth(frame);
       program_.frames[frame].hand_over_bytes = stages_.HandOverBytes(frame);
       for (const Step& step : orders[frame]) {
+        if (frame == 0) starts.push_back(static_cast<int>(CodeOf(0, 0).size()));
         if (step.node) {
           Emit(*step.node);
         } else {
@@ -60,6 +63,9 @@ class Compiler {
       }
     }
     PlanReleases();
+    starts.push_back(static_cast<int>(CodeOf(0, 0).size()));
+    if (optimize && !devices && !session.runs_once)
+      program_.forks = FindForks(graph, frames_, orders[0], starts, program_);
   }
 
   Program Take() { return std::move(program_); }

@@ -92,6 +92,20 @@ struct Frame {
   std::vector<CallId> caching_calls;  // Those that hold outputs or packed weights until the loop ends.
 };
 
+// A stretch of the root's code that has branches which need nothing of each other. It may run as it stands, or with
+// `before` first and then the branches at once. See session/compiler/forks.h.
+struct Fork {
+  struct Branch {
+    std::vector<int> code;           // Places in the root's.
+    std::vector<int> reads, writes;  // Slots. It writes none of the first.
+  };
+
+  int begin = 0, end = 0;
+  Branch before;
+  std::vector<Branch> branches;  // The costliest first.
+  std::vector<int> releases;     // All those of the stretch.
+};
+
 struct Program {
   struct Feed {
     const Node* node;
@@ -112,6 +126,7 @@ struct Program {
   std::vector<Instruction> preamble;
   std::vector<const VariableState*> preamble_variables;
   std::vector<Frame> frames;  // The root first.
+  std::vector<Fork> forks;    // In order.
   std::vector<Batch> batches;
   // The slots as a run finds them: constants and variables' handles, and otherwise empty.
   std::vector<Tensor> slots;

@@ -1,4 +1,4 @@
-// Runs instructions in order on one thread, and leaves it to kernels to use the others.
+// Runs instructions in order on one thread, and leaves it to kernels to use the others, but for the branches of a fork.
 //
 // An empty slot is a dead tensor, and an instruction is skipped if one of its guards is empty. Every slot is emptied at
 // its last use, so an iteration or a run finds them as the one before did.
@@ -57,14 +57,19 @@ class VersionedRead {
 
 }  // namespace
 
-Executor::Executor(const Program& program)
-    : program_(program),
-      slots_(program.slots),
-      states_(program.calls),
-      cached_(program.calls),
-      versions_(program.versions),
-      batches_(program.batches.size()),
-      tapes_(program.tapes) {
+Executor::Kept::Kept(const Program& program)
+    : states(program.calls),
+      cached(program.calls),
+      versions(program.versions),
+      batches(program.batches.size()),
+      tapes(program.tapes) {}
+
+Executor::Executor(const Program& program) : Executor(program, std::make_shared<Kept>(program)) {
+  slots_ = program.slots;
+  fork_timers_.resize(program.forks.size());
+}
+
+Executor::Executor(const Program& program, std::shared_ptr<Kept> kept) : program_(program), kept_(std::move(kept)) {
   context_.versions = versions_.data();
   context_.poll = [this] { Poll(); };
 }
@@ -90,6 +95,9 @@ void Executor::Run(const Setting& setting, GpuRuns* gpus, std::span<const Tensor
     slots_ = program_.slots;
     preamble_writes_.reset();
     for (const Frame& frame : program_.frames) EndLoop(frame);
+    loop_cache_bytes_ = largest_in_loop_cache_ = 0;  // Some of what has gone was counted by lanes.
+    lanes_.clear();
+    kept_->branch_has_failed = false;
     for (ProductBatch& batch : batches_) batch.Clear();
     for (std::vector<Tensor>& tape : tapes_) tape.clear();
     context_.named_resources.clear();
@@ -133,12 +141,71 @@ void Executor::RunProgram(std::span<const Tensor* const> feeds) {
   for (size_t i = 0; i < feeds.size(); ++i) {
     if (program_.feeds[i].slot != kNoSlot) slots_[program_.feeds[i].slot] = *feeds[i];
   }
+  // Overlapped branches take more memory, by an amount that varies.
+  const bool watches_memory = setting_->memory_limit > 0 || setting_->options.metadata;
+  if (!kInstrumented && !program_.forks.empty() && setting_->pool.size() > 1 && !watches_memory) return RunWithForks();
   RunCode<kInstrumented>(program_.frames[0].stages[0].code);
+}
+
+void Executor::RunWithForks() {
+  const std::span<const Instruction> code = program_.frames[0].stages[0].code;
+  int done = 0;
+  for (size_t i = 0; i < program_.forks.size(); ++i) {
+    const Fork& fork = program_.forks[i];
+    RunCode<false>(code.subspan(done, fork.begin - done));
+    fork_timers_[i].Choose([&](bool overlaps) {
+      if (overlaps) return Overlap(fork);
+      RunCode<false>(code.subspan(fork.begin, fork.end - fork.begin));
+    });
+    done = fork.end;
+  }
+  RunCode<false>(code.subspan(done));
+}
+
+// The first branch to fail stops the others.
+void Executor::Overlap(const Fork& fork) {
+  const int count = std::min(static_cast<int>(fork.branches.size()), setting_->pool.size());
+  while (std::ssize(lanes_) < count) lanes_.emplace_back(new Executor(program_, kept_))->slots_.resize(slots_.size());
+  std::exception_ptr error;
+  const auto run = [&](Executor& lane, const Fork::Branch& branch) {
+    try {
+      if (!kept_->branch_has_failed) lane.RunBranch(branch, *this);
+    } catch (...) {
+      if (kept_->branch_has_failed.exchange(true)) return;
+      error = std::current_exception();
+      running_ = lane.running_;
+    }
+  };
+  run(*lanes_[0], fork.before);
+  std::atomic<size_t> next = count;
+  setting_->pool.Run(count, [&](int lane) {
+    for (size_t branch = lane; branch < fork.branches.size(); branch = next++)
+      run(*lanes_[lane], fork.branches[branch]);
+  });
+  if (error) std::rethrow_exception(error);
+  for (const int slot : fork.releases) slots_[slot].Reset();
+  for (const auto& lane : lanes_) {
+    std::ranges::move(lane->context_.named_resources, std::back_inserter(context_.named_resources));
+    lane->context_.named_resources.clear();
+  }
+}
+
+// `main` holds each input meanwhile, so no branch writes over what another reads.
+void Executor::RunBranch(const Fork::Branch& branch, Executor& main) {
+  setting_ = main.setting_;
+  context_.session = main.context_.session;
+  context_.pool = main.context_.pool;
+  deadline_ = main.deadline_;
+  may_be_stopped_ = main.may_be_stopped_;
+  for (const int slot : branch.reads) slots_[slot] = main.slots_[slot];
+  for (const int place : branch.code) RunCode<false>({&program_.frames[0].stages[0].code[place], 1});
+  for (const int slot : branch.reads) slots_[slot].Reset();
+  for (const int slot : branch.writes) main.slots_[slot] = std::exchange(slots_[slot], Tensor());
 }
 
 // Returns whether a NextIteration ran.
 template <bool kInstrumented>
-bool Executor::RunCode(const std::vector<Instruction>& code) {
+bool Executor::RunCode(std::span<const Instruction> code) {
   Tensor* const slots = slots_.data();
   bool again = false;
   for (const Instruction& instruction : code) {
@@ -395,6 +462,7 @@ void Executor::InstrumentedCall(const Instruction& instruction, Tensor* slots) {
 
 void Executor::Poll() const {
   if (setting_->closed) throw Cancelled("the session has been closed");
+  if (kept_->branch_has_failed.load(std::memory_order_relaxed)) throw Cancelled("another branch has failed");
   if (setting_->options.stop.stop_requested()) throw Cancelled("the run was stopped on request");
   if (deadline_ != Clock::time_point::max() && Clock::now() > deadline_) {
     throw DeadlineExceeded("the run passed its timeout of ", setting_->timeout.count(), " ms");

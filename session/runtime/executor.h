@@ -5,6 +5,7 @@
 
 #include "core/arena.h"
 #include "session/compiler/program.h"
+#include "session/runtime/fork_timer.h"
 #include "session/runtime/gpu_runs.h"
 #include "session/runtime/product_batch.h"
 #include "sluice/session.h"
@@ -48,11 +49,29 @@ class Executor {
     double multiply_adds = 0;
   };
 
+  // What belongs to one instruction, and so can be shared by lanes that run different ones.
+  struct Kept {
+    explicit Kept(const Program& program);
+
+    std::vector<CallState> states;
+    std::vector<Cached> cached;  // By call.
+    std::vector<uint64_t> versions;
+    std::vector<ProductBatch> batches;
+    std::vector<std::vector<Tensor>> tapes;
+    std::atomic<bool> branch_has_failed = false;
+  };
+
+  // A lane, which runs branches of forks in slots of its own.
+  Executor(const Program& program, std::shared_ptr<Kept> kept);
+
   // An instrumented run looks at each call: to time it, check its numbers, or send it to a GPU.
   template <bool kInstrumented>
   void RunProgram(std::span<const Tensor* const> feeds);
   template <bool kInstrumented>
-  bool RunCode(const std::vector<Instruction>& code);
+  bool RunCode(std::span<const Instruction> code);
+  void RunWithForks();
+  void Overlap(const Fork& fork);
+  void RunBranch(const Fork::Branch& branch, Executor& main);
   template <bool kInstrumented>
   void RunLoop(const Frame& frame);
   template <bool kInstrumented>
@@ -78,13 +97,16 @@ class Executor {
   void ReportTimes(RunMetadata& metadata) const;
 
   const Program& program_;
+  const std::shared_ptr<Kept> kept_;
+  const std::span<CallState> states_ = kept_->states;
+  const std::span<Cached> cached_ = kept_->cached;
+  const std::span<uint64_t> versions_ = kept_->versions;
+  const std::span<ProductBatch> batches_ = kept_->batches;
+  const std::span<std::vector<Tensor>> tapes_ = kept_->tapes;
   std::vector<Tensor> slots_;
-  std::vector<CallState> states_;
-  std::vector<Cached> cached_;  // By call.
-  std::vector<uint64_t> versions_;
   std::optional<uint64_t> preamble_writes_;  // How often its variables had been written when it last ran.
-  std::vector<ProductBatch> batches_;
-  std::vector<std::vector<Tensor>> tapes_;
+  std::vector<ForkTimer> fork_timers_;
+  std::vector<std::unique_ptr<Executor>> lanes_;
   size_t loop_cache_bytes_ = 0, largest_in_loop_cache_ = 0;
   int64_t block_bytes_ = 0, block_peak_ = 0;  // That a block's tapes and batches hold.
   int iteration_ = 0;                         // Within a block.

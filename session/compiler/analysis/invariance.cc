@@ -13,7 +13,7 @@ bool IsPure(const Node& node) {
 }
 
 bool TakesWeights(const Node& node) {
-  return !node.def->weights.empty() && !node.outputs.empty() && node.outputs[0].dtype == DType::kFloat;
+  return !node.def->weights.empty() && !node.outputs.empty() && IsFloating(node.outputs[0].dtype);
 }
 
 }  // namespace
