@@ -1,6 +1,8 @@
-add_executable(sluice_scaling scaling/main.cc)
-target_link_libraries(sluice_scaling PRIVATE sluice)
-set_target_properties(sluice_scaling PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+foreach(name callers division scaling)
+  add_executable(sluice_${name} ${name}/main.cc)
+  target_link_libraries(sluice_${name} PRIVATE sluice sluice_core_headers)
+  set_target_properties(sluice_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()
 
 find_package(benchmark QUIET)
 if(NOT benchmark_FOUND)
