@@ -16,13 +16,18 @@ include(cmake/Layers.cmake)
 # Each layer sees only the headers of those that it names, and of theirs.
 sluice_proto_layer()
 sluice_layer(core USES fmt::fmt Threads::Threads PkgConfig::Highway)
-# Otherwise the compiler won't vectorise a comparison that guards a conversion.
-set_source_files_properties(core/convert.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math SKIP_PRECOMPILE_HEADERS ON)
+# Otherwise the compiler won't vectorise a comparison that guards a conversion or a division.
+set_source_files_properties(core/convert.cc ops/math/block_loops.cc
+                            PROPERTIES COMPILE_OPTIONS -fno-trapping-math SKIP_PRECOMPILE_HEADERS ON)
 sluice_layer(io ABOVE core proto USES fmt::fmt nlohmann_json::nlohmann_json PkgConfig::FileFormats GIF::GIF
              ${ISAL_LIBRARY} ${CMAKE_DL_LIBS})
 sluice_layer(graph ABOVE io)
 sluice_layer(kernels ABOVE core USES Eigen3::Eigen PkgConfig::Highway ${SLEEF_LIBRARY})
 target_include_directories(sluice_kernels SYSTEM PRIVATE ${POCKETFFT_INCLUDE_DIR})
+# Eigen leaves some of its inner loops for the compiler to vectorise.
+set_source_files_properties(kernels/dense/orthogonal.cc kernels/dense/triangular.cc
+                            PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic;-fversion-loops-for-strides>"
+                                       SKIP_PRECOMPILE_HEADERS ON)
 sluice_layer(distributed/world ABOVE core USES ${CMAKE_DL_LIBS})
 sluice_layer(ops ABOVE graph kernels distributed/world
              USES fmt::fmt Eigen3::Eigen PkgConfig::Highway PkgConfig::RE2 ${FARMHASH_LIBRARY})

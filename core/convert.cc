@@ -27,6 +27,10 @@ HWY_INLINE auto ConvertLane(std::conditional_t<std::is_same_v<From, bool>, uint8
     return static_cast<uint16_t>(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
   } else if constexpr (std::is_same_v<From, BFloat16>) {
     return std::bit_cast<float>(uint32_t{x.bits} << 16);
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && sizeof(To) < sizeof(int32_t)) {
+    const From low = std::numeric_limits<To>::min(), high = std::numeric_limits<To>::max(), number = x == x ? x : 0;
+    const From raised = number > low ? number : low;
+    return static_cast<To>(static_cast<int32_t>(raised < high ? raised : high));
   } else {
     return Convert<To>(x);
   }

@@ -21,6 +21,8 @@ MemoryLimit::~MemoryLimit() {
   if (limit_) current = outer_;
 }
 
+bool MemoryLimit::Applies() { return current != nullptr; }
+
 void MemoryLimit::Check(int64_t count, size_t size) {
   const double bytes = static_cast<double>(count) * static_cast<double>(size);
   if (bytes > kMaxTensorElements) throw ResourceExhausted("no memory for ", count, " items of ", size, " bytes");

@@ -14,6 +14,7 @@ class MemoryLimit {
   MemoryLimit& operator=(const MemoryLimit&) = delete;
   ~MemoryLimit();
 
+  static bool Applies();
   // For a kernel to call before it takes space that may be far larger than its inputs and outputs.
   // Throws kResourceExhausted if `count` items of `size` bytes are over the limit, or more than any machine has.
   static void Check(int64_t count, size_t size);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/simd.h"
+#include "kernels/vector/weighted_rows.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/pool.cc"
@@ -59,16 +60,9 @@ HWY_INLINE void PoolWindow(D d, const Taps& taps, int64_t output, const T* image
     });
     hn::StoreU(picked, d, result + output);
   } else if constexpr (std::is_floating_point_v<T>) {
-    const auto count = hn::Set(d, static_cast<T>(taps.height * taps.width));
-    if constexpr (kPooling == Pooling::kMean) {
-      auto sum = hn::Zero(d);
-      taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA { sum = hn::Add(sum, load(images + at)); });
-      hn::StoreU(hn::Div(sum, count), d, result + output);
-    } else {
-      const auto share = hn::Div(load(values + output), count);
-      taps.ForEach([&](int64_t at)
-                       SLUICE_INLINE_LAMBDA { hn::StoreU(hn::Add(load(result + at), share), d, result + at); });
-    }
+    auto sum = hn::Zero(d);
+    taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA { sum = hn::Add(sum, load(images + at)); });
+    hn::StoreU(hn::Div(sum, hn::Set(d, static_cast<T>(taps.height * taps.width))), d, result + output);
   }
 }
 
@@ -78,9 +72,7 @@ void PoolRows(const PoolShape& s, const T* images, const T* values, T* result, R
   const int64_t channels = s.channels, image_size = s.y.input * s.x.input * channels;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const int64_t image = row / s.y.output, y = row % s.y.output;
-    if (y == 0 && (kPooling == Pooling::kMaxGrad || kPooling == Pooling::kMeanGrad)) {
-      std::fill_n(result + image * image_size, image_size, T{0});
-    }
+    if (y == 0 && kPooling == Pooling::kMaxGrad) std::fill_n(result + image * image_size, image_size, T{0});
     const Range ys = s.y.Taps(y);
     for (int64_t x = 0; x < s.x.output; ++x) {
       const Range xs = s.x.Taps(x);
@@ -88,17 +80,18 @@ void PoolRows(const PoolShape& s, const T* images, const T* values, T* result, R
                 ys.size(), xs.size(), s.x.input * channels, channels};
       int64_t output = (row * s.x.output + x) * channels;
       const int64_t end = output + channels;
-      if constexpr (std::is_same_v<T, float>) {
-        for (; output + kLanes <= end; output += kLanes, taps.first += kLanes) {
-          PoolWindow<kPooling>(kFloats, taps, output, images, values, result);
+      if constexpr (std::is_floating_point_v<T>) {
+        constexpr int64_t kStep = kLanesOf<T>;
+        for (; output + kStep <= end; output += kStep, taps.first += kStep) {
+          PoolWindow<kPooling>(TagOf<T>(), taps, output, images, values, result);
         }
         // Where results are only stored, the last vector may cover some channels again.
-        if ((kPooling == Pooling::kMax || kPooling == Pooling::kMean) && channels > kLanes && output < end) {
-          taps.first += end - kLanes - output;
-          PoolWindow<kPooling>(kFloats, taps, end - kLanes, images, values, result);
+        if ((kPooling == Pooling::kMax || kPooling == Pooling::kMean) && channels > kStep && output < end) {
+          taps.first += end - kStep - output;
+          PoolWindow<kPooling>(TagOf<T>(), taps, end - kStep, images, values, result);
           continue;
         }
-        const hn::CappedTag<float, 4> few;
+        const hn::CappedTag<T, 16 / sizeof(T)> few;
         for (constexpr int64_t kFew = hn::MaxLanes(few); output + kFew <= end; output += kFew, taps.first += kFew) {
           PoolWindow<kPooling>(few, taps, output, images, values, result);
         }
@@ -114,16 +107,18 @@ template <typename T>
 void PoolRowsOf(Pooling pooling, const PoolShape& s, const void* images, const void* values, void* result, Range rows) {
   constexpr decltype(&PoolRows<Pooling::kMax, T>) kFunctions[] = {
       PoolRows<Pooling::kMax, T>, PoolRows<Pooling::kMaxGrad, T>, PoolRows<Pooling::kMaxGradGrad, T>,
-      PoolRows<Pooling::kMean, T>, PoolRows<Pooling::kMeanGrad, T>};
+      PoolRows<Pooling::kMean, T>};
   kFunctions[static_cast<int>(pooling)](s, static_cast<const T*>(images), static_cast<const T*>(values),
                                         static_cast<T*>(result), rows);
 }
 
 }  // namespace
 
-void PoolFloatRows(Pooling pooling, const PoolShape& s, const void* images, const void* values, void* result,
-                   Range rows) {
-  PoolRowsOf<float>(pooling, s, images, values, result, rows);
+void PoolRowsOfType(DType dtype, Pooling pooling, const PoolShape& s, const void* images, const void* values,
+                    void* result, Range rows) {
+  if (dtype == DType::kFloat) return PoolRowsOf<float>(pooling, s, images, values, result, rows);
+  if (dtype == DType::kDouble) return PoolRowsOf<double>(pooling, s, images, values, result, rows);
+  PoolRowsOf<int64_t>(pooling, s, images, values, result, rows);
 }
 
 }  // namespace sluice::internal::HWY_NAMESPACE
@@ -132,20 +127,42 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace sluice::internal {
 
-HWY_EXPORT(PoolFloatRows);
+namespace {
+
+HWY_EXPORT(PoolRowsOfType);
+
+// For each input, its share in the outputs whose windows cover it.
+template <typename T>
+Weights<T> SharesOf(const Window& window) {
+  std::vector<typename Weights<T>::Entry> entries;
+  for (int64_t output = 0; output < window.output; ++output) {
+    const Range taps = window.Taps(output);
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap)
+      entries.push_back({window.Input(output, tap), {output, 1 / static_cast<T>(taps.size())}});
+  }
+  return {window.input, entries};
+}
+
+template <typename T>
+void ShareOut(const PoolShape& s, const Tensor& values, Tensor& result, ThreadPool& pool) {
+  Resample(SharesOf<T>(s.y), SharesOf<T>(s.x), {s.batch, s.y.output, s.x.output, s.channels}, values.values<T>().data(),
+           result.mutable_values<T>().data(), pool);
+}
+
+}  // namespace
 
 void Pool(Pooling pooling, const PoolShape& s, const Tensor& images, const Tensor& values, Tensor& result,
           ThreadPool& pool) {
-  auto pool_rows = HWY_DYNAMIC_DISPATCH(PoolFloatRows);
-  if (result.dtype() == DType::kDouble) pool_rows = HWY_STATIC_DISPATCH(PoolRowsOf)<double>;
-  if (result.dtype() == DType::kInt64) pool_rows = HWY_STATIC_DISPATCH(PoolRowsOf)<int64_t>;
+  if (pooling == Pooling::kMeanGrad)
+    return (result.dtype() == DType::kFloat ? ShareOut<float> : ShareOut<double>)(s, values, result, pool);
   // Windows overlap, so one thread adds up all of an image's gradient.
-  const int64_t rows = pooling == Pooling::kMaxGrad || pooling == Pooling::kMeanGrad ? s.y.output : 1;
+  const int64_t rows = pooling == Pooling::kMaxGrad ? s.y.output : 1;
   const int64_t taps = std::min(s.y.taps, s.y.input) * std::min(s.x.taps, s.x.input);
-  pool.ParallelFor(
-      s.batch * s.y.output / rows, rows * s.x.output * taps * (2 + s.channels / 4), [&](int64_t begin, int64_t end) {
-        pool_rows(pooling, s, images.data(), values.data(), result.mutable_data(), {begin * rows, end * rows});
-      });
+  pool.ParallelFor(s.batch * s.y.output / rows, rows * s.x.output * taps * (2 + s.channels / 4),
+                   [&](int64_t begin, int64_t end) {
+                     HWY_DYNAMIC_DISPATCH(PoolRowsOfType)(result.dtype(), pooling, s, images.data(), values.data(),
+                                                          result.mutable_data(), {begin * rows, end * rows});
+                   });
 }
 
 }  // namespace sluice::internal

@@ -1,16 +1,20 @@
 #include <stdexcept>
+#include <string_view>
 
 #include "kernels/dense/variant.h"
 
-// Eigen 3.4.0's divide and conquer can lose its way on a matrix of low rank, and then index outside its arrays. So here
-// its checks are on, and throw, in an Eigen of yet another name.
+// Eigen 3.4.0's divide and conquer can lose its way on a matrix of low rank, and then index outside its vectors. So
+// here its checks of such an index are on, and throw, in an Eigen of yet another name. The others would only cost time.
 namespace sluice::internal {
 struct EigenCheckFailed : std::logic_error {
   EigenCheckFailed() : std::logic_error("one of Eigen's checks failed") {}
 };
+consteval bool ChecksAnIndex(std::string_view condition) { return condition.starts_with("index >= 0"); }
 }  // namespace sluice::internal
-#define eigen_assert(condition) \
-  (__builtin_expect(static_cast<bool>(condition), 1) ? void() : throw sluice::internal::EigenCheckFailed())
+#define eigen_assert(condition)                                                                      \
+  (!sluice::internal::ChecksAnIndex(#condition) || __builtin_expect(static_cast<bool>(condition), 1) \
+       ? void()                                                                                      \
+       : throw sluice::internal::EigenCheckFailed())
 #undef Eigen
 #ifdef SLUICE_FOR_AVX2
 #define Eigen CheckedEigenForAvx2

@@ -20,8 +20,10 @@ bool Cholesky(T* a, int64_t side) {
 
 template <typename T>
 int Lu(T* a, int64_t side, int* places) {
+  // The search for a pivot, and each step's update, run down columns.
   Eigen::Map<Rows<T>> matrix(a, side, side);
-  const Eigen::PartialPivLU<Eigen::Ref<Rows<T>>> factors(matrix);
+  const Eigen::PartialPivLU<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>> factors(matrix);
+  matrix = factors.matrixLU();
   std::copy_n(factors.permutationP().indices().data(), side, places);
   return static_cast<int>(factors.permutationP().determinant());
 }

@@ -88,7 +88,7 @@ class BlockedProduct {
     // A narrow tile needs a deeper slab to repay loading and storing its sums.
     const bool shallow = b_in_place_ && kernels_.panel_width > kLineOf<T>;
     int64_t slab = shallow ? 2 * kStreams : 4 * kStreams;
-    if (rows.size() < kTileRows) slab = kStreams;
+    if (rows.size() < kTileRows) slab = rows.size() == 1 ? kStreams / 2 : kStreams;
     block_depth_ = BlockLength(p_.depth(), streaming_ ? slab : kernels_.max_depth, 1);
     const int64_t fitting_rows = CacheElements<T>() / 2 / std::max<int64_t>(block_depth_, 1);
     block_rows_ = BlockLength(rows.size(), std::clamp(fitting_rows, 8 * kTileRows, kMaxRows), 4 * kTileRows);

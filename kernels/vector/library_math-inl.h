@@ -99,7 +99,6 @@ SLUICE_LIBRARY_FUNCTION(Cosh, cosh, u35, SLUICE_ONE, std::cosh, Above(x, 87, 708
 SLUICE_LIBRARY_FUNCTION(Asinh, asinh, u10, SLUICE_ONE, std::asinh, Above(x, 1e18F, 1e150));
 SLUICE_LIBRARY_FUNCTION(Acosh, acosh, u10, SLUICE_ONE, std::acosh, Above(x, 1e18F, 1e150));
 SLUICE_LIBRARY_FUNCTION(Atanh, atanh, u10, SLUICE_ONE, std::atanh, Never(x));
-SLUICE_LIBRARY_FUNCTION(Erf, erf, u10, SLUICE_ONE, std::erf, Never(x));
 SLUICE_LIBRARY_FUNCTION(Erfc, erfc, u15, SLUICE_ONE, std::erfc, x > Splat<T>(25));
 SLUICE_LIBRARY_FUNCTION(Lgamma, lgamma, u10, SLUICE_ONE, LogGamma,
                         hn::Or(Above(x, 1e30F, 1e290), x < Splat<T>(1e-30F)));

@@ -30,6 +30,7 @@ inline constexpr int kMantissaBits = std::numeric_limits<Lane<V>>::digits - 1;
 using Tag = hn::ScalableTag<float>;
 using IntTag = hn::RebindToSigned<Tag>;
 using Floats = hn::Vec<Tag>;
+using Doubles = hn::Vec<hn::ScalableTag<double>>;
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -197,6 +198,23 @@ HWY_INLINE Floats Erf(Floats x) {
       Polynomial(z, 2.05008403e-06f, 0.00028488379f, 0.00376565352f, 0.0527488361f, 0.190407286f, 1.12837915f);
   const Floats q = Polynomial(z, 3.80917373e-05f, 0.00116254484f, 0.0149692894f, 0.114109455f, 0.502076804f, 1.f);
   return hn::CopySignToAbs(hn::IfThenElse(a > Splat(3.92f), Splat(1), AtMost(a * p / q, 1)), x);
+}
+
+HWY_INLINE Doubles Erf(Doubles x) {
+  // Chebyshev fits: of erf(a) / a up to 2, and then of erfc(a) exp(a^2) up to where erf rounds to 1.
+  const Doubles a = AtMost(hn::Abs(x), 6), square = a * a, one = Splat<Doubles>(1), two = Splat<Doubles>(2);
+  const Doubles near =
+      a * Polynomial(square - two, -1.4399844165014253e-17, 2.62738924491641e-16, -4.277203562413309e-15,
+                     6.916266960425581e-14, -1.0519610771735585e-12, 1.494076148784729e-11, -1.975144017269353e-10,
+                     2.417774471448454e-09, -2.723881587421338e-08, 2.8047269055247723e-07, -2.6183088556977705e-06,
+                     2.1954553493521303e-05, -0.00016358986987993835, 0.0010705215357389465, -0.0060828471811443866,
+                     0.029869784652462907, -0.1305559304656227, 0.674933236039655);
+  if (hn::AllTrue(hn::DFromV<Doubles>(), a < two)) return hn::CopySignToAbs(near, x);
+  const Doubles far = Polynomial(one / a - Splat<Doubles>(1.0 / 3), -0.3200491805303925, 0.8701454568442256,
+                                 -0.6641623127167072, 0.1681553869934298, 0.18016775107113034, -0.27856257258640627,
+                                 0.1810739849776995, -0.00465683700498684, -0.13484127559096631, 0.16147285204362483,
+                                 -0.050146110742355345, -0.18141695623718443, 0.48935034006456135, 0.17900115118138799);
+  return hn::CopySignToAbs(hn::IfThenElse(a < two, near, hn::NegMulAdd(far, Exp(hn::Neg(square)), one)), x);
 }
 
 // How far `square`, which is a * a rounded, is above the exact product.

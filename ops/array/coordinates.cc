@@ -1,5 +1,7 @@
 #include "ops/array/coordinates.h"
 
+#include <atomic>
+
 namespace sluice::internal {
 
 PartialShape ShapeOfSlices(const PartialShape& shape, const PartialShape& indices) {
@@ -27,19 +29,28 @@ SliceRows::SliceRows(KernelContext& k, int input, const Shape& shape) {
   const int depth = static_cast<int>(indices.shape().dim(-1));
   storage = k.Allocate(DType::kInt64, {indices.shape().size(0, indices.shape().rank() - 1)});
   width = shape.size(depth, shape.rank());
-  const int64_t* coordinates = indices.begin();
-  for (int64_t& row : storage.mutable_values<int64_t>()) {
-    row = 0;
-    for (int axis = 0; axis < depth && row >= 0; ++axis) {
-      row = coordinates[axis] >= 0 && coordinates[axis] < shape.dim(axis) ? row * shape.dim(axis) + coordinates[axis]
-                                                                          : -1;
+  const int64_t* sizes = shape.dims().data();
+  int64_t* rows = storage.mutable_values<int64_t>().data();
+  const bool may_ignore = k.attrs().GetOr<std::string>("bad_indices_policy", "") == "IGNORE";
+  std::atomic<bool> has_ignored = false;
+  k.pool().ParallelFor(storage.size(), 2 + 2 * depth, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t* coordinates = indices.begin() + i * depth;
+      uint64_t row = 0;
+      bool is_outside = false;
+      for (int axis = 0; axis < depth; ++axis) {
+        is_outside |= static_cast<uint64_t>(coordinates[axis]) >= static_cast<uint64_t>(sizes[axis]);
+        row = row * sizes[axis] + coordinates[axis];
+      }
+      rows[i] = static_cast<int64_t>(row);
+      if (!is_outside) continue;
+      if (!may_ignore)
+        throw InvalidArgument("the indices ", Dims(std::span(coordinates, depth)), " are outside the shape ", shape);
+      rows[i] = -1;
+      has_ignored.store(true, std::memory_order_relaxed);
     }
-    if (row < 0 && k.attrs().GetOr<std::string>("bad_indices_policy", "") != "IGNORE") {
-      throw InvalidArgument("the indices ", Dims(std::span(coordinates, depth)), " are outside the shape ", shape);
-    }
-    any_ignored |= row < 0;
-    coordinates += depth;
-  }
+  });
+  any_ignored = has_ignored;
 }
 
 }  // namespace sluice::internal

@@ -52,13 +52,15 @@ void ConjugateTransposeCpu(KernelContext& k) {
 void InvertPermutationShape(ShapeContext& c) { c.set_output(0, c.InputOfRank(0, 1)); }
 
 void InvertPermutationCpu(KernelContext& k) {
-  const Indices x(k, 0);
-  x.CheckBelow(x.size(), "x");
-  Dims inverse(x.size(), -1);
-  for (int64_t i = 0; i < x.size(); ++i) {
-    if (std::exchange(inverse[x[i]], i) >= 0) throw InvalidArgument(x[i], " appears twice in the permutation");
-  }
-  SetIntOutput(k, 0, inverse);
+  Dispatch<IndexTypes>(k.output_type(0), [&]<typename T>() {
+    const std::span<T> inverse = k.output(0).mutable_values<T>();
+    std::ranges::fill(inverse, -1);
+    for (T i = 0; const T x : k.input(0).values<T>()) {
+      if (x < 0 || x >= std::ssize(inverse))
+        throw InvalidArgument("x[", i, "] = ", x, " is not in [0, ", inverse.size(), ")");
+      if (std::exchange(inverse[x], i++) >= 0) throw InvalidArgument(x, " appears twice in the permutation");
+    }
+  });
 }
 
 void TileShape(ShapeContext& c) {

@@ -57,7 +57,7 @@ Indices::Indices(KernelContext& k, int input)
 }
 
 void Indices::CheckBelow(int64_t limit, std::string_view name) const {
-  for (int64_t i = 0; i < size(); ++i) {
+  for (int64_t i = 0, count = size(); i < count; ++i) {
     if (data_[i] < 0 || data_[i] >= limit) throw InvalidArgument(Describe(i, name), " is not in [0, ", limit, ")");
   }
 }

@@ -44,7 +44,23 @@ void FillRun(const T value, T* to, int64_t count) {
   for (; i < count; ++i) to[i] = value;
 }
 
-void Transpose4x4(const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride) {
+// The side of a block that is transposed at once. Taking several numbers of each cache line spares the cache, since the
+// rows of a tile often fall in the same few sets.
+template <typename T>
+constexpr int kBlockSide = sizeof(T) == 4 ? 4 : 8;
+
+template <typename T>
+void TransposeBlock(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
+  constexpr int kSide = kBlockSide<T>;
+  T block[kSide][kSide];
+  for (int i = 0; i < kSide; ++i) std::memcpy(block[i], from + i * from_stride, sizeof block[i]);
+  for (int i = 0; i < kSide; ++i) {
+#pragma GCC unroll 8
+    for (int j = 0; j < kSide; ++j) to[i * to_stride + j] = block[j][i];
+  }
+}
+
+void TransposeBlock(const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride) {
   using Quad = uint32_t __attribute__((vector_size(16)));
   const auto row = [&](int i) {
     Quad quad;
@@ -70,12 +86,13 @@ void CopyOneByOne(const T* from, T* to, Axis rows, Axis columns) {
   }
 }
 
-void TransposeTile(const uint32_t* from, uint32_t* to, Axis rows, Axis columns) {
-  const int64_t whole_rows = rows.size / 4 * 4, whole_columns = columns.size / 4 * 4;
-  for (int64_t r = 0; r < whole_rows; r += 4) {
-    for (int64_t c = 0; c < whole_columns; c += 4) {
-      Transpose4x4(from + r + c * columns.from, columns.from, to + r * rows.to + c, rows.to);
-    }
+template <typename T>
+void TransposeTile(const T* from, T* to, Axis rows, Axis columns) {
+  constexpr int kSide = kBlockSide<T>;
+  const int64_t whole_rows = rows.size / kSide * kSide, whole_columns = columns.size / kSide * kSide;
+  for (int64_t r = 0; r < whole_rows; r += kSide) {
+    for (int64_t c = 0; c < whole_columns; c += kSide)
+      TransposeBlock(from + r + c * columns.from, columns.from, to + r * rows.to + c, rows.to);
   }
   CopyOneByOne(from + whole_columns * columns.from, to + whole_columns, {whole_rows, 1, rows.to},
                {columns.size - whole_columns, columns.from, 1});
@@ -93,7 +110,7 @@ void CopyTile(const T* from, T* to, Axis rows, Axis columns) {
     for (int64_t r = 0; r < rows.size; ++r) FillRun(from[r * rows.from], to + r * rows.to, columns.size);
     return;
   }
-  if constexpr (std::is_same_v<T, uint32_t>) {
+  if constexpr (std::is_integral_v<T>) {
     if (columns.to == 1 && rows.from == 1) return TransposeTile(from, to, rows, columns);
   }
   CopyOneByOne(from, to, rows, columns);

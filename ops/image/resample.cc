@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include "kernels/vector/weighted_rows.h"
 
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
@@ -136,46 +137,25 @@ Taps FilterTaps(const KernelContext& k, int axis, int64_t original, int64_t resi
   return taps;
 }
 
-// A tap moves `width` floats, or `kWidth` if that isn't 0. The gradient runs it backwards.
-template <int64_t kWidth>
-void RunTaps(const Taps& taps, bool backwards, int64_t width, const float* line, float* __restrict result) {
-  if (kWidth > 0) width = kWidth;
-  for (const Tap& tap : taps) {
-    const float *from = line + (backwards ? tap.resized : tap.original) * width, weight = tap.weight;
-    float* to = result + (backwards ? tap.original : tap.resized) * width;
-    if constexpr (kWidth == 0) ForEachInGroups(width, [=](int64_t i) { to[i] += weight * from[i]; });
-#pragma GCC unroll 3
-    for (int64_t i = 0; i < kWidth; ++i) to[i] += weight * from[i];
-  }
-}
-
-// Gives `axis` the output's size.
-Tensor Resampled(KernelContext& k, const Tensor& x, int axis, TapMaker make_taps, bool backwards) {
-  const int64_t size = k.output_shape(0).dim(axis);
-  Tensor y = k.Allocate(DType::kFloat, PartialShape(x.shape()).WithDim(axis, size).ToShape());
-  FillWithZeros(y, k.pool());
-  const Taps taps = backwards ? make_taps(k, axis, size, x.dim(axis)) : make_taps(k, axis, x.dim(axis), size);
-  const int64_t inner = x.shape().size(axis + 1, 4);
-  k.pool().ParallelFor(x.shape().size(0, axis), std::ssize(taps) * (4 + inner / 2), [&](int64_t begin, int64_t end) {
-    for (int64_t line = begin; line < end; ++line) {
-      const float* from = x.values<float>().data() + line * x.dim(axis) * inner;
-      float* to = y.mutable_values<float>().data() + line * size * inner;
-      switch (inner) {
-        case 1: RunTaps<1>(taps, backwards, inner, from, to); break;
-        case 3: RunTaps<3>(taps, backwards, inner, from, to); break;
-        default: RunTaps<0>(taps, backwards, inner, from, to);
-      }
-    }
-  });
-  return y;
+// The gradient runs the taps backwards.
+Weights<float> WeightsAlong(const KernelContext& k, int axis, TapMaker make_taps, bool backwards) {
+  const int64_t from = k.input(0).dim(axis), to = k.output_shape(0).dim(axis);
+  const Taps taps = backwards ? make_taps(k, axis, to, from) : make_taps(k, axis, from, to);
+  return {to, std::ssize(taps), [&](int64_t i) -> Weights<float>::Entry {
+            const auto [resized, original, weight] = taps[i];
+            return {backwards ? original : resized, {backwards ? resized : original, weight}};
+          }};
 }
 
 template <TapMaker kMakeTaps, bool kBackwards>
 void ResampleCpu(KernelContext& k) {
-  if (k.input(0).size() == 0) return FillWithZeros(k.output(0), k.pool());
-  Tensor images = Converted(k, k.input(0), DType::kFloat);
-  for (const int axis : {1, 2}) images = Resampled(k, images, axis, kMakeTaps, kBackwards);
-  k.set_output(0, Converted(k, images, k.output_type(0)));
+  if (k.input(0).size() == 0 || k.output_shape(0).size() == 0) return FillWithZeros(k.output(0), k.pool());
+  const Tensor x = Converted(k, k.input(0), DType::kFloat);
+  Tensor y = k.Allocate(DType::kFloat, k.output_shape(0));
+  Resample(WeightsAlong(k, 1, kMakeTaps, kBackwards), WeightsAlong(k, 2, kMakeTaps, kBackwards),
+           {x.dim(0), x.dim(1), x.dim(2), x.dim(3)}, x.values<float>().data(), y.mutable_values<float>().data(),
+           k.pool());
+  k.set_output(0, Converted(k, y, k.output_type(0)));
 }
 
 template <ShapeFn kShape>

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/common/in_groups.h"
 #include "ops/common/operands.h"
 #include "ops/image/parts.h"
 #include "ops/math/loops.h"

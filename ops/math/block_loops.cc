@@ -1,6 +1,7 @@
 // The simple element-wise ops on integers, bools and complex numbers. The compiler vectorises their formulas, a block
 // of elements at a time.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "core/simd.h"
@@ -110,6 +111,53 @@ struct ComplexSquare {
   }
 };
 
+// Doubles hold the squares of floats, so nothing needs scaling. A divisor of 0 gives infinities, and an infinite one 0.
+struct Complex64Div {
+  std::complex<float> operator()(std::complex<float> x, std::complex<float> y) const {
+    const double norm = double{y.real()} * y.real() + double{y.imag()} * y.imag(), scale = 1 / norm;
+    const double c = norm == HUGE_VAL ? 0 : y.real() + (norm == 0 ? 1.0 : 0.0), d = norm == HUGE_VAL ? 0 : y.imag();
+    return {static_cast<float>((x.real() * c + x.imag() * d) * scale),
+            static_cast<float>((x.imag() * c - x.real() * d) * scale)};
+  }
+};
+
+// Vectors can't divide integers, but a double's quotient of two int32s truncates to the right one.
+template <bool kFloors, bool kRemainder>
+struct Int32Division {
+  int32_t operator()(int32_t x, int32_t y) const {
+    const bool negates = y == -1;  // The lowest number would overflow.
+    const auto divided = static_cast<uint32_t>(static_cast<int32_t>(static_cast<double>(x) / (negates ? 1 : y)));
+    const uint32_t quotient = negates ? -divided : divided;
+    const auto remainder = static_cast<int32_t>(x - quotient * y);
+    const int32_t rounded_up = kFloors & (remainder != 0) & ((remainder ^ y) < 0);
+    return kRemainder ? remainder + (-rounded_up & y) : static_cast<int32_t>(quotient - rounded_up);
+  }
+};
+
+template <bool kFloors, bool kRemainder>
+void DivisionLoop(const LoopArgs& a) {
+  const LoopArgs::Source& y = a.in[1];
+  for (int64_t row = 0; row < a.rows && a.count > 0; ++row) {
+    const int32_t *first = static_cast<const int32_t*>(y.data) + row * y.row_step,
+                  *last = first + (y.step ? a.count : 1);
+    if (std::find(first, last, 0) != last) throw InvalidArgument("integer division by zero");
+  }
+  BlockLoop<Int32Division<kFloors, kRemainder>, int32_t, int32_t, int32_t>(a);
+}
+
+void ListDivisions(LoopTable& table) {
+  const auto list = [&](std::string_view op, Loop loop) {
+    List(table, op, {DType::kInt32, DType::kInt32, 2, 4 * kCheap, loop});
+  };
+  list("Div", DivisionLoop<false, false>);
+  list("TruncateDiv", DivisionLoop<false, false>);
+  list("Mod", DivisionLoop<false, true>);
+  list("FloorDiv", DivisionLoop<true, false>);
+  list("FloorMod", DivisionLoop<true, true>);
+  using C = std::complex<float>;
+  List<Complex64Div, C, C, C>(table, "Div");
+}
+
 template <typename T>
 void ListComplex(LoopTable& table) {
   ListUnary<T, f::Neg, ComplexSquare>(table);
@@ -136,6 +184,7 @@ struct Select {
 void ListBlockLoops(LoopTable& table) {
   ListIntegers<int32_t>(table);
   ListIntegers<int64_t>(table);
+  ListDivisions(table);
   ListComplex<std::complex<float>>(table);
   ListComplex<std::complex<double>>(table);
   ListUnary<bool, f::LogicalNot>(table);

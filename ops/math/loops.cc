@@ -99,7 +99,8 @@ void ElementFunction::JoinRows(const LoopArgs& args) const {
   bool joins = group > 1 && count * group <= kLongest;
   for (int i = 0; i < arity_; ++i)
     joins &= args.in[i].row_step == 0 || (args.in[i].step == 1 && args.in[i].row_step == count);
-  if (!joins) return loop_(args);
+  constexpr int64_t kLongestToSpread = 7;
+  if (!joins) return count > 0 && count <= kLongestToSpread ? SpreadRows<T>(args) : loop_(args);
 
   alignas(64) T copies[kMaxOperands][kLongest];
   LoopArgs joined = args, rest = args;
@@ -117,6 +118,32 @@ void ElementFunction::JoinRows(const LoopArgs& args) const {
   }
   loop_(joined);
   loop_(rest);
+}
+
+// Where rows are shorter than a vector, each operand is spread over a tile as the results lie.
+template <typename T>
+void ElementFunction::SpreadRows(const LoopArgs& args) const {
+  constexpr int64_t kTile = 1024;
+  alignas(64) T tiles[kMaxOperands][kTile];
+  const int64_t count = args.count, height = kTile / count;
+  for (int64_t row = 0; row < args.rows; row += height) {
+    const int64_t rows = std::min(height, args.rows - row);
+    LoopArgs tile{.out = static_cast<char*>(args.out) + row * count * SizeOf(result_type_),
+                  .count = rows * count,
+                  .parameter = parameter_};
+    for (int i = 0; i < arity_; ++i) {
+      const auto [data, step, row_step] = args.in[i];
+      const T* from = static_cast<const T*>(data) + row * row_step;
+      tile.in[i] = {from, step};
+      if (row_step == step * count) continue;
+      for (int64_t column = 0; column < count; ++column) {
+#pragma GCC unroll 4
+        for (int64_t r = 0; r < rows; ++r) tiles[i][r * count + column] = from[r * row_step + column * step];
+      }
+      tile.in[i] = {tiles[i]};
+    }
+    loop_(tile);
+  }
 }
 
 void ElementFunction::RunManyRows(const LoopArgs& args) const {

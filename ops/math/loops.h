@@ -85,6 +85,8 @@ class ElementFunction {
   void RunManyRows(const LoopArgs& args) const;
   template <typename T>
   void JoinRows(const LoopArgs& args) const;
+  template <typename T>
+  void SpreadRows(const LoopArgs& args) const;
 
   Loop loop_ = nullptr;  // Null for a cast that has no loop of its own.
   float parameter_ = 0;

@@ -15,6 +15,14 @@ using OrderedTypes = TypeList<float, double, int32_t, int64_t, uint64_t>;
 
 Tensor Widened(KernelContext& k, int i) { return Converted(k, k.input(i), WideType(k.input(i).dtype())); }
 
+// How many of the `length` at `sorted` come first and are `before`. It doesn't branch, since each would be a toss-up.
+template <typename T, typename Before>
+int64_t CountLeading(const T* sorted, int64_t length, Before before) {
+  int64_t count = 0;
+  for (; length > 1; length -= length / 2) count += length / 2 * before(sorted[count + length / 2 - 1]);
+  return count + (length == 1 && before(sorted[count]));
+}
+
 // The scalar input `i`, which must be at least `least`.
 Dim CountOf(ShapeContext& c, int i, std::string_view name, int64_t least) {
   c.InputOfRank(i, 0);
@@ -43,12 +51,14 @@ void BincountCpu(KernelContext& k) {
   const bool binary = k.attrs().GetOr<bool>("binary_output", false);
   Dispatch<IndexTypes::With<float, double>>(out.dtype(), [&]<typename T>() {
     const std::span<const T> weights = k.input(2).values<T>();
-    const std::span<T> counts = out.mutable_values<T>();
-    for (int64_t i = 0; i < values.size(); ++i) {
-      if (values[i] < 0) throw InvalidArgument(values.Describe(i, "input"), ", but a bin can't be negative");
-      if (values[i] >= bins) continue;
-      T& count = counts[i / row_size * bins + values[i]];
-      count = binary ? 1 : T(ComputeType<T>(count) + ComputeType<T>(weights.empty() ? 1 : weights[i]));
+    T* counts = out.mutable_values<T>().data();
+    for (int64_t first = 0; first < values.size(); first += row_size, counts += bins) {
+      for (int64_t i = first; i < first + row_size; ++i) {
+        const int64_t bin = values[i];
+        if (bin < 0) throw InvalidArgument(values.Describe(i, "input"), ", but a bin can't be negative");
+        if (bin >= bins) continue;
+        counts[bin] = binary ? 1 : T(ComputeType<T>(counts[bin]) + ComputeType<T>(weights.empty() ? 1 : weights[i]));
+      }
     }
   });
 }
@@ -84,8 +94,13 @@ void BucketizeShape(ShapeContext& c) {
 void BucketizeCpu(KernelContext& k) {
   const auto& boundaries = k.attr<std::vector<float>>("boundaries");
   const Tensor x = Converted(k, k.input(0), DType::kDouble);
-  std::ranges::transform(x.values<double>(), k.output(0).mutable_values<int32_t>().begin(), [&](double value) {
-    return std::upper_bound(boundaries.begin(), boundaries.end(), value) - boundaries.begin();
+  const double* values = x.values<double>().data();
+  int32_t* buckets = k.output(0).mutable_values<int32_t>().data();
+  k.pool().ParallelFor(x.size(), 20, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const auto is_passed = [value = values[i]](float boundary) { return !(value < boundary); };
+      buckets[i] = static_cast<int32_t>(CountLeading(boundaries.data(), std::ssize(boundaries), is_passed));
+    }
   });
 }
 
@@ -104,8 +119,8 @@ void BoundCpu(KernelContext& k) {
     int64_t* out = places.mutable_values<int64_t>().data();
     k.pool().ParallelFor(values.size(), 50, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        const T* row = rows + i / count * length;
-        out[i] = (kUpper ? std::upper_bound(row, row + length, x[i]) : std::lower_bound(row, row + length, x[i])) - row;
+        const auto is_passed = [value = x[i]](T y) { return kUpper ? !(value < y) : y < value; };
+        out[i] = CountLeading(rows + i / count * length, length, is_passed);
       }
     });
   });

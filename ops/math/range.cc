@@ -1,6 +1,7 @@
 // Evenly spaced numbers.
 #include <cmath>
 
+#include "ops/common/in_groups.h"
 #include "ops/common/operands.h"
 #include "ops/math/loops.h"
 #include "ops/math/parts.h"
@@ -46,8 +47,12 @@ void RangeCpu(KernelContext& k) {
   Dispatch<RangeTypes>(wide, [&]<typename T>() {
     const ComputeType<T> start = Converted(k, k.input(0), wide).scalar<T>(),
                          delta = Converted(k, k.input(2), wide).scalar<T>();
-    int64_t i = 0;
-    for (T& value : out.mutable_values<T>()) value = T(start + static_cast<ComputeType<T>>(i++) * delta);
+    T* values = out.mutable_values<T>().data();
+    k.pool().ParallelFor(out.size(), 1, [=](int64_t begin, int64_t end) {
+      ForEachInGroups(end - begin, [=](int64_t i) {
+        values[begin + i] = T(start + static_cast<ComputeType<T>>(begin + i) * delta);
+      });
+    });
   });
   k.set_output(0, Converted(k, out, k.output_type(0)));
 }

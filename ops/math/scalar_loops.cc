@@ -11,6 +11,7 @@ namespace f = formula;
 
 using Complex = std::complex<double>;
 using Integers = TypeList<int32_t, int64_t, uint64_t>;
+using Longs = TypeList<int64_t, uint64_t>;
 using Complexes = TypeList<Complex>;
 // These two leave the signed integers to the block loops.
 using Unsigned = TypeList<uint64_t>;
@@ -56,12 +57,12 @@ void AddArithmetic(Lister& list) {
   list.Unary<f::Reciprocal>(Complexes(), kDivision);
 
   for (const char* op : {"Div", "TruncateDiv"}) {
-    list.Binary(op, Integers(), kDivision, [](auto x, auto y) { return Quotient(x, y); });
+    list.Binary(op, Longs(), kDivision, [](auto x, auto y) { return Quotient(x, y); });
   }
-  list.Binary("FloorDiv", Integers(), kDivision,
+  list.Binary("FloorDiv", Longs(), kDivision,
               []<typename T>(T x, T y) { return T(Quotient(x, y) - RoundedUp(Remainder(x, y), y)); });
-  list.Binary("Mod", Integers(), kLibrary, [](auto x, auto y) { return Remainder(x, y); });
-  list.Binary("FloorMod", Integers(), kLibrary, [](auto x, auto y) { return Floored(Remainder(x, y), y); });
+  list.Binary("Mod", Longs(), kLibrary, [](auto x, auto y) { return Remainder(x, y); });
+  list.Binary("FloorMod", Longs(), kLibrary, [](auto x, auto y) { return Floored(Remainder(x, y), y); });
   list.Binary("Pow", Integers(), kDivision, [](auto x, auto y) { return IntegerPower(x, y); });
   list.Unary("Reciprocal", Integers(), kDivision, []<typename T>(T x) { return Quotient(T(1), x); });
   list.Unary("Round", Integers(), kCheap, [](auto x) { return x; });
@@ -69,7 +70,7 @@ void AddArithmetic(Lister& list) {
 
 void AddTranscendentals(Lister& list) {
   list.Unary<f::Sqrt, f::Rsqrt>(Complexes(), kDivision);
-  list.Unary<f::Exp, f::Log, f::Tanh>(Complexes(), kLibrary);
+  list.Unary<f::Log, f::Tanh>(Complexes(), kLibrary);
   list.Unary("Expm1", Complexes(), kLibrary, [](Complex x) { return std::exp(x) - 1.0; });
   list.Unary("Log1p", Complexes(), kLibrary, [](Complex x) { return std::log(x + 1.0); });
   list.Unary<f::Sin, f::Cos>(Complexes(), kLibrary);

@@ -1,6 +1,7 @@
 // Reductions of the rows that share a segment id.
 #include <algorithm>
 #include <cmath>
+#include "kernels/vector/weighted_rows.h"
 
 #include "core/copy.h"
 #include "ops/common/operands.h"
@@ -32,6 +33,32 @@ class RowDivider {
   ElementFunction divide_;
 };
 
+// Adds up some rows of float32 or float64 `data`: those that `rows` lists or, if that is null, a run of them.
+class RowAdder {
+ public:
+  RowAdder(const Tensor& data, const Indices* rows)
+      : data_(data), rows_(rows), width_(data.shape().size(1, data.rank())) {}
+
+  void operator()(int64_t first, int64_t last, void* sum) {
+    if (data_.dtype() == DType::kFloat) return Add(floats_, first, last, sum);
+    Add(doubles_, first, last, sum);
+  }
+
+ private:
+  template <typename T>
+  void Add(std::vector<WeightedRow<T>>& terms, int64_t first, int64_t last, void* sum) const {
+    terms.resize(last - first);
+    for (int64_t i = first; i < last; ++i) terms[i - first] = {rows_ ? (*rows_)[i] : i, 1};
+    SumRows<T>(terms, static_cast<const T*>(data_.data()), width_, width_, static_cast<T*>(sum));
+  }
+
+  const Tensor& data_;
+  const Indices* rows_;
+  int64_t width_;
+  std::vector<WeightedRow<float>> floats_;
+  std::vector<WeightedRow<double>> doubles_;
+};
+
 Dim SegmentCount(ShapeContext& c, int input) {
   c.InputOfRank(input, 0);
   const std::optional<int64_t> count = c.int_scalar(input);
@@ -51,7 +78,8 @@ void UnsortedShape(ShapeContext& c) {
 
 template <Reduction kReduction>
 void UnsortedCpu(KernelContext& k) {
-  const Tensor& data = k.input(0);
+  const DType dtype = k.input(0).dtype();
+  const Tensor data = Converted(k, k.input(0), IsFloating(dtype) ? WideType(dtype) : dtype);
   const Indices ids(k, 1);
   const int64_t segments = k.output_shape(0).dim(0), width = data.shape().size(ids.shape().rank(), data.rank());
   for (int64_t i = 0; i < ids.size(); ++i) {
@@ -62,11 +90,12 @@ void UnsortedCpu(KernelContext& k) {
     Tensor identity;
   };
   const Plan& plan = k.Memo([&] {
-    return Plan{ElementFunction::Of(CombiningOp(kReduction), data.dtype()), IdentityOf(kReduction, data.dtype(), true)};
+    return Plan{ElementFunction::Of(CombiningOp(kReduction), data.dtype()),
+                IdentityOf(kReduction, dtype, true).Cast(data.dtype())};
   });
-  Tensor& out = k.output(0);
+  if (k.output_shape(0).size() == 0) return void(k.output(0));
+  Tensor out = k.Allocate(data.dtype(), k.output_shape(0));
   FillWith(plan.identity, out, k.pool());
-  if (out.size() == 0) return;
   // Each thread reads every id and takes its own segments, which pays only for wide rows.
   const int64_t cycles = width < 64 ? 0 : data.size() / 2 / segments;
   k.pool().ParallelFor(segments, cycles, [&](int64_t begin, int64_t end) {
@@ -76,6 +105,7 @@ void UnsortedCpu(KernelContext& k) {
       plan.combine(row, At(data, i * width), row, width);
     }
   });
+  k.set_output(0, Converted(k, out, dtype));
 }
 
 void SortedShape(ShapeContext& c) {
@@ -98,12 +128,24 @@ void ReduceSorted(KernelContext& k, Reduction reduction, Divisor divisor, const 
   const RowDivider divide(divisor, out.dtype());
   const int64_t width = data.shape().size(1, data.rank());
   const auto source = [&](int64_t i) { return At(data, (rows ? (*rows)[i] : i) * width); };
-  for (int64_t first = 0, i = 0; first < ids.size(); first = i) {
-    void* row = MutableAt(out, ids[first] * width);
-    CopyElements(out.dtype(), source(first), row, width);
-    for (++i; i < ids.size() && ids[i] == ids[first]; ++i) combine(row, source(i), row, width);
-    divide(row, width, i - first);
-  }
+  const auto starts_segment = [&](int64_t i) { return i == 0 || i == ids.size() || ids[i] != ids[i - 1]; };
+  // A thread takes the segments that start in its share of the ids.
+  k.pool().ParallelFor(width == 0 ? 0 : ids.size(), 8 + width / 2, [&](int64_t first, int64_t end) {
+    while (first < end && !starts_segment(first)) ++first;
+    RowAdder add(data, rows);
+    for (int64_t last = first; first < end; first = last) {
+      while (!starts_segment(++last)) {
+      }
+      void* row = MutableAt(out, ids[first] * width);
+      if (reduction == Reduction::kSum && IsFloating(dtype)) {
+        add(first, last, row);
+      } else {
+        CopyElements(out.dtype(), source(first), row, width);
+        for (int64_t i = first + 1; i < last; ++i) combine(row, source(i), row, width);
+      }
+      divide(row, width, last - first);
+    }
+  });
   k.set_output(0, Converted(k, out, dtype));
 }
 

@@ -1,4 +1,4 @@
-// The special functions, computed in double by Eigen.
+// The special functions, computed by Eigen, nearly all in double.
 #include <algorithm>
 #include <numbers>
 #include <unsupported/Eigen/SpecialFunctions>
@@ -40,7 +40,8 @@ double InverseErf(double x) {
 
 void AddSpecialLoops(LoopTable& table) {
   Lister list(table);
-  AddUnary(list, "Digamma", [](double x) { return eigen::digamma(x); });
+  // The reflection of a negative number loses digits.
+  AddUnary(list, "Digamma", [](auto x) { return x > 0 ? eigen::digamma(x) : eigen::digamma<double>(x); });
   AddUnary(list, "Ndtri", [](double x) { return InverseNormal(x); });
   AddUnary(list, "Erfinv", [](double x) { return InverseErf(x); });
   AddUnary(list, "BesselI0", [](double x) { return eigen::bessel_i0(x); });

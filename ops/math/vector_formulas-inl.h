@@ -85,11 +85,10 @@ SLUICE_ON_NUMBERS(Numbers, expm1, vec::Expm1(x.lanes));
 SLUICE_ON_NUMBERS(Numbers, log, vec::Log(x.lanes));
 SLUICE_ON_NUMBERS(Numbers, log1p, vec::Log1p(x.lanes));
 SLUICE_ON_NUMBERS(Numbers, tanh, vec::Tanh(x.lanes));
+SLUICE_ON_NUMBERS(Numbers, erf, vec::Erf(x.lanes));
 SLUICE_ON_NUMBERS(Truths, isfinite, (Magnitude(x) < kInfinity).mask);
 SLUICE_ON_NUMBERS(Truths, isinf, (Magnitude(x) == kInfinity).mask);
-HWY_INLINE Numbers<float> erf(Numbers<float> x) { return vec::Erf(x.lanes); }
 HWY_INLINE Numbers<float> erfc(Numbers<float> x) { return vec::Erfc(x.lanes); }
-HWY_INLINE Numbers<double> erf(Numbers<double> x) { return library::Erf()(x.lanes); }
 HWY_INLINE Numbers<double> erfc(Numbers<double> x) { return library::Erfc()(x.lanes); }
 
 #undef SLUICE_ON_NUMBERS

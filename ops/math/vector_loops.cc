@@ -215,6 +215,28 @@ void PowerLoop(const LoopArgs& a) {
   VectorLoop<T, FromLibrary<library::Pow>, T, T, T>(a);
 }
 
+// The C library has the rules for what is not finite, or would overflow on the way.
+template <typename T>
+void ComplexExpLoop(const LoopArgs& a) {
+  using C = std::complex<T>;
+  constexpr int64_t kStep = kLanesOf<T>;
+  const LoopArgs::Source& in = a.in[0];
+  for (int64_t row = 0; row < a.rows; ++row) {
+    for (int64_t at = 0; at < a.count; at += kStep) {
+      const int64_t count = std::min(kStep, a.count - at);
+      const C* from = static_cast<const C*>(in.data) + row * in.row_step + at * in.step;
+      C* to = static_cast<C*>(a.out) + row * a.count + at;
+      T real[kStep] = {}, imag[kStep] = {};
+      for (int64_t i = 0; i < count; ++i) real[i] = from[i * in.step].real(), imag[i] = from[i * in.step].imag();
+      const VectorOf<T> angle = Load(imag), length = vec::Exp(Load(real));
+      Store(length * library::Cos()(angle), real);
+      Store(length * library::Sin()(angle), imag);
+      for (int64_t i = 0; i < count; ++i)
+        to[i] = std::isfinite(real[i]) ? C(real[i], imag[i]) : std::exp(from[i * in.step]);
+    }
+  }
+}
+
 template <typename T>
 class Lister {
  public:
@@ -286,6 +308,7 @@ void ListAll(LoopTable& table) {
   list.template Add<FromLibrary<library::Atan2>, T, T, T>("Atan2", kCall);
   list.template Add<FromLibrary<library::Fmod>, T, T, T>("Mod", kLongCall);
   list.template Add<FloorMod, T, T, T>("FloorMod", kLongCall);
+  list.Add("Exp", {kDTypeOf<std::complex<T>>, kDTypeOf<std::complex<T>>, 1, kLongCall, ComplexExpLoop<T>});
   list.Add("Pow", {kDTypeOf<T>, kDTypeOf<T>, 2, kCall, PowerLoop<T>});
 }
 

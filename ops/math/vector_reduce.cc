@@ -37,7 +37,7 @@ struct Prod {
   static HWY_INLINE T Fold(VectorOf<T> x) {
     T lanes[kLanesOf<T>];
     Store(x, lanes);
-    return std::accumulate(lanes, std::end(lanes), kIdentity, std::multiplies());
+    return std::accumulate(lanes, std::end(lanes), kIdentity, internal::Combine<kReduction>());
   }
 };
 
@@ -149,7 +149,7 @@ ReduceLoops LoopsOf(Reduction reduction) {
   if (reduction == Reduction::kSum) return kLoops<Sum<T>, T>;
   if (reduction == Reduction::kMax) return kLoops<Extreme<T, true>, T>;
   if (reduction == Reduction::kMin) return kLoops<Extreme<T, false>, T>;
-  if constexpr (std::is_floating_point_v<T>) return kLoops<Prod<T>, T>;
+  if constexpr (!std::is_same_v<T, int64_t>) return kLoops<Prod<T>, T>;
   return {};
 }
 

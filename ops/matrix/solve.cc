@@ -15,7 +15,7 @@ Matrix<T> Coefficients(const Problem& p) {
 // Threads take the columns of `x` in strips, each of which they copy.
 template <typename T>
 void SolveTriangle(const Problem& p, const T* a, Triangle triangle, Eigen::Map<Matrix<T>> x) {
-  constexpr int64_t kStrip = 64;
+  constexpr int64_t kStrip = 24;
   const auto solve = BestTriangular<T>().solve;
   if (x.cols() < 2 * kStrip) return solve(a, x.rows(), triangle, x.data(), x.cols());
   p.k.pool().ParallelFor(x.cols() / kStrip, x.rows() * x.rows() * kStrip / 8, [&](int64_t begin, int64_t end) {

@@ -1,8 +1,9 @@
 // Local response normalisation and its gradient.
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
+#include "kernels/vector/weighted_rows.h"
+#include "ops/common/strided_copy.h"
 #include "ops/math/loops.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
@@ -31,9 +32,12 @@ class Normalizer {
         alpha_(attrs.Get<float>("alpha")),
         beta_(attrs.Get<float>("beta")),
         padded_(most_pixels * (channels + radius_) + radius_),
+        padded_sums_(padded_.size()),
         norms_(most_pixels * channels),
         sums_(norms_.size()),
-        factors_(norms_.size()) {}
+        factors_(norms_.size()) {
+    for (int64_t shift = 0; shift <= 2 * radius_; ++shift) window_.push_back({shift, alpha_});
+  }
 
   void Forward(const float* x, float* y, int64_t size) {
     FindFactors(x, size);
@@ -43,8 +47,11 @@ class Normalizer {
   void Backward(const float* dy, const float* x, const float* y, float* dx, int64_t size) {
     FindFactors(x, size);
     divide_(y, norms_.data(), sums_.data(), size);
-    SumWindowsOfProducts(dy, sums_.data(), size);
-    for (int64_t i = 0; i < size; ++i) dx[i] = dy[i] * factors_[i] - 2 * alpha_ * beta_ * x[i] * sums_[i];
+    SumWindowsOfProducts(dy, sums_.data(), 0, sums_.data(), size);
+    multiply_(x, sums_.data(), sums_.data(), size);
+    Apply(multiply_, sums_.data(), -2 * beta_, sums_.data(), size);
+    multiply_(dy, factors_.data(), dx, size);
+    add_(dx, sums_.data(), dx, size);
   }
 
  private:
@@ -53,32 +60,22 @@ class Normalizer {
     function(args);
   }
 
-  // Zeros lie between the pixels in `padded_`.
-  void SumWindowsOfProducts(const float* a, const float* b, int64_t size) {
+  // Gives `bias` plus alpha times each window's sum. Zeros lie between the pixels in `padded_`.
+  void SumWindowsOfProducts(const float* a, const float* b, float bias, float* out, int64_t size) {
     const int64_t pixels = size / channels_, stride = channels_ + radius_;
-    for (int64_t i = 0; i < pixels; ++i) {
-      multiply_(a + i * channels_, b + i * channels_, &padded_[radius_ + i * stride], channels_);
-    }
-    std::fill_n(sums_.begin(), size, 0.0F);
-    for (int64_t shift = 0; shift <= 2 * radius_; ++shift) {
-      LoopArgs args{.in = {{{sums_.data(), 1, channels_}, {&padded_[shift], 1, stride}}},
-                    .out = sums_.data(),
-                    .count = channels_,
-                    .rows = pixels};
-      add_(args);
-    }
+    multiply_(a, b, out, size);
+    CopyMatrix(DType::kFloat, out, channels_, &padded_[radius_], stride, pixels, channels_);
+    SumRows<float>(window_, padded_.data(), 1, pixels * stride - radius_, padded_sums_.data());
+    LoopArgs args{
+        .in = {{{padded_sums_.data(), 1, stride}, {&bias, 0}}}, .out = out, .count = channels_, .rows = pixels};
+    add_(args);
   }
 
   // norm ^ -beta. Nearly every model has one of the two exponents that square roots give.
   void FindFactors(const float* x, int64_t size) {
-    SumWindowsOfProducts(x, x, size);
     float *norms = norms_.data(), *factors = factors_.data();
-    Apply(multiply_, sums_.data(), alpha_, norms, size);
-    Apply(add_, norms, bias_, norms, size);
-    if (beta_ != 0.5F && beta_ != 0.75F) {
-      for (int64_t i = 0; i < size; ++i) factors[i] = std::pow(norms[i], -beta_);
-      return;
-    }
+    SumWindowsOfProducts(x, x, bias_, norms, size);
+    if (beta_ != 0.5F && beta_ != 0.75F) return Apply(power_, norms, -beta_, factors, size);
     inverse_root_(norms, nullptr, factors, size);
     if (beta_ == 0.5F) return;
     root_(factors, nullptr, sums_.data(), size);
@@ -90,9 +87,11 @@ class Normalizer {
   const ElementFunction divide_ = ElementFunction::Of("Div", DType::kFloat);
   const ElementFunction root_ = ElementFunction::Of("Sqrt", DType::kFloat);
   const ElementFunction inverse_root_ = ElementFunction::Of("Rsqrt", DType::kFloat);
+  const ElementFunction power_ = ElementFunction::Of("Pow", DType::kFloat);
   int64_t channels_, radius_;
   float bias_, alpha_, beta_;
-  std::vector<float> padded_, norms_, sums_, factors_;
+  std::vector<WeightedRow<float>> window_;
+  std::vector<float> padded_, padded_sums_, norms_, sums_, factors_;
 };
 
 void LrnCpu(KernelContext& k) {

@@ -1,4 +1,5 @@
 // Pooling of volumes, and max pooling that tells where each maximum was.
+#include "kernels/conv/pool.h"
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
 #include "ops/nn/canonical.h"
@@ -18,7 +19,7 @@ PartialShape Pooled(const ShapeContext& c, const PartialShape& input_in_format) 
 }
 
 template <int kRank>
-void PoolShape(ShapeContext& c) {
+void PooledShape(ShapeContext& c) {
   for (int i = 0; i < c.num_outputs(); ++i) c.set_output(i, Pooled(c, c.InputOfRank(0, kRank)));
 }
 
@@ -57,16 +58,40 @@ void TakeAt(const Tensor& values, std::span<const int64_t> places, Tensor& out) 
   GatherRows(values.dtype(), values.data(), places, 1, out.mutable_data());
 }
 
-template <auto kPool>
+// A volume is pooled as a batch of slices, and along its depth as images whose pixels are whole slices.
+struct VolumePooling {
+  VolumePooling(const KernelContext& k, const Shape& volume) {
+    const Sliding sliding(k.attrs(), volume.rank());
+    const auto [z, y, x] = sliding.Resolve(volume, sliding.Spatial("ksize"));
+    slices = {volume.dim(0) * z.input, y, x, volume.dim(4)};
+    depths = {volume.dim(0), z, {}, y.output * x.output * volume.dim(4)};
+  }
+  Tensor NewPooledSlices(KernelContext& k, DType dtype) const {
+    return k.Allocate(dtype, {slices.batch, depths.channels});
+  }
+
+  PoolShape slices, depths;
+};
+
+template <Pooling kPooling>
 void PoolCpu(KernelContext& k) {
   Compute(k, [&](Tensor& y) {
     const Tensor x = Operand(k, 0);
-    (PoolRegions(k, x.shape()).*kPool)(x, y);
+    const VolumePooling volume(k, x.shape());
+    Tensor slices = volume.NewPooledSlices(k, y.dtype());
+    Pool(kPooling, volume.slices, x, {}, slices, k.pool());
+    Pool(kPooling, volume.depths, slices, {}, y, k.pool());
   });
 }
 
 void AvgGradCpu(KernelContext& k) {
-  Compute(k, [&](Tensor& dx) { PoolRegions(k, dx.shape()).MeanGradient(Operand(k, 1), dx); });
+  Compute(k, [&](Tensor& dx) {
+    if (k.input(1).size() == 0) return FillWithZeros(dx, k.pool());
+    const VolumePooling volume(k, dx.shape());
+    Tensor slices = volume.NewPooledSlices(k, dx.dtype());
+    Pool(Pooling::kMeanGrad, volume.depths, {}, Operand(k, 1), slices, k.pool());
+    Pool(Pooling::kMeanGrad, volume.slices, {}, slices, dx, k.pool());
+  });
 }
 
 // Unlike TensorFlow's other max pools, this one gives a whole gradient to each of several equal maxima.
@@ -117,10 +142,10 @@ void RegisterRegionPoolOps(OpRegistry& registry) {
         .Cpu(kernel);
   };
   const Specs volumes = {"T: floattype = float", "data_format: {'NDHWC', 'NCDHW'} = 'NDHWC'"};
-  define("AvgPool3D", {"input: T"}, volumes, PoolShape<5>, PoolCpu<&PoolRegions::Mean>);
+  define("AvgPool3D", {"input: T"}, volumes, PooledShape<5>, PoolCpu<Pooling::kMean>);
   define("AvgPool3DGrad", {"orig_input_shape: int32", "grad: T"}, volumes, AvgGradShape, AvgGradCpu)
       .Is(Trait::kGradient);
-  define("MaxPool3D", {"input: T"}, volumes, PoolShape<5>, PoolCpu<&PoolRegions::Max>);
+  define("MaxPool3D", {"input: T"}, volumes, PooledShape<5>, PoolCpu<Pooling::kMax>);
   define("MaxPool3DGrad", {"orig_input: TInput", "orig_output: TInput", "grad: T"}, volumes, MaxGradShape<5>,
          MaxGradCpu)
       .Is(Trait::kGradient)
@@ -132,7 +157,7 @@ void RegisterRegionPoolOps(OpRegistry& registry) {
 
   const Specs indexed = {"T: realnumbertype", "Targmax: {int32, int64} = int64",
                          "include_batch_in_index: bool = false"};
-  define("MaxPoolWithArgmax", {"input: T"}, indexed, PoolShape<4>, WithArgmaxCpu).Output("argmax: Targmax");
+  define("MaxPoolWithArgmax", {"input: T"}, indexed, PooledShape<4>, WithArgmaxCpu).Output("argmax: Targmax");
   define("MaxPoolGradWithArgmax", {"input: T", "grad: T", "argmax: Targmax"}, indexed, MaxGradShape<4>,
          GradWithArgmaxCpu);
   define("MaxPoolGradGradWithArgmax", {"input: T", "grad: T", "argmax: Targmax"}, indexed, MaxGradGradShape<4, 1>,

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <vector>
 
+#include "ops/common/operands.h"
+#include "ops/math/loops.h"
 #include "ops/nn/nn.h"
 #include "sluice/ops/nn.h"
 
@@ -40,32 +42,42 @@ uint64_t DescendingKey(T value) {
 
 using Candidate = std::pair<uint64_t, int64_t>;  // A key and its index.
 
-void SortFirst(std::vector<Candidate>& row, int64_t count) {
-  const auto end = row.begin() + count;
-  if (count * 16 < std::ssize(row)) return std::partial_sort(row.begin(), end, row.end());
-  std::nth_element(row.begin(), end - 1, row.end());
-  std::sort(row.begin(), end);
+// Leaves the best `count` of the row in `best`, in order. Whenever twice so many are at hand, the worse half go, and
+// from then on only a number that beats all of those is looked at.
+template <typename T>
+void FindBest(const T* row, int64_t width, int64_t count, std::vector<Candidate>& best) {
+  const int64_t room = 2 * count + 16;
+  best.clear();
+  for (int64_t i = 0; i < std::min(room, width); ++i) best.emplace_back(DescendingKey(row[i]), i);
+  for (int64_t i = std::ssize(best); std::ssize(best) > count;) {
+    std::nth_element(best.begin(), best.begin() + count - 1, best.end());
+    best.resize(count);
+    const T bar = row[best.back().second];
+    for (; i < width; ++i) {
+      if (row[i] <= bar) [[likely]]
+        continue;
+      if (std::ssize(best) == room) break;
+      best.emplace_back(DescendingKey(row[i]), i);
+    }
+  }
+  std::sort(best.begin(), best.end());
 }
 
 void TopKCpu(KernelContext& k) {
-  const Tensor& input = k.input(0);
+  const Tensor input = Converted(k, k.input(0), WideType(k.input(0).dtype()));
   Tensor &values = k.output(0), indices = k.Allocate(DType::kInt64, values.shape());
   const int64_t width = input.dim(-1), count = values.dim(-1);
-  k.pool().ParallelFor(count ? values.size() / count : 0, 10 * width, [&](int64_t begin, int64_t end) {
-    std::vector<Candidate> row(width);
-    Dispatch<RealTypes>(input.dtype(), [&]<typename T>() {
-      for (int64_t r = begin; r < end; ++r) {
-        const T* in = input.values<T>().data() + r * width;
-        for (int64_t i = 0; i < width; ++i) row[i] = {DescendingKey(in[i]), i};
-        SortFirst(row, count);
-        for (int64_t i = 0; i < count; ++i) {
-          values.mutable_values<T>()[r * count + i] = in[row[i].second];
-          indices.mutable_values<int64_t>()[r * count + i] = row[i].second;
-        }
-      }
-    });
+  k.pool().ParallelFor(count ? values.size() / count : 0, 2 * width + 100 * count, [&](int64_t begin, int64_t end) {
+    std::vector<Candidate> best;
+    for (int64_t r = begin; r < end; ++r) {
+      Dispatch<TypeList<float, double, int32_t, int64_t, uint64_t>>(
+          input.dtype(), [&]<typename T>() { FindBest(input.values<T>().data() + r * width, width, count, best); });
+      const std::span<int64_t> places = indices.mutable_values<int64_t>().subspan(r * count, count);
+      std::ranges::transform(best, places.begin(), &Candidate::second);
+      GatherRows(values.dtype(), At(k.input(0), r * width), places, 1, MutableAt(values, r * count));
+    }
   });
-  k.set_output(1, indices.Cast(k.output_type(1)));
+  k.set_output(1, Converted(k, indices, k.output_type(1)));
 }
 
 void InTopKShape(ShapeContext& c) {
@@ -82,14 +94,29 @@ void InTopKCpu(KernelContext& k) {
   const int64_t count = k.num_inputs() > 2 ? k.input(2).ToInt() : k.attr<int64_t>("k"), classes = k.input(0).dim(1);
   const Dims targets = k.input(1).ToInts();
   const std::span<bool> within = k.output(0).mutable_values<bool>();
-  for (int i = 0; i < targets.size(); ++i) {
-    const std::span<const float> row = k.input(0).values<float>().subspan(i * classes, classes);
-    // With a target that is no class, or a prediction that is no number, there is no saying that it is in.
-    within[i] = targets[i] >= 0 && targets[i] < classes &&
-                std::ranges::all_of(
-                    row, [](float p) { return std::isfinite(p); }) &&
-                std::ranges::count_if(row, [&](float p) { return p > row[targets[i]]; }) < count;
-  }
+  // With a target that is no class, or a prediction that is no number, there is no saying that it is in.
+  const auto is_within = [&](std::span<const float> row, int64_t target) {
+    if (target < 0 || target >= classes) return false;
+    constexpr int64_t kBlock = 16;  // A fixed count, which compilers vectorise even at -O2.
+    const float bar = row[target];
+    int64_t above = 0, at = 0;
+    int odd = 0;
+    const auto look = [&](int64_t size) {
+      int more = 0;
+      for (int64_t i = 0; i < size; ++i) {
+        more += row[at + i] > bar;
+        odd |= row[at + i] - row[at + i] != 0;
+      }
+      above += more;
+    };
+    for (; at + kBlock <= classes && above < count; at += kBlock) look(kBlock);
+    if (above < count) look(classes - at);
+    return above < count && !odd;
+  };
+  k.pool().ParallelFor(targets.size(), classes / 2, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i)
+      within[i] = is_within(k.input(0).values<float>().subspan(i * classes, classes), targets[i]);
+  });
 }
 
 }  // namespace

@@ -16,6 +16,8 @@ class Channels {
 
   int64_t count() const { return count_; }
   int64_t of(int64_t element) const { return count_ == 1 ? 0 : element / stride_ % count_; }
+  // The next element that is of another channel.
+  int64_t EndOfRun(int64_t element) const { return count_ == 1 ? INT64_MAX : (element / stride_ + 1) * stride_; }
 
  private:
   int64_t count_ = 1, stride_ = 1;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/common/in_groups.h"
 #include "ops/common/operands.h"
 #include "ops/common/schema.h"
 #include "ops/families.h"
@@ -49,9 +50,11 @@ void DequantizeCpu(KernelContext& k) {
   Tensor values = Converted(k, k.input(0), DType::kFloat);
   float* x = values.mutable_values<float>().data();
   k.pool().ParallelFor(values.size(), 3, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const Decoding& d = decodings[channels.of(i)];
-      x[i] = (x[i] - d.first_code) * d.step + d.first_value;
+    for (int64_t count = 0; begin < end; begin += count) {
+      count = std::min(end, channels.EndOfRun(begin)) - begin;
+      ForEachInGroups(count, [run = x + begin, d = decodings[channels.of(begin)]](int64_t i) {
+        run[i] = (run[i] - d.first_code) * d.step + d.first_value;
+      });
     }
   });
   k.set_output(0, Converted(k, values, k.output_type(0)));

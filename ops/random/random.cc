@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include "ops/math/loops.h"
 
 #include "ops/common/operands.h"
 #include "ops/families.h"
@@ -130,18 +131,30 @@ void MultinomialCpu(KernelContext& k) {
   const int64_t classes = logits.dim(1), draws = shape.dim(1);
   const uint64_t reserved = shape.dim(0) * ((draws + 3) / 4 * 4) * kWordsFor<double>;
   WordStream stream(Reserve(k, reserved * kBlocksReservedForEach));
-  Tensor scratch = k.Allocate(DType::kDouble, {classes}), drawn = k.Allocate(DType::kInt64, shape);
-  const std::span<double> cumulative = scratch.mutable_values<double>();
-  for (int64_t row = 0; row < shape.dim(0); ++row) {
-    const std::span<const double> x = logits.values<double>().subspan(row * classes, classes);
-    double largest = std::numeric_limits<double>::lowest(), total = 0;
-    for (const double logit : x) largest = std::isfinite(logit) ? std::max(largest, logit) : largest;
-    for (int64_t i = 0; i < classes; ++i) cumulative[i] = total += std::isfinite(x[i]) ? std::exp(x[i] - largest) : 0;
-    for (int64_t& result : drawn.mutable_values<int64_t>().subspan(row * draws, draws)) {
-      const uint32_t words[] = {stream.Next(), stream.Next()};
-      result = std::ranges::upper_bound(cumulative, Uniform<double>(words) * total) - cumulative.begin();
-    }
+  Tensor uniform = k.Allocate(DType::kDouble, shape), drawn = k.Allocate(DType::kInt64, shape);
+  for (double& x : uniform.mutable_values<double>()) {
+    const uint32_t words[] = {stream.Next(), stream.Next()};
+    x = Uniform<double>(words);
   }
+  const ElementFunction exp = ElementFunction::Of("Exp", DType::kDouble);
+  k.pool().ParallelFor(shape.dim(0), 10 * classes + 50 * draws, [&](int64_t begin, int64_t end) {
+    std::vector<double> cumulative(classes);
+    for (int64_t row = begin; row < end; ++row) {
+      const std::span<const double> x = logits.values<double>().subspan(row * classes, classes);
+      double largest = std::numeric_limits<double>::lowest();
+      for (const double logit : x) {
+        if (logit > largest && std::isfinite(logit)) [[unlikely]]
+          largest = logit;
+      }
+      for (int64_t i = 0; i < classes; ++i) cumulative[i] = std::isfinite(x[i]) ? x[i] - largest : -HUGE_VAL;
+      exp(cumulative.data(), nullptr, cumulative.data(), classes);
+      std::partial_sum(cumulative.begin(), cumulative.end(), cumulative.begin());
+      for (int64_t i = row * draws; i < (row + 1) * draws; ++i) {
+        const double point = uniform.values<double>()[i] * cumulative.back();
+        drawn.mutable_values<int64_t>()[i] = std::ranges::upper_bound(cumulative, point) - cumulative.begin();
+      }
+    }
+  });
   k.set_output(0, Converted(k, drawn, k.output_type(0)));
 }
 

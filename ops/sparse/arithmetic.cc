@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include "kernels/vector/weighted_rows.h"
 
 #include "core/copy.h"
 #include "ops/common/operands.h"
@@ -150,9 +151,35 @@ void MatMulShape(ShapeContext& c) {
   c.set_output(0, {a.dim(flip_a), b.dim(1 - flip_b)});
 }
 
+template <typename T>
+void MultiplyEntries(KernelContext& k, const Sparse& a, const Tensor& values, const Tensor& b, Tensor& out) {
+  const int flip = k.attr<bool>("adjoint_a");
+  const int64_t width = out.dim(1);
+  const T *factors = values.values<T>().data(), *from = b.values<T>().data();
+  T* to = out.mutable_values<T>().data();
+  if constexpr (std::is_floating_point_v<T>) {
+    const Weights<T> weights(out.dim(0), a.size(), [&](int64_t i) -> typename Weights<T>::Entry {
+      return {a[i][flip], {a[i][1 - flip], factors[i]}};
+    });
+    MultiplySparse(weights, from, width, to, k.pool());
+  } else {
+    const auto conjugated = [](T x, bool wanted) {
+      if constexpr (kIsComplex<T>) return wanted ? std::conj(x) : x;
+      return x;
+    };
+    const bool conjugates_b = k.attr<bool>("adjoint_b");
+    FillZeros(out);
+    for (int64_t i = 0; i < a.size(); ++i) {
+      for (int64_t j = 0; j < width; ++j) {
+        to[a[i][flip] * width + j] +=
+            conjugated(factors[i], flip) * conjugated(from[a[i][1 - flip] * width + j], conjugates_b);
+      }
+    }
+  }
+}
+
 void MatMulCpu(KernelContext& k) {
   const Sparse a(k, 0);
-  const int flip_a = k.attr<bool>("adjoint_a"), flip_b = k.attr<bool>("adjoint_b");
   const DType dtype = k.output_type(0);
   DType work = dtype == DType::kDouble ? dtype : DType::kFloat;
   if (IsInteger(dtype)) work = DType::kUInt64;
@@ -161,24 +188,16 @@ void MatMulCpu(KernelContext& k) {
     if (!IsInteger(dtype)) return Converted(k, x, work);
     return Converted(k, x, DType::kInt64).Bitcast(work, x.shape());
   };
-  const Tensor values = widened(a.values()), b = widened(k.input(3));
-  Tensor out = k.Allocate(work, k.output_shape(0));
-  FillZeros(out);
-  const int64_t width = out.dim(1), row_step = flip_b ? 1 : width, step = flip_b ? b.dim(1) : 1;
-  const Shape bounds = flip_a ? Shape{b.dim(flip_b), out.dim(0)} : Shape{out.dim(0), b.dim(flip_b)};
-  Dispatch<TypeList<float, double, std::complex<double>, uint64_t>>(work, [&]<typename T>() {
-    const auto conjugated = [](T x, bool wanted) {
-      if constexpr (kIsComplex<T>) return wanted ? std::conj(x) : x;
-      return x;
-    };
-    for (int64_t i = 0; i < a.size(); ++i) {
-      OffsetOf(a[i], bounds);
-      const T factor = conjugated(values.values<T>()[i], flip_a);
-      const T* from = b.values<T>().data() + a[i][1 - flip_a] * row_step;
-      T* to = out.mutable_values<T>().data() + a[i][flip_a] * width;
-      for (int64_t j = 0; j < width; ++j) to[j] += factor * conjugated(from[j * step], flip_b);
-    }
-  });
+  Tensor b = widened(k.input(3)), out = k.Allocate(work, k.output_shape(0));
+  if (k.attr<bool>("adjoint_b")) {
+    const Tensor given = std::exchange(b, k.Allocate(work, {b.dim(1), b.dim(0)}));
+    StridedCopy::Transposing(given.shape(), {1, 0}).Run(given, b, k.pool());
+  }
+  const Shape bounds = k.attr<bool>("adjoint_a") ? Shape{b.dim(0), out.dim(0)} : Shape{out.dim(0), b.dim(0)};
+  for (int64_t i = 0; i < a.size(); ++i) OffsetOf(a[i], bounds);
+  if (out.size() == 0) return void(k.output(0));
+  Dispatch<TypeList<float, double, std::complex<double>, uint64_t>>(
+      work, [&]<typename T>() { MultiplyEntries<T>(k, a, widened(a.values()), b, out); });
   k.set_output(0, Converted(k, IsInteger(dtype) ? out.Bitcast(DType::kInt64, out.shape()) : out, dtype));
 }
 

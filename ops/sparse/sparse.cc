@@ -32,15 +32,20 @@ void ToDenseCpu(KernelContext& k) {
   FillWith(k.input(3), out, k.pool());
   const bool validate = k.attr<bool>("validate_indices");
   const int64_t count = indices.shape().rank() == 0 ? 1 : indices.shape().dim(0);
-  for (int64_t i = 0, previous = -1; i < count; ++i) {
-    const std::span<const int64_t> coordinates(indices.begin() + i * out.rank(), out.rank());
-    const int64_t offset = OffsetOf(coordinates, out.shape());
-    if (validate && offset <= previous) {
-      throw InvalidArgument("the indices ", Dims(coordinates), " are ",
-                            offset == previous ? "repeated" : "out of order");
+  const int64_t rank = out.rank(), step = values.rank() == 0 ? 0 : 1;
+  DispatchBySize(out.dtype(), [&]<typename T>() {
+    const T* from = static_cast<const T*>(values.data());
+    T* to = static_cast<T*>(out.mutable_data());
+    for (int64_t i = 0, previous = -1; i < count; ++i) {
+      const std::span<const int64_t> coordinates(indices.begin() + i * rank, rank);
+      const int64_t offset = OffsetOf(coordinates, out.shape());
+      if (validate && offset <= previous) {
+        throw InvalidArgument("the indices ", Dims(coordinates), " are ",
+                              offset == previous ? "repeated" : "out of order");
+      }
+      to[previous = offset] = from[i * step];
     }
-    CopyElements(values, values.rank() == 0 ? 0 : i, out, previous = offset, 1);
-  }
+  });
 }
 
 void ReshapeShape(ShapeContext& c) {

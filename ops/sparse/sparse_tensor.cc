@@ -49,11 +49,11 @@ std::strong_ordering Compare(Coordinates a, Coordinates b) {
 
 int64_t OffsetOf(Coordinates coordinates, const Shape& shape) {
   int64_t offset = 0;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (coordinates[axis] < 0 || coordinates[axis] >= shape.dim(axis)) {
+  for (int axis = 0; const int64_t size : shape.dims()) {
+    const int64_t at = coordinates[axis++];
+    if (at < 0 || at >= size) [[unlikely]]
       throw InvalidArgument("the indices ", Dims(coordinates), " are outside the shape ", shape);
-    }
-    offset = offset * shape.dim(axis) + coordinates[axis];
+    offset = offset * size + at;
   }
   return offset;
 }

@@ -86,28 +86,32 @@ constexpr std::string_view kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnop
 
 void EncodeBase64Cpu(KernelContext& k) {
   const bool pad = k.attr<bool>("pad");
-  std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<String>().begin(),
-                         [&](std::string_view bytes) {
-                           std::string text;
-                           uint32_t held = 0, bits = 0;
-                           for (const unsigned char byte : bytes) {
-                             held = held << 8 | byte;
-                             for (bits += 8; bits >= 6; bits -= 6) text += kBase64[held >> (bits - 6) & 63];
-                           }
-                           if (bits > 0) text += kBase64[held << (6 - bits) & 63];
-                           while (pad && text.size() % 4 != 0) text += '=';
-                           return text;
-                         });
+  MapStrings<String>(k, 200, [&](std::string_view bytes) {
+    std::string text;
+    uint32_t held = 0, bits = 0;
+    for (const unsigned char byte : bytes) {
+      held = held << 8 | byte;
+      for (bits += 8; bits >= 6; bits -= 6) text += kBase64[held >> (bits - 6) & 63];
+    }
+    if (bits > 0) text += kBase64[held << (6 - bits) & 63];
+    while (pad && text.size() % 4 != 0) text += '=';
+    return text;
+  });
 }
 
 std::string DecodeBase64(std::string_view text) {
+  static constexpr auto kDigits = [] {
+    std::array<uint8_t, 256> digits{};
+    for (int c = 0; c < 256; ++c) digits[c] = std::min(kBase64.find(static_cast<char>(c)), kBase64.size());
+    return digits;
+  }();
   if (text.size() % 4 == 0) text.remove_suffix(text.ends_with("==") ? 2 : text.ends_with('='));
   if (text.size() % 4 == 1) throw InvalidArgument("Base64 can't be ", text.size(), " characters long");
   std::string bytes;
   uint32_t held = 0, bits = 0;
   for (const char c : text) {
-    const size_t digit = kBase64.find(c);
-    if (digit == std::string_view::npos)
+    const uint8_t digit = kDigits[static_cast<uint8_t>(c)];
+    if (digit == kBase64.size())
       throw InvalidArgument("'", c, "' isn't in web-safe Base64, which has - and _ for + and /");
     held = held << 6 | digit;
     if ((bits += 6) >= 8) bytes += static_cast<char>(held >> (bits -= 8));
@@ -115,9 +119,7 @@ std::string DecodeBase64(std::string_view text) {
   return bytes;
 }
 
-void DecodeBase64Cpu(KernelContext& k) {
-  std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<String>().begin(), DecodeBase64);
-}
+void DecodeBase64Cpu(KernelContext& k) { MapStrings<String>(k, 200, DecodeBase64); }
 
 }  // namespace
 

@@ -27,8 +27,7 @@ uint64_t TakeWord(std::string_view& bytes) {
 
 void ToBuckets(KernelContext& k, FunctionRef<uint64_t(std::string_view)> hash) {
   const uint64_t buckets = k.attr<int64_t>("num_buckets");
-  std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<int64_t>().begin(),
-                         [&](std::string_view text) { return hash(text) % buckets; });
+  MapStrings<int64_t>(k, 30, [&](std::string_view text) { return hash(text) % buckets; });
 }
 
 template <uint64_t (*kHash)(std::string_view)>

@@ -45,15 +45,22 @@ void ReduceJoinCpu(KernelContext& k) {
   }
   for (int i = axes.size() - 1; i >= 0; --i) order.push_back(ShapeContext::Axis(axes[i], x.rank()));
   if (order.size() != x.rank()) throw InvalidArgument("the axes ", axes, " name one axis twice");
-  Tensor ordered = k.Allocate(DType::kString, {x.size()});
-  StridedCopy::Transposing(x.shape(), order).Run(x, ordered, k.pool());
+  Tensor ordered = x;
+  if (!std::ranges::is_sorted(order)) {
+    ordered = k.Allocate(DType::kString, {x.size()});
+    StridedCopy::Transposing(x.shape(), order).Run(x, ordered, k.pool());
+  }
 
   const auto& separator = k.attr<std::string>("separator");
   const std::span<String> out = k.output(0).mutable_values<String>();
   const String* next = ordered.values<String>().data();
+  std::string text;
   for (String& joined : out) {
-    std::string text;
-    for (size_t i = 0; i < x.size() / out.size(); ++i) text.append(i > 0 ? separator : "").append(next++->view());
+    text.clear();
+    for (size_t i = 0; i < x.size() / out.size(); ++i) {
+      if (i > 0) text += separator;
+      text += next++->view();
+    }
     joined = text;
   }
 }

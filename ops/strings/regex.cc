@@ -1,8 +1,6 @@
 // Regular expressions, in RE2's syntax. The Static ops take as attributes what the others take as inputs.
 #include <re2/re2.h>
 
-#include <algorithm>
-
 #include "ops/strings/parts.h"
 
 namespace sluice::internal {
@@ -31,24 +29,22 @@ const RE2& Pattern(KernelContext& k) {
 
 void FullMatchCpu(KernelContext& k) {
   const RE2& pattern = Pattern(k);
-  std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<bool>().begin(),
-                         [&](std::string_view text) { return RE2::FullMatch(AsPiece(text), pattern); });
+  MapStrings<bool>(k, 200, [&](std::string_view text) { return RE2::FullMatch(AsPiece(text), pattern); });
 }
 
 void ReplaceCpu(KernelContext& k) {
   const RE2& pattern = Pattern(k);
   const re2::StringPiece rewrite = Setting(k, "rewrite", 2);
   const bool everywhere = k.attr<bool>("replace_global");
-  std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<String>().begin(),
-                         [&](std::string_view given) {
-                           std::string text(given);
-                           if (everywhere) {
-                             RE2::GlobalReplace(&text, pattern, rewrite);
-                           } else {
-                             RE2::Replace(&text, pattern, rewrite);
-                           }
-                           return text;
-                         });
+  MapStrings<String>(k, 500, [&](std::string_view given) {
+    std::string text(given);
+    if (everywhere) {
+      RE2::GlobalReplace(&text, pattern, rewrite);
+    } else {
+      RE2::Replace(&text, pattern, rewrite);
+    }
+    return text;
+  });
 }
 
 }  // namespace

@@ -10,14 +10,9 @@
 namespace sluice::internal {
 namespace {
 
-template <typename Result, typename F>
-void Map(KernelContext& k, F f) {
-  std::ranges::transform(k.input(0).values<String>(), k.output(0).mutable_values<Result>().begin(), f);
-}
-
 void LengthCpu(KernelContext& k) {
   const bool in_bytes = k.attr<std::string>("unit") == "BYTE";
-  Map<int32_t>(k, [&](std::string_view text) -> size_t {
+  MapStrings<int32_t>(k, 10, [&](std::string_view text) -> size_t {
     return in_bytes ? text.size() : std::ranges::count_if(text, [](char c) { return !U8_IS_TRAIL(c); });
   });
 }
@@ -25,16 +20,16 @@ void LengthCpu(KernelContext& k) {
 template <char kFrom, char kTo>
 void ChangeCaseCpu(KernelContext& k) {
   if (!k.attr<std::string>("encoding").empty()) {
-    return Map<String>(k, [](std::string_view text) { return ChangeUtf8Case(text, kTo == 'A'); });
+    return MapStrings<String>(k, 100, [](std::string_view text) { return ChangeUtf8Case(text, kTo == 'A'); });
   }
-  Map<String>(k, [](std::string_view text) {
+  MapStrings<String>(k, 100, [](std::string_view text) {
     std::string changed(text);
     for (char& c : changed) c = c >= kFrom && c < kFrom + 26 ? static_cast<char>(c - kFrom + kTo) : c;
     return changed;
   });
 }
 
-void StripCpu(KernelContext& k) { Map<String>(k, Stripped); }
+void StripCpu(KernelContext& k) { MapStrings<String>(k, 100, Stripped); }
 
 }  // namespace
 

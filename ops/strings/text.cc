@@ -63,10 +63,11 @@ void NGramsCpu(KernelContext& k) {
   if (pad_width > kWidest || std::ranges::any_of(widths, [](int64_t n) { return n < 1 || n > kWidest; })) {
     throw InvalidArgument("the widths ", widths, " must be from 1 to ", kWidest, ", and the padding no wider");
   }
-  std::vector<std::string> grams;
+  std::vector<String> grams;
+  std::string gram;
   const auto add = [&](std::span<const String> row, int64_t width, int64_t pad) {
     for (int64_t first = -pad; first + width <= std::ssize(row) + pad; ++first) {
-      std::string& gram = grams.emplace_back();
+      gram.clear();
       for (int64_t at = first; at < first + width; ++at) {
         if (at > first) gram += separator;
         if (at < 0) {
@@ -77,6 +78,7 @@ void NGramsCpu(KernelContext& k) {
           gram += row[at].view();
         }
       }
+      grams.emplace_back(gram);
     }
   };
   Dims ends(k.input(1).size());
@@ -90,7 +92,7 @@ void NGramsCpu(KernelContext& k) {
     }
     ends[i] = std::ssize(grams);
   }
-  std::ranges::copy(grams, k.output(0, {std::ssize(grams)}).mutable_values<String>().begin());
+  std::ranges::move(grams, k.output(0, {std::ssize(grams)}).mutable_values<String>().begin());
   SetIntOutput(k, 1, ends);
 }
 

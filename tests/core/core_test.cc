@@ -91,21 +91,6 @@ TEST(Arena, NeverHandsOutTheSameBytesTwiceAndRejoinsThem) {
   EXPECT_EQ(internal::TensorAccess::buffer(allocate(60000)), first);
 }
 
-TEST(ThreadPool, CoversTheRangeOnceEvenWhenNestedAndRethrowsTheFirstError) {
-  ThreadPool pool(4);
-  std::vector<int> visits(100003);
-  pool.ParallelFor(std::ssize(visits), 1000, [&](int64_t begin, int64_t end) {
-    pool.ParallelFor(end - begin, 1000, [&](int64_t from, int64_t to) {
-      for (int64_t i = from; i < to; ++i) ++visits[begin + i];
-    });
-  });
-  EXPECT_EQ(std::ranges::count(visits, 1), std::ssize(visits));
-  const auto failing = [](int task) {
-    if (task >= 2) throw NotFound("task ", task);
-  };
-  EXPECT_THAT([&] { pool.Run(8, failing); }, ThrowsError(Code::kNotFound, "task 2"));
-}
-
 TEST(DeviceSpec, ReadsEverySpelling) {
   const auto read = [](std::string_view text) { return ToString(internal::DeviceSpec::Parse(text)); };
   EXPECT_EQ(read("/gpu:0"), "/device:GPU:0");

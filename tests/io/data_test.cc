@@ -1,6 +1,7 @@
 #include "sluice/data.h"
 
 #include <set>
+#include "io/data/table.h"
 
 #include "io/file.h"
 #include "io/image/image.h"
@@ -140,6 +141,22 @@ TEST_F(DataTest, JsonMayHoldRecordsColumnsOrJustATensor) {
     const Tensor wanted = Tensor::Of({1.0F, 2.0F, 3.0F, 4.5F}, {2, 2});
     EXPECT_THAT(ReadTensor(source), IsTensor(wanted)) << source;
     EXPECT_THAT(DataSource::Open(source)->Read(std::vector<int64_t>{1}), IsTensor(wanted.Rows(1, 2))) << source;
+  }
+}
+
+// What is learnt of all the columns in one pass must not leak from one to another.
+TEST_F(DataTest, EachColumnOfAWideTableHasItsOwnType) {
+  for (const std::string& path :
+       {File("w.csv", "a,B,c\n1,2,3\n4,5,6\n7,8.5,9\n"),
+        File("w.jsonl", "{\"a\":1,\"B\":2,\"c\":3}\n{\"c\":6,\"B\":5,\"a\":4}\n{\"a\":7,\"B\":8.5,\"c\":9}\n")}) {
+    const std::shared_ptr<Table> table = OpenTable(path, {});
+    const std::vector<int64_t> rows = {2, 0};
+    const auto a = table->Select({"a"}, DType::kInvalid), b = table->Select({"b"}, DType::kInvalid),
+               c = table->Select({"c"}, DType::kInvalid);
+    EXPECT_THAT(a->Read(rows), IsTensor(Tensor::Of<int64_t>({7, 1}))) << path;
+    EXPECT_THAT(b->Read(rows), IsTensor(Tensor::Of({8.5F, 2.0F}))) << path;
+    EXPECT_THAT(c->Read(rows), IsTensor(Tensor::Of<int64_t>({9, 3}))) << path;
+    EXPECT_THAT(a->Read(std::vector<int64_t>{1}), IsTensor(Tensor::Of<int64_t>({4}))) << path;
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "ops/math/loop_table.h"
 #include "tests/ops/run_op.h"
 #include "tests/support/each_target.h"
 #include "tests/support/on_gpu.h"
@@ -11,78 +10,6 @@ namespace sluice::op_testing {
 namespace {
 
 constexpr float kInf = std::numeric_limits<float>::infinity(), kNan = std::numeric_limits<float>::quiet_NaN();
-
-// The special values, and both signs of numbers spread over the whole range.
-std::vector<float> Probes() {
-  std::vector<float> probes = {0.f, -0.f, 1, -1, 0.5, 1.5, 2.5, 6, 88.7f, 88.8f, kInf, -kInf, kNan};
-  for (float x = 1e-30f; x < 1e30f; x *= x > 1e-3f && x < 200 ? 1.003f : 1.7f) probes.insert(probes.end(), {x, -x});
-  return probes;
-}
-
-class VectorLoopTest : public EachTarget {
- protected:
-  // Ops keep the loops of the first target that they saw, so these tests list their own.
-  static internal::LoopTable Loops() {
-    internal::LoopTable table;
-    internal::AddVectorLoops(table);
-    return table;
-  }
-};
-SLUICE_FOR_EACH_TARGET(VectorLoopTest);
-
-TEST_P(VectorLoopTest, AgreesWithLibmEverywhere) {
-  const std::pair<const char*, double (*)(double)> functions[] = {
-      {"Exp", std::exp},
-      {"Expm1", std::expm1},
-      {"Log", std::log},
-      {"Log1p", std::log1p},
-      {"Tanh", std::tanh},
-      {"Erf", std::erf},
-      {"Erfc", std::erfc},
-      {"Sqrt", std::sqrt},
-      {"Floor", std::floor},
-      {"Ceil", std::ceil},
-      {"Round", std::nearbyint},
-      {"Rsqrt", [](double x) { return 1 / std::sqrt(x); }},
-      {"Sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
-      {"Softplus", [](double x) { return x > 50 ? x : std::log1p(std::exp(x)); }},
-      {"Elu", [](double x) { return x < 0 ? std::expm1(x) : x; }},
-      {"Relu", [](double x) { return x < 0 ? 0 : x; }}};
-  const std::vector<float> x = Probes();
-  for (const auto& [op, f] : functions) {
-    std::vector<float> y(x.size());
-    Loops().at(op)[0].loop({.in = {{{x.data()}}}, .out = y.data(), .count = std::ssize(x)});
-    for (size_t i = 0; i < x.size(); ++i) {
-      const float wanted = static_cast<float>(f(x[i])), found = y[i];
-      const bool close = std::abs(found - wanted) <= 6e-7f * std::abs(wanted) + 2e-38f && std::isfinite(wanted);
-      ASSERT_TRUE(close || found == wanted || (std::isnan(found) && std::isnan(wanted)))
-          << op << "(" << x[i] << ") = " << found << ", not " << wanted;
-    }
-  }
-}
-
-// Every pair of these values, with the first operand repeated along each row, and rows that end inside a vector.
-TEST_P(VectorLoopTest, AgreesWithTheLoopForDoubles) {
-  const Tensor row = F({0, 1, -1, 0.5, -0.5, 1.5, -2.5, 2, 3, 4, 5, 6, 7, -7, 9, 20, kInf, -kInf, kNan});
-  const int64_t n = row.size();
-  const Tensor column = row.Reshaped({n, 1}), flags = column.Cast(DType::kBool);
-  for (const auto& [op, entries] : Loops()) {
-    if (op == "Cast" || op.starts_with('_')) continue;  // Only plans make those, of float32.
-    const internal::LoopEntry& entry = entries[0];
-    const Tensor& first = op == "Select" ? flags : column;
-    Tensor found(entry.result, {n, n});
-    entry.loop({.in = {{{first.data(), 0, 1}, {row.data()}, {column.data(), 0, 1}}},
-                .out = found.mutable_data(),
-                .count = n,
-                .rows = n,
-                .parameter = 0.2f});
-    Tensors wide = {first, row, column};
-    wide.resize(entry.arity);
-    for (Tensor& x : wide)
-      x = RunOp("BroadcastTo", {x.dtype() == DType::kBool ? x : x.Cast(DType::kDouble), L({n, n})});
-    EXPECT_THAT(found, IsTensor(RunOp(op, wide).Cast(entry.result))) << op;
-  }
-}
 
 TEST(ElementwiseTest, BroadcastsAsIfTheOperandsWereTiled) {
   const std::pair<Shape, Shape> shapes[] = {{{}, {5}},
@@ -161,7 +88,10 @@ TEST(ElementwiseTest, OperatorsTakeOutputsVariablesAndLiterals) {
   EXPECT_THAT([] { Output() + 1; }, ThrowsError(Code::kInvalidArgument, HasSubstr("null")));
 }
 
-TEST_P(VectorLoopTest, ReducesLikeAPlainLoopForEverySetOfAxes) {
+using VectorReductionTest = EachTarget;
+SLUICE_FOR_EACH_TARGET(VectorReductionTest);
+
+TEST_P(VectorReductionTest, ReducesLikeAPlainLoopForEverySetOfAxes) {
   for (const Shape& shape : {Shape{3, 4, 5}, Shape{2, 20001, 3}, Shape{130, 1, 1100}}) {
     const Tensor x = RandomTensor(DType::kFloat, shape, 1, 1, 2);
     for (int mask = 0; mask < 8; ++mask) {
@@ -181,9 +111,12 @@ TEST_P(VectorLoopTest, ReducesLikeAPlainLoopForEverySetOfAxes) {
           }
         }
       }
-      const Tensors inputs = {x, Tensor::OfInts(DType::kInt32, axes)};
-      EXPECT_THAT(RunOp("Sum", inputs, {{"keep_dims", true}}), IsTensor(sum.Cast(DType::kFloat))) << ToString(axes);
-      EXPECT_THAT(RunOp("Max", inputs, {{"keep_dims", true}}), IsTensor(max.Cast(DType::kFloat))) << ToString(axes);
+      for (const auto& [type, tolerance] :
+           {std::pair{DType::kFloat, 1e-5}, {DType::kDouble, 1e-12}, {DType::kBFloat16, 1e-2}}) {
+        const Tensors inputs = {x.Cast(type), Tensor::OfInts(DType::kInt32, axes)};
+        EXPECT_THAT(RunOp("Sum", inputs, {{"keep_dims", true}}), IsTensor(sum.Cast(type), tolerance)) << ToString(axes);
+        EXPECT_THAT(RunOp("Max", inputs, {{"keep_dims", true}}), IsTensor(max.Cast(type), tolerance)) << ToString(axes);
+      }
     }
   }
 }

@@ -94,8 +94,13 @@ void PrintTo(const PartialShape& shape, std::ostream* out) { *out << ToString(sh
 
 Tensor RandomTensor(DType dtype, const Shape& shape, uint32_t seed, double low, double high) {
   std::mt19937 random(seed);
-  Tensor result(DType::kDouble, shape);
-  for (double& x : result.mutable_values<double>()) x = low + (high - low) * std::ldexp(random(), -32);
+  const auto draw = [&] { return low + (high - low) * std::ldexp(random(), -32); };
+  Tensor result(IsComplex(dtype) ? DType::kComplex128 : DType::kDouble, shape);
+  if (IsComplex(dtype)) {
+    for (std::complex<double>& z : result.mutable_values<std::complex<double>>()) z = {draw(), draw()};
+  } else {
+    std::ranges::generate(result.mutable_values<double>(), draw);
+  }
   return result.Cast(dtype);
 }
 

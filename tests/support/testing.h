@@ -36,7 +36,7 @@ void PrintTo(const PartialShape& shape, std::ostream* out);
 // The value of `output` in a new session, with the variables initialised.
 Tensor Evaluate(Output output, const std::vector<Feed>& feeds = {}, const SessionOptions& options = {});
 
-// Uniform in [low, high), and the same for the same seed.
+// Uniform in [low, high), as each part of a complex number is, and the same for the same seed.
 Tensor RandomTensor(DType dtype, const Shape& shape, uint32_t seed = 1, double low = -1, double high = 1);
 
 // How many of the graph's nodes have this op.

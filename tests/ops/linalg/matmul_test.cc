@@ -11,27 +11,74 @@ namespace {
 using GemmTest = EachTarget;
 SLUICE_FOR_EACH_TARGET(GemmTest);
 
-// The sizes reach every path: dot products, swapped operands, streaming, packing, several blocks, and ragged edges.
-TEST_P(GemmTest, AgreesWithFloat64ForEveryLayout) {
-  constexpr std::array<int64_t, 3> kSizes[] = {
-      {1, 1, 1},      {1, 16, 5},   {1, 300, 200}, {2, 70, 131}, {3, 5, 17},    {5, 600, 70},   {7, 33, 49},
-      {16, 140, 260}, {37, 53, 29}, {70, 40, 1},   {90, 64, 3},  {410, 20, 70}, {140, 530, 90}, {200, 3, 300},
-      {4, 0, 3},      {0, 3, 4},    {1, 7, 13},    {1, 67, 45},  {9, 35, 6},    {12, 130, 90}};
-  for (const auto [rows, depth, cols] : kSizes) {
+template <typename T>
+Tensor PlainProduct(const Tensor& first, const Tensor& second, const ops::MatMulOptions& t = {}) {
+  const Tensor a = first.Cast(kDTypeOf<T>), b = second.Cast(kDTypeOf<T>);
+  const int64_t rows = a.dim(t.transpose_a), depth = a.dim(!t.transpose_a), cols = b.dim(!t.transpose_b);
+  Tensor product = Tensor::Zeros(kDTypeOf<T>, {rows, cols});
+  const T *x = a.values<T>().data(), *y = b.values<T>().data();
+  T* sum = product.mutable_values<T>().data();
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < cols; ++j, ++sum) {
+      for (int64_t k = 0; k < depth; ++k)
+        *sum += x[t.transpose_a ? k * rows + i : i * depth + k] * y[t.transpose_b ? j * depth + k : k * cols + j];
+    }
+  }
+  return product;
+}
+
+// With the second operand fed, and constant. `Wide` holds every number of the type.
+template <typename Wide>
+void ExpectProduct(const Tensor& a, const Tensor& b, const ops::MatMulOptions& t, int threads, double tolerance) {
+  const Scope s;
+  const Output x = ops::Placeholder(s, a.dtype()), y = ops::Placeholder(s, a.dtype());
+  const std::vector<Tensor> got = Session(s.graph(), {.threads = threads})
+                                      .Run({{x, a}, {y, b}}, {ops::MatMul(s, x, y, t), ops::MatMul(s, x, b, t)});
+  const Tensor wanted = PlainProduct<Wide>(a, b, t).Cast(a.dtype());
+  EXPECT_THAT(got[0], IsTensor(wanted, tolerance));
+  EXPECT_THAT(got[1], IsTensor(wanted, tolerance)) << "with packed weights";
+}
+
+using Sizes = std::array<int64_t, 3>;  // Rows, depth and columns.
+
+void ForEachLayout(std::initializer_list<Sizes> sizes,
+                   FunctionRef<void(const Shape&, const Shape&, const ops::MatMulOptions&, int threads)> check) {
+  for (const auto [rows, depth, cols] : sizes) {
     for (int layout = 0; layout < 4; ++layout) {
       const ops::MatMulOptions t{.transpose_a = (layout & 1) != 0, .transpose_b = (layout & 2) != 0};
       SCOPED_TRACE(StrCat(rows, "x", depth, "x", cols, ", transposes ", layout));
-      const Tensor a = RandomTensor(DType::kFloat, t.transpose_a ? Shape{depth, rows} : Shape{rows, depth}, 1);
-      const Tensor b = RandomTensor(DType::kFloat, t.transpose_b ? Shape{cols, depth} : Shape{depth, cols}, 2);
-      const Scope s;
-      const Output x = ops::Placeholder(s, DType::kFloat), y = ops::Placeholder(s, DType::kFloat);
-      const std::vector<Output> products = {ops::MatMul(s, a.Cast(DType::kDouble), b.Cast(DType::kDouble), t),
-                                            ops::MatMul(s, x, y, t), ops::MatMul(s, x, b, t)};
-      const std::vector<Tensor> got = Session(s.graph(), {.threads = 1 + layout}).Run({{x, a}, {y, b}}, products);
-      EXPECT_THAT(got[1], IsTensor(got[0].Cast(DType::kFloat), 5e-5));
-      EXPECT_THAT(got[2], IsTensor(got[0].Cast(DType::kFloat), 5e-5)) << "with packed weights";
+      check(t.transpose_a ? Shape{depth, rows} : Shape{rows, depth},
+            t.transpose_b ? Shape{cols, depth} : Shape{depth, cols}, t, 1 + layout);
     }
   }
+}
+
+// The sizes reach every path: dot products, swapped operands, streaming, packing, several blocks, and ragged edges.
+TEST_P(GemmTest, AgreesWithAPlainLoopForEveryLayout) {
+  ForEachLayout(
+      {{1, 1, 1},      {1, 16, 5},   {1, 300, 200}, {2, 70, 131}, {3, 5, 17},    {5, 600, 70},   {7, 33, 49},
+       {16, 140, 260}, {37, 53, 29}, {70, 40, 1},   {90, 64, 3},  {410, 20, 70}, {140, 530, 90}, {200, 3, 300},
+       {4, 0, 3},      {0, 3, 4},    {1, 7, 13},    {1, 67, 45},  {9, 35, 6},    {12, 130, 90}},
+      [](const Shape& a, const Shape& b, const ops::MatMulOptions& t, int threads) {
+        for (const auto& [type, tolerance] : {std::pair{DType::kFloat, 5e-5}, {DType::kDouble, 1e-12}})
+          ExpectProduct<double>(RandomTensor(type, a, 1), RandomTensor(type, b, 2), t, threads, tolerance);
+      });
+}
+
+TEST_P(GemmTest, AgreesWithAPlainLoopForTheOtherTypes) {
+  const auto check = [](const Shape& a, const Shape& b, const ops::MatMulOptions& t, int threads) {
+    for (const DType type : {DType::kHalf, DType::kBFloat16})
+      ExpectProduct<double>(RandomTensor(type, a, 1), RandomTensor(type, b, 2), t, threads, 1e-2);
+    // The sums overflow all but the last of these, and wrap.
+    for (const auto& [type, most] : {std::pair{DType::kInt8, 1e2}, {DType::kInt32, 1e6}, {DType::kInt64, 1e8}}) {
+      ExpectProduct<int64_t>(RandomTensor(type, a, 1, -most, most), RandomTensor(type, b, 2, -most, most), t, threads,
+                             0);
+    }
+    for (const auto& [type, tolerance] : {std::pair{DType::kComplex64, 5e-5}, {DType::kComplex128, 1e-12}}) {
+      ExpectProduct<std::complex<double>>(RandomTensor(type, a, 1), RandomTensor(type, b, 2), t, threads, tolerance);
+    }
+  };
+  ForEachLayout({{1, 1, 1}, {1, 90, 70}, {3, 5, 17}, {37, 53, 29}, {70, 40, 1}, {20, 300, 35}, {4, 0, 3}}, check);
 }
 
 TEST_P(GemmTest, RepeatsAThinProductBitForBitInEitherDirection) {
@@ -40,7 +87,7 @@ TEST_P(GemmTest, RepeatsAThinProductBitForBitInEitherDirection) {
     const Scope s;
     const Tensor a = RandomTensor(DType::kFloat, {rows, depth}, 1), b = RandomTensor(DType::kFloat, {depth, cols}, 2);
     const Output x = ops::Placeholder(s, DType::kFloat), product = ops::MatMul(s, x, b);
-    const Tensor wanted = Evaluate(ops::MatMul(s, a.Cast(DType::kDouble), b.Cast(DType::kDouble))).Cast(DType::kFloat);
+    const Tensor wanted = PlainProduct<double>(a, b).Cast(DType::kFloat);
     Session session(s.graph(), {.threads = 3});
     const Tensor first = session.Run({{x, a}}, {product})[0];
     EXPECT_THAT(first, IsTensor(wanted, 1e-4));

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kernels/conv/conv_float.h"
+#include "kernels/conv/conv.h"
 #include "sluice/ops/nn.h"
 #include "tests/support/each_target.h"
 
@@ -16,27 +16,71 @@ struct Case {
   bool depthwise = false;
 };
 
+Tensor Numbers(const Shape& shape, uint32_t seed, DType type) {
+  return RandomTensor(DType::kFloat, shape, seed).Cast(type);
+}
+
 // The convolution, and the gradients of its input and its filter.
 std::vector<Tensor> RunAllThree(const Case& c, DType type, int threads) {
   const Scope s;
-  const auto random = [&](const Shape& shape, uint32_t seed) {
-    return RandomTensor(DType::kFloat, shape, seed).Cast(type);
-  };
-  const Output x = ops::Placeholder(s, type, c.input), w = ops::Const(s, random(c.filter, 2));
+  const Output x = ops::Placeholder(s, type, c.input), w = ops::Const(s, Numbers(c.filter, 2, type));
   const Output y = (c.depthwise ? ops::DepthwiseConv2dNative : ops::Conv2D)(s, x, w, c.options);
-  const Output dy = ops::Const(s, random(y.shape().ToShape(), 3));
+  const Output dy = ops::Const(s, Numbers(y.shape().ToShape(), 3, type));
   const Output dx =
       (c.depthwise ? ops::DepthwiseConv2dNativeBackpropInput : ops::Conv2DBackpropInput)(s, c.input, w, dy, c.options);
   const Output dw = (c.depthwise ? ops::DepthwiseConv2dNativeBackpropFilter : ops::Conv2DBackpropFilter)(s, x, c.filter,
                                                                                                          dy, c.options);
-  return Session(s.graph(), {.threads = threads, .optimize = false}).Run({{x, random(c.input, 1)}}, {y, dx, dw});
+  return Session(s.graph(), {.threads = threads, .optimize = false}).Run({{x, Numbers(c.input, 1, type)}}, {y, dx, dw});
+}
+
+// The same three in float64, from the definition.
+std::vector<Tensor> PlainAllThree(const Case& c, const Shape& output) {
+  const bool channels_first = c.options.data_format == ops::DataFormat::kNCHW;
+  const int channel = channels_first ? 1 : 3, first_axis = channels_first ? 2 : 1;
+  const Dims in_strides = c.input.strides(), out_strides = output.strides();
+  // Where in the input a tap of an output's window lies along a spatial axis, or -1 if that is padding.
+  const auto reach = [&](int axis, int64_t at, int64_t tap) -> int64_t {
+    const int64_t size = c.input.dim(first_axis + axis), stride = c.options.strides[axis];
+    const int64_t span =
+        (output.dim(first_axis + axis) - 1) * stride + (c.filter.dim(axis) - 1) * c.options.dilations[axis] + 1;
+    int64_t before = c.options.padding == Padding::kSame ? std::max<int64_t>(span - size, 0) / 2 : 0;
+    if (c.options.explicit_padding) before = (*c.options.explicit_padding)[2 * axis];
+    const int64_t place = at * stride + tap * c.options.dilations[axis] - before;
+    return place < size ? place : -1;
+  };
+  const Tensor input = Numbers(c.input, 1, DType::kDouble), filter = Numbers(c.filter, 2, DType::kDouble),
+               gradient = Numbers(output, 3, DType::kDouble);
+  std::vector<Tensor> results;
+  for (const Shape& shape : {output, c.input, c.filter}) results.push_back(Tensor::Zeros(DType::kDouble, shape));
+  const double *x = input.values<double>().data(), *w = filter.values<double>().data(),
+               *dy = gradient.values<double>().data();
+  double *y = results[0].mutable_values<double>().data(), *dx = results[1].mutable_values<double>().data(),
+         *dw = results[2].mutable_values<double>().data();
+
+  const int64_t depth = c.depthwise ? 1 : c.filter.dim(2), outs = output.dim(channel), in_step = in_strides[channel];
+  const int64_t outs_in_group = outs / (c.input.dim(channel) / depth), taps = c.filter.dim(0) * c.filter.dim(1);
+  for (int64_t out = 0; out < output.size(); ++out) {
+    const auto index = [&](int axis) { return out / out_strides[axis] % output.dim(axis); };
+    const int64_t image = index(0), out_row = index(first_axis), out_col = index(first_axis + 1), k = index(channel);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t row = reach(0, out_row, tap / c.filter.dim(1)), col = reach(1, out_col, tap % c.filter.dim(1));
+      if (row < 0 || col < 0) continue;
+      int64_t in = image * in_strides[0] + row * in_strides[first_axis] + col * in_strides[first_axis + 1] +
+                   k / outs_in_group * depth * in_step;
+      for (int64_t weight = tap * depth * outs + k; weight < (tap + 1) * depth * outs; weight += outs, in += in_step) {
+        y[out] += x[in] * w[weight];
+        dx[in] += dy[out] * w[weight];
+        dw[weight] += dy[out] * x[in];
+      }
+    }
+  }
+  return results;
 }
 
 using ConvKernelTest = EachTarget;
 SLUICE_FOR_EACH_TARGET(ConvKernelTest);
 
-// Float64 takes plain loops, which share only the geometry with the tuned kernels.
-TEST_P(ConvKernelTest, AgreesWithFloat64) {
+TEST_P(ConvKernelTest, AgreesWithPlainLoops) {
   const ConvOptions same{.padding = Padding::kSame};
   const Case cases[] = {
       {{2, 9, 7, 5}, {1, 1, 5, 70}, {}},
@@ -74,10 +118,13 @@ TEST_P(ConvKernelTest, AgreesWithFloat64) {
   };
   for (const Case& c : cases) {
     SCOPED_TRACE(StrCat(c.input, " by ", c.filter));
-    const std::vector<Tensor> wanted = RunAllThree(c, DType::kDouble, 2);
-    for (const int threads : {1, 3}) {
-      const std::vector<Tensor> got = RunAllThree(c, DType::kFloat, threads);
-      for (int i = 0; i < 3; ++i) EXPECT_THAT(got[i], IsTensor(wanted[i].Cast(DType::kFloat), 3e-4)) << "result " << i;
+    std::vector<Tensor> wanted;
+    for (const auto& [type, tolerance] : {std::pair{DType::kFloat, 3e-4}, {DType::kDouble, 1e-11}}) {
+      for (const int threads : {1, 3, 64}) {
+        const std::vector<Tensor> got = RunAllThree(c, type, threads);
+        if (wanted.empty()) wanted = PlainAllThree(c, got[0].shape());
+        for (int i = 0; i < 3; ++i) EXPECT_THAT(got[i], IsTensor(wanted[i].Cast(type), tolerance)) << "result " << i;
+      }
     }
   }
 }

@@ -1,4 +1,6 @@
 // What must hold of the numeric ops at sizes too large to spell out, through their builders, and what they refuse.
+#include <numbers>
+
 #include "sluice/gradients.h"
 #include "sluice/ops.h"
 #include "tests/ops/run_op.h"
@@ -8,8 +10,7 @@ namespace {
 
 Output Random(const Scope& s, const Shape& shape, DType dtype = DType::kFloat) {
   static uint32_t seed = 0;
-  const auto part = [&] { return RandomTensor(DType::kDouble, shape, ++seed); };
-  return ops::Cast(s, IsComplex(dtype) ? ops::Complex(s, part(), part()) : s.Resolve(part()), dtype);
+  return s.Resolve(RandomTensor(dtype, shape, ++seed));
 }
 
 void ExpectSame(Output a, Output b, double tolerance = 1e-4) {
@@ -17,7 +18,7 @@ void ExpectSame(Output a, Output b, double tolerance = 1e-4) {
 }
 
 TEST(NumericPropertiesTest, FactorsMultiplyBack) {
-  for (const DType dtype : {DType::kFloat, DType::kComplex128}) {
+  for (const DType dtype : {DType::kFloat, DType::kDouble, DType::kComplex128}) {
     const Scope s;
     const auto times = [&](Output a, Output b) { return ops::BatchMatMul(s, a, b); };
     const auto times_adjoint = [&](Output a, Output b) { return ops::BatchMatMul(s, a, b, {.adj_y = true}); };
@@ -40,6 +41,20 @@ TEST(NumericPropertiesTest, FactorsMultiplyBack) {
   }
 }
 
+TEST(NumericPropertiesTest, SingularVectorsOfALowRankMatrixAreOrthonormal) {
+  for (const auto& [dtype, tolerance] : {std::pair{DType::kFloat, 2e-4}, {DType::kDouble, 1e-11}}) {
+    for (const auto [rows, rank, cols] : {std::array<int64_t, 3>{90, 3, 70}, {40, 1, 130}, {64, 0, 64}, {5, 2, 5}}) {
+      const Scope s;
+      const Output a = ops::MatMul(s, Random(s, {rows, rank}, dtype), Random(s, {rank, cols}, dtype));
+      const auto [values, u, v] = ops::Svd(s, a);
+      const Output identity = ops::MatrixDiag(s, ops::OnesLike(s, values));
+      ExpectSame(ops::MatMul(s, u * values, v, {.transpose_b = true}), a, tolerance);
+      ExpectSame(ops::MatMul(s, u, u, {.transpose_a = true}), identity, tolerance);
+      ExpectSame(ops::MatMul(s, v, v, {.transpose_a = true}), identity, tolerance);
+    }
+  }
+}
+
 TEST(NumericPropertiesTest, EinsumReadsAttentionsOperandsWhereTheyLie) {
   const Scope s;
   const Output q = Random(s, {2, 50, 4, 40}), k = Random(s, {2, 70, 4, 40}), w = Random(s, {4, 40, 33});
@@ -49,6 +64,24 @@ TEST(NumericPropertiesTest, EinsumReadsAttentionsOperandsWhereTheyLie) {
   ExpectSame(by_head(ops::Einsum(s, "acbe,aecd->abcd", {scores, k})), ops::BatchMatMul(s, scores, by_head(k)));
   ExpectSame(ops::Einsum(s, "abcd,cde->abe", {q, w}),
              ops::BatchMatMul(s, ops::Reshape(s, q, {2, 50, 160}), ops::Reshape(s, w, {160, 33})));
+}
+
+// 19 lines fill some vectors and leave some over, and one line fills none.
+TEST(NumericPropertiesTest, AFourierTransformIsAProductWithRootsOfUnity) {
+  for (const int64_t length : {3, 64, 105, 211}) {
+    Tensor roots(DType::kComplex128, {length, length});
+    for (int64_t i = 0; std::complex<double> & root : roots.mutable_values<std::complex<double>>()) {
+      root = std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(i / length * i % length) / length);
+      ++i;
+    }
+    for (const auto& [dtype, tolerance] : {std::pair{DType::kComplex64, 1e-4}, {DType::kComplex128, 1e-11}}) {
+      for (const int64_t lines : {1, 19}) {
+        const Scope s;
+        const Output z = Random(s, {lines, length}, dtype);
+        ExpectSame(ops::FFT(s, z), ops::MatMul(s, z, roots.Cast(dtype)), tolerance);
+      }
+    }
+  }
 }
 
 TEST(NumericPropertiesTest, FourierTransformsOfAnyLengthComeBack) {
