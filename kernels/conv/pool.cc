@@ -27,18 +27,37 @@ struct Taps {
   }
 };
 
+// Several vectors of channels share the loop over the taps.
+template <Pooling kPooling, int kVectors, typename D, typename T>
+HWY_INLINE void ReduceWindow(D d, const Taps& taps, const T* images, T* result) {
+  constexpr int64_t kStep = hn::MaxLanes(D());
+  // NaN is looked for on the side, which keeps the chain of maxima short.
+  hn::Vec<D> found[kVectors], nan[kVectors];
+  SLUICE_UNROLL for (int v = 0; v < kVectors; ++v) found[v] = nan[v] =
+      kPooling == Pooling::kMax ? hn::LoadU(d, images + taps.first + v * kStep) : hn::Zero(d);
+  taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
+    SLUICE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const auto x = hn::LoadU(d, images + at + v * kStep);
+      found[v] = kPooling == Pooling::kMax ? hn::Max(found[v], x) : hn::Add(found[v], x);
+      if constexpr (kPooling == Pooling::kMax) nan[v] = hn::IfThenElse(hn::Eq(x, x), nan[v], x);
+    }
+  });
+  SLUICE_UNROLL for (int v = 0; v < kVectors; ++v) {
+    if constexpr (kPooling == Pooling::kMax) {
+      hn::StoreU(hn::IfThenElse(hn::Eq(nan[v], nan[v]), found[v], nan[v]), d, result + v * kStep);
+    } else if constexpr (std::is_floating_point_v<T>) {
+      hn::StoreU(hn::Div(found[v], hn::Set(d, static_cast<T>(taps.height * taps.width))), d, result + v * kStep);
+    }
+  }
+}
+
+constexpr bool Reduces(Pooling pooling) { return pooling == Pooling::kMax || pooling == Pooling::kMean; }
+
 template <Pooling kPooling, typename D, typename T>
 HWY_INLINE void PoolWindow(D d, const Taps& taps, int64_t output, const T* images, const T* values, T* result) {
   const auto load = [d](const T* from) SLUICE_INLINE_LAMBDA { return hn::LoadU(d, from); };
-  if constexpr (kPooling == Pooling::kMax) {
-    // NaN is looked for on the side, which keeps the chain of maxima short.
-    auto largest = load(images + taps.first), nan = largest;
-    taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
-      const auto v = load(images + at);
-      largest = hn::Max(largest, v);
-      nan = hn::IfThenElse(hn::Eq(v, v), nan, v);
-    });
-    hn::StoreU(hn::IfThenElse(hn::Eq(nan, nan), largest, nan), d, result + output);
+  if constexpr (Reduces(kPooling)) {
+    ReduceWindow<kPooling, 1>(d, taps, images, result + output);
   } else if constexpr (kPooling == Pooling::kMaxGrad) {
     auto largest = load(images + taps.first);
     taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA {
@@ -59,10 +78,6 @@ HWY_INLINE void PoolWindow(D d, const Taps& taps, int64_t output, const T* image
       picked = hn::IfThenElse(larger, load(values + at), picked);
     });
     hn::StoreU(picked, d, result + output);
-  } else if constexpr (std::is_floating_point_v<T>) {
-    auto sum = hn::Zero(d);
-    taps.ForEach([&](int64_t at) SLUICE_INLINE_LAMBDA { sum = hn::Add(sum, load(images + at)); });
-    hn::StoreU(hn::Div(sum, hn::Set(d, static_cast<T>(taps.height * taps.width))), d, result + output);
   }
 }
 
@@ -82,11 +97,13 @@ void PoolRows(const PoolShape& s, const T* images, const T* values, T* result, R
       const int64_t end = output + channels;
       if constexpr (std::is_floating_point_v<T>) {
         constexpr int64_t kStep = kLanesOf<T>;
+        for (; Reduces(kPooling) && output + 4 * kStep <= end; output += 4 * kStep, taps.first += 4 * kStep)
+          ReduceWindow<kPooling, 4>(TagOf<T>(), taps, images, result + output);
         for (; output + kStep <= end; output += kStep, taps.first += kStep) {
           PoolWindow<kPooling>(TagOf<T>(), taps, output, images, values, result);
         }
         // Where results are only stored, the last vector may cover some channels again.
-        if ((kPooling == Pooling::kMax || kPooling == Pooling::kMean) && channels > kStep && output < end) {
+        if (Reduces(kPooling) && channels > kStep && output < end) {
           taps.first += end - kStep - output;
           PoolWindow<kPooling>(TagOf<T>(), taps, end - kStep, images, values, result);
           continue;

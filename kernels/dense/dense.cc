@@ -1,5 +1,11 @@
 #include "kernels/dense/dense.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "kernels/gemm/gemm.h"
+#include "kernels/scratch.h"
+
 namespace sluice::internal {
 namespace {
 
@@ -12,12 +18,37 @@ bool HasAvx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports
 #else
 bool HasAvx2() { return false; }
 #define SLUICE_BEST(T, Kind) portable::Kind<T>()
-#define SLUICE_FOR_FLOATS(Kind) \
-  {                             \
-  }
+#define SLUICE_FOR_FLOATS(Kind) (Kind##Kernels<float>())
 #endif
 
+thread_local ThreadPool* dense_pool = nullptr;
+
+template <typename T>
+MatrixViewOf<T> ViewOf(DenseOperand<T> x, int64_t rows, int64_t cols) {
+  return {x.data, {rows, x.transposed ? 1 : x.stride}, {cols, x.transposed ? x.stride : 1}};
+}
+
 }  // namespace
+
+DenseThreads::DenseThreads(ThreadPool& pool) : outer_(std::exchange(dense_pool, &pool)) {}
+DenseThreads::~DenseThreads() { dense_pool = outer_; }
+
+template <typename T>
+void AddProduct(T scale, DenseOperand<T> a, DenseOperand<T> b, int64_t rows, int64_t depth, int64_t cols, T* c,
+                int64_t c_stride) {
+  const ScratchOf<T> scales(cols);
+  std::fill_n(scales.data(), cols, scale);
+  const ProductOf<T> product{.a = ViewOf(a, rows, depth),
+                             .b = ViewOf(b, depth, cols),
+                             .c = c,
+                             .c_rows = {rows, c_stride},
+                             .epilogue = {.scale = scales.data(), .addend = c}};
+  if (dense_pool) return Gemm(product, *dense_pool);
+  Gemm(product);
+}
+template void AddProduct(float, DenseOperand<float>, DenseOperand<float>, int64_t, int64_t, int64_t, float*, int64_t);
+template void AddProduct(double, DenseOperand<double>, DenseOperand<double>, int64_t, int64_t, int64_t, double*,
+                         int64_t);
 
 DType DenseType(DType dtype) {
   if (IsComplex(dtype)) return DType::kComplex128;

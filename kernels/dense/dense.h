@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "sluice/dtype.h"
+#include "sluice/thread_pool.h"
 
 namespace sluice::internal {
 
@@ -45,6 +46,31 @@ OrthogonalKernels<T> BestOrthogonal();
 
 // a = u t u', where `t` is upper triangular. False if it doesn't converge.
 bool Schur(const std::complex<double>* a, int64_t side, std::complex<double>* u, std::complex<double>* t);
+
+// While one lives, the decompositions that this thread runs share their products out over `pool`.
+class DenseThreads {
+ public:
+  explicit DenseThreads(ThreadPool& pool);
+  DenseThreads(const DenseThreads&) = delete;
+  DenseThreads& operator=(const DenseThreads&) = delete;
+  ~DenseThreads();
+
+ private:
+  ThreadPool* outer_;
+};
+
+// Rows that are `stride` apart, or columns if it is transposed.
+template <typename T>
+struct DenseOperand {
+  const T* data;
+  int64_t stride;
+  bool transposed;
+};
+
+// c += scale a b, of float or double.
+template <typename T>
+void AddProduct(T scale, DenseOperand<T> a, DenseOperand<T> b, int64_t rows, int64_t depth, int64_t cols, T* c,
+                int64_t c_stride);
 
 // The same sources make both. Each takes long to compile, so `avx2` has no complex numbers, and `portable` no floats.
 #define SLUICE_DECLARE_DENSE(variant) \

@@ -1,3 +1,4 @@
+#include <span>
 #include <stdexcept>
 #include <string_view>
 
@@ -22,9 +23,47 @@ consteval bool ChecksAnIndex(std::string_view condition) { return condition.star
 #define Eigen CheckedEigen
 #endif
 
+#include "kernels/dense/products.h"
+// That header must come first.
 #include <Eigen/Eigenvalues>
 #include <Eigen/QR>
 #include <Eigen/SVD>
+
+namespace sluice::internal::SLUICE_VARIANT {
+
+// The secular equation, 1 + sum z^2 / (d^2 - x^2), over the terms that are `kept`. With x as an offset from a pole at
+// `shift`, `shifted` has d less that. Eigen's own loop divides one number at a time, and is a third of an SVD.
+template <typename T>
+T Secular(T offset, const T* z, const T* d, const T* shifted, T shift, std::span<const Eigen::Index> kept) {
+  using Group = Eigen::Array<T, 8, 1>;
+  Group sums = Group::Zero();
+  size_t i = 0;
+  for (; i + Group::SizeAtCompileTime <= kept.size(); i += Group::SizeAtCompileTime) {
+    const auto gather = [&](const T* from) {
+      const Eigen::Index* at = &kept[i];
+      if (at[7] - at[0] == 7) return Group(Group::Map(from + at[0]));
+      return Group(from[at[0]], from[at[1]], from[at[2]], from[at[3]], from[at[4]], from[at[5]], from[at[6]],
+                   from[at[7]]);
+    };
+    const Group top = gather(z);
+    sums += top / (gather(shifted) - offset) * (top / (gather(d) + shift + offset));
+  }
+  T sum = 1 + sums.sum();
+  for (const Eigen::Index j : kept.subspan(i)) sum += z[j] / (shifted[j] - offset) * (z[j] / (d[j] + shift + offset));
+  return sum;
+}
+
+}  // namespace sluice::internal::SLUICE_VARIANT
+
+#define SLUICE_SECULAR_EQUATION(T)                                                                                   \
+  template <>                                                                                                        \
+  auto Eigen::BDCSVD<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>>::secularEq(                                   \
+      RealScalar x, const ArrayRef& col0, const ArrayRef& diag, const IndicesRef& perm, const ArrayRef& diagShifted, \
+      RealScalar shift) -> RealScalar {                                                                              \
+    return sluice::internal::SLUICE_VARIANT::Secular(x, col0.data(), diag.data(), diagShifted.data(), shift,         \
+                                                     {perm.data(), static_cast<size_t>(perm.size())});               \
+  }
+SLUICE_FOR_EACH_TYPE(SLUICE_SECULAR_EQUATION)
 
 namespace sluice::internal {
 namespace SLUICE_VARIANT {

@@ -1,5 +1,5 @@
-#include "kernels/dense/variant.h"
-// Eigen takes its name from the header above.
+#include "kernels/dense/products.h"
+// That header must come first.
 #include <Eigen/Cholesky>
 #include <Eigen/LU>
 

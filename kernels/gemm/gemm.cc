@@ -11,6 +11,7 @@
 #include "kernels/gemm/gemm_kernels.h"
 #include "kernels/gemm/grid.h"
 #include "kernels/scratch.h"
+#include "kernels/vector/weighted_rows.h"
 
 namespace sluice::internal {
 namespace {
@@ -88,7 +89,7 @@ class BlockedProduct {
     // A narrow tile needs a deeper slab to repay loading and storing its sums.
     const bool shallow = b_in_place_ && kernels_.panel_width > kLineOf<T>;
     int64_t slab = shallow ? 2 * kStreams : 4 * kStreams;
-    if (rows.size() < kTileRows) slab = rows.size() == 1 ? kStreams / 2 : kStreams;
+    if (rows.size() < kTileRows) slab = kStreams;
     block_depth_ = BlockLength(p_.depth(), streaming_ ? slab : kernels_.max_depth, 1);
     const int64_t fitting_rows = CacheElements<T>() / 2 / std::max<int64_t>(block_depth_, 1);
     block_rows_ = BlockLength(rows.size(), std::clamp(fitting_rows, 8 * kTileRows, kMaxRows), 4 * kTileRows);
@@ -251,6 +252,30 @@ void MultiplySwapped(const ProductOf<T>& p, Range rows, Range cols) {
   }
 }
 
+// One row by a large B that is read as it lies, a few of its rows at a time.
+template <typename T>
+void MultiplyOneRow(const ProductOf<T>& p, Range cols) {
+  constexpr int64_t kSlab = 8;
+  const GemmKernels<T>& kernels = BestGemmKernels<T>();
+  const int64_t width = cols.size();
+  const ScratchOf<T> scratch(2 * width);
+  T *part = scratch.data(), *total = part + width;
+  std::array<WeightedRow<T>, kSlab> terms;
+  for (int64_t k = 0; k < p.depth(); k += kSlab) {
+    const int64_t count = std::min(kSlab, p.depth() - k);
+    for (int64_t i = 0; i < count; ++i) terms[i] = {k + i, p.a.data[(k + i) * p.a.cols.stride()]};
+    SumRows<T>(std::span(terms).first(count), p.b.data + cols.begin, p.b.rows.stride(), width, k == 0 ? total : part);
+    if (k > 0) kernels.finish(part, width, {.addend = total}, total);
+  }
+  kernels.finish(total, width, p.epilogue.At(cols.begin, cols.begin), p.c + cols.begin);
+}
+
+template <typename T>
+bool IsOneLongRow(const ProductOf<T>& p, Range cols) {
+  return p.rows() == 1 && !p.packed_b && p.a.cols.even() && p.b.rows.even() && p.b.cols.contiguous() &&
+         cols.size() >= 2 * kMaxPanelWidth && p.depth() * cols.size() * int64_t{sizeof(T)} > kSmallB;
+}
+
 // Few rows by packed weights, as at each step of a recurrent net, where the time goes on fetching the weights.
 template <typename T>
 bool IsThin(const ProductOf<T>& p) {
@@ -379,6 +404,7 @@ int64_t CacheFloats() {
 template <typename T>
 void Gemm(const ProductOf<T>& p, Range rows, Range cols) {
   if (rows.size() <= 0 || cols.size() <= 0) return;
+  if (IsOneLongRow(p, cols)) return MultiplyOneRow(p, cols);
   if (BothAlongDepth(p)) {
     if (rows.size() <= kTileRows || cols.size() <= kFewCols) return MultiplyByDots(p, rows, cols);
     if (rows.size() <= kTallRows && cols.size() >= 2 * rows.size()) return MultiplySwapped(p, rows, cols);

@@ -183,6 +183,17 @@ HWY_NOINLINE void DotTile(const T* a, int64_t a_stride, const T* b, int64_t b_st
     });
   };
   int64_t k = 0;
+  if constexpr (kRows * kCols == 1) {  // One sum would wait for its own additions.
+    constexpr int64_t kStep = kLanesOf<T>;
+    VectorOf<T> sets[4][1];
+    ForTile<4, 1>(SLUICE_TILE_LAMBDA { sets[i][j] = Splat<T>(0); });
+    for (; k + 4 * kStep <= depth; k += 4 * kStep) {
+      ForTile<4, 1>(SLUICE_TILE_LAMBDA {
+        sets[i][j] = hn::MulAdd(Load(a + k + i * kStep), Load(b + k + i * kStep), sets[i][j]);
+      });
+    }
+    sums[0][0] = (sets[0][0] + sets[1][0]) + (sets[2][0] + sets[3][0]);
+  }
   for (; k + kLanesOf<T> <= depth; k += kLanesOf<T>) step(k, kLanesOf<T>);
   if (k < depth) step(k, depth - k);
   ForTile<kRows, kCols>(SLUICE_TILE_LAMBDA { out[i * out_stride + j] = Total(sums[i][j]); });

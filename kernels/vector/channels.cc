@@ -63,6 +63,30 @@ void SumRows(const ChannelMatrix& x, const float* x_center, const float* y, cons
   }
 }
 
+// The products go to `padded`, where zeros lie between the rows. Each window is summed from sums of three.
+void SumWindows(const ChannelMatrix& x, const float* y, int64_t radius, float scale, float bias, float* out) {
+  const int64_t channels = x.channels, stride = channels + radius, size = x.rows * stride + radius + 4 * kLanes;
+  const Scratch scratch(2 * size);
+  float *padded = scratch.data(), *triples = padded + size;
+  std::fill_n(padded, size, 0.F);
+  for (int64_t row = 0; row < x.rows; ++row) {
+    for (int64_t c = 0, at = row * channels; c < channels; c += kLanes, at += kLanes)
+      Store(Load(x.data + at, channels - c) * Load(y + at, channels - c), padded + radius + row * stride + c);
+  }
+  for (int64_t at = 0; at + 2 * kLanes + 2 <= size; at += kLanes)
+    Store(Load(padded + at) + Load(padded + at + 1) + Load(padded + at + 2), triples + at);
+  for (int64_t row = 0; row < x.rows; ++row) {
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      Vector sum = Splat(0);
+      int64_t at = row * stride + c;
+      const int64_t end = at + 2 * radius + 1;
+      for (; at + 3 <= end; at += 3) sum = sum + Load(triples + at);
+      for (; at < end; ++at) sum = sum + Load(padded + at);
+      Store(hn::MulAdd(sum, Splat(scale), Splat(bias)), out + row * channels + c, channels - c);
+    }
+  }
+}
+
 }  // namespace sluice::internal::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -71,6 +95,7 @@ namespace sluice::internal {
 
 HWY_EXPORT(MapRows);
 HWY_EXPORT(SumRows);
+HWY_EXPORT(SumWindows);
 
 namespace {
 
@@ -103,6 +128,10 @@ ChannelSums SumBlocks(const ChannelMatrix& x, ThreadPool& pool,
 }
 
 }  // namespace
+
+void SumChannelWindows(const ChannelMatrix& x, const float* y, int64_t radius, float scale, float bias, float* out) {
+  HWY_DYNAMIC_DISPATCH(SumWindows)(x, y, radius, scale, bias, out);
+}
 
 void MapChannels(const ChannelMatrix& x, const ChannelMap& map, float* output, ThreadPool& pool) {
   const auto map_rows = [&](const ChannelMatrix& matrix, const ChannelMap& how, Range rows) {

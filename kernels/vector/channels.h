@@ -32,6 +32,10 @@ struct ChannelSums {
 
 ChannelSums SumChannels(const ChannelMatrix& x, const float* y, const float* y_center, ThreadPool& pool);
 
+// Each element of `out` is `bias`, plus `scale` times the sum of x * y over the channels within `radius` of its own.
+// It is for a few rows, and `out` may be `y`.
+void SumChannelWindows(const ChannelMatrix& x, const float* y, int64_t radius, float scale, float bias, float* out);
+
 struct ChannelMoments {
   std::vector<double> means, variances;
 };

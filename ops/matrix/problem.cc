@@ -40,6 +40,7 @@ void SolveEach(KernelContext& k, const Solvers& solvers) {
 
   const int64_t side = std::min<int64_t>(std::max(inputs[0].dim(-2), inputs[0].dim(-1)), 1000);
   k.pool().ParallelFor(empty ? 0 : batch.size(), 500 + side * side * side, [&](int64_t begin, int64_t end) {
+    const DenseThreads threads(k.pool());
     std::vector<Problem::Operand> operands(inputs.size()), results(outputs.size());
     for (int64_t item = begin; item < end; ++item) {
       for (size_t i = 0; i < inputs.size(); ++i) operands[i] = ItemOf(inputs[i], inputs[i].rank() - 2, batch, item);

@@ -2,8 +2,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/vector/weighted_rows.h"
-#include "ops/common/strided_copy.h"
+#include "kernels/vector/channels.h"
 #include "ops/math/loops.h"
 #include "ops/nn/canonical.h"
 #include "ops/nn/nn.h"
@@ -31,13 +30,9 @@ class Normalizer {
         bias_(attrs.Get<float>("bias")),
         alpha_(attrs.Get<float>("alpha")),
         beta_(attrs.Get<float>("beta")),
-        padded_(most_pixels * (channels + radius_) + radius_),
-        padded_sums_(padded_.size()),
         norms_(most_pixels * channels),
         sums_(norms_.size()),
-        factors_(norms_.size()) {
-    for (int64_t shift = 0; shift <= 2 * radius_; ++shift) window_.push_back({shift, alpha_});
-  }
+        factors_(norms_.size()) {}
 
   void Forward(const float* x, float* y, int64_t size) {
     FindFactors(x, size);
@@ -47,35 +42,22 @@ class Normalizer {
   void Backward(const float* dy, const float* x, const float* y, float* dx, int64_t size) {
     FindFactors(x, size);
     divide_(y, norms_.data(), sums_.data(), size);
-    SumWindowsOfProducts(dy, sums_.data(), 0, sums_.data(), size);
+    SumChannelWindows({dy, size / channels_, channels_}, sums_.data(), radius_, -2 * alpha_ * beta_, 0, sums_.data());
     multiply_(x, sums_.data(), sums_.data(), size);
-    Apply(multiply_, sums_.data(), -2 * beta_, sums_.data(), size);
     multiply_(dy, factors_.data(), dx, size);
     add_(dx, sums_.data(), dx, size);
   }
 
  private:
-  static void Apply(const ElementFunction& function, const float* x, float number, float* y, int64_t size) {
-    LoopArgs args{.in = {{{x}, {&number, 0}}}, .out = y, .count = size};
-    function(args);
-  }
-
-  // Gives `bias` plus alpha times each window's sum. Zeros lie between the pixels in `padded_`.
-  void SumWindowsOfProducts(const float* a, const float* b, float bias, float* out, int64_t size) {
-    const int64_t pixels = size / channels_, stride = channels_ + radius_;
-    multiply_(a, b, out, size);
-    CopyMatrix(DType::kFloat, out, channels_, &padded_[radius_], stride, pixels, channels_);
-    SumRows<float>(window_, padded_.data(), 1, pixels * stride - radius_, padded_sums_.data());
-    LoopArgs args{
-        .in = {{{padded_sums_.data(), 1, stride}, {&bias, 0}}}, .out = out, .count = channels_, .rows = pixels};
-    add_(args);
-  }
-
   // norm ^ -beta. Nearly every model has one of the two exponents that square roots give.
   void FindFactors(const float* x, int64_t size) {
     float *norms = norms_.data(), *factors = factors_.data();
-    SumWindowsOfProducts(x, x, bias_, norms, size);
-    if (beta_ != 0.5F && beta_ != 0.75F) return Apply(power_, norms, -beta_, factors, size);
+    SumChannelWindows({x, size / channels_, channels_}, x, radius_, alpha_, bias_, norms);
+    if (beta_ != 0.5F && beta_ != 0.75F) {
+      const float exponent = -beta_;
+      LoopArgs args{.in = {{{norms}, {&exponent, 0}}}, .out = factors, .count = size};
+      return power_(args);
+    }
     inverse_root_(norms, nullptr, factors, size);
     if (beta_ == 0.5F) return;
     root_(factors, nullptr, sums_.data(), size);
@@ -90,8 +72,7 @@ class Normalizer {
   const ElementFunction power_ = ElementFunction::Of("Pow", DType::kFloat);
   int64_t channels_, radius_;
   float bias_, alpha_, beta_;
-  std::vector<WeightedRow<float>> window_;
-  std::vector<float> padded_, padded_sums_, norms_, sums_, factors_;
+  std::vector<float> norms_, sums_, factors_;
 };
 
 void LrnCpu(KernelContext& k) {

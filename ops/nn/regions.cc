@@ -1,6 +1,10 @@
 #include "ops/nn/regions.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "core/copy.h"
+#include "ops/common/in_groups.h"
 #include "ops/common/operands.h"
 #include "ops/math/loops.h"
 
@@ -22,6 +26,17 @@ PoolRegions::Spans WindowSpans(const Attrs& attrs, const Shape& input) {
   return spans;
 }
 
+void AddToTies(const float* x, const float* maxima, const float* dy, float* __restrict dx, int64_t count) {
+  ForEachInGroups(count, [=](int64_t i) {
+    const uint32_t mask = -static_cast<uint32_t>(std::abs(x[i] - maxima[i]) < 1e-5f);  // A branch would be a toss-up.
+    dx[i] += std::bit_cast<float>(std::bit_cast<uint32_t>(dy[i]) & mask);
+  });
+}
+
+bool Overlap(const std::vector<Range>& spans) {
+  return std::ranges::adjacent_find(spans, [](Range a, Range b) { return b.begin < a.end; }) != spans.end();
+}
+
 }  // namespace
 
 PoolRegions::PoolRegions(KernelContext& k, const Shape& input, Spans spans)
@@ -34,6 +49,7 @@ PoolRegions::PoolRegions(KernelContext& k, const Shape& input) : PoolRegions(k, 
 void PoolRegions::ForEach(bool scatters, FunctionRef<void(int64_t, std::span<const int64_t>)> visit) const {
   if (input_.size() == 0) return;
   const Dims strides = input_.strides();
+  scatters &= Overlap(spans_[0]) || Overlap(spans_[1]);
   const int64_t depth = std::ssize(spans_[0]), height = std::ssize(spans_[1]), width = std::ssize(spans_[2]);
   const int64_t rows_each = scatters ? depth * height : 1, items = input_.dim(0) * (scatters ? 1 : depth * height);
   k_.pool().ParallelFor(items, rows_each * width * (100 + 4 * strides[3]), [&](int64_t begin, int64_t end) {
@@ -95,11 +111,10 @@ void PoolRegions::MaxGradientToTies(const Tensor& x, const Tensor& y, const Tens
   FillWithZeros(dx, k_.pool());
   const float *values = x.values<float>().data(), *maxima = y.values<float>().data(), *from = dy.values<float>().data();
   float* to = dx.mutable_values<float>().data();
+  const int64_t channels = input_.dim(4);
   ForEach(true, [&](int64_t output, std::span<const int64_t> inputs) {
     for (const int64_t input : inputs) {
-      for (int64_t i = 0; i < input_.dim(4); ++i) {
-        to[input + i] += std::abs(values[input + i] - maxima[output + i]) < 1e-5f ? from[output + i] : 0;
-      }
+      AddToTies(values + input, maxima + output, from + output, to + input, channels);
     }
   });
 }

@@ -1,5 +1,6 @@
 // The Apply ops: each optimizer, dense and sparse, on reference and resource variables, from one table.
 #include "ops/optimizers/apply.h"
+#include "core/convert.h"
 
 #include <algorithm>
 #include <utility>
@@ -87,16 +88,16 @@ struct Step {
 
   template <typename T>
   void ApplyThroughFloats(const UpdateSpan<T>& span) const {
-    constexpr int64_t kBlock = 256;
+    constexpr int64_t kBlock = 1024;
     float wide[kMostVariables + 1][kBlock];
     for (int64_t at = 0; at < span.size; at += kBlock) {
       const int64_t size = std::min(kBlock, span.size - at);
-      std::copy_n(span.gradient + at, size, wide[kMostVariables]);
-      for (int i = 0; i < num_variables; ++i) std::copy_n(span.variables[i] + at, size, wide[i]);
+      ConvertElements(kDTypeOf<T>, span.gradient + at, DType::kFloat, wide[kMostVariables], size);
+      for (int i = 0; i < num_variables; ++i)
+        ConvertElements(kDTypeOf<T>, span.variables[i] + at, DType::kFloat, wide[i], size);
       ApplyRule(rule, h, UpdateSpan<float>{{wide[0], wide[1], wide[2], wide[3]}, wide[kMostVariables], size});
-      for (int i = 0; i < num_variables; ++i) {
-        std::transform(wide[i], wide[i] + size, span.variables[i] + at, [](float value) { return T(value); });
-      }
+      for (int i = 0; i < num_variables; ++i)
+        ConvertElements(DType::kFloat, wide[i], kDTypeOf<T>, span.variables[i] + at, size);
     }
   }
 };

@@ -63,36 +63,43 @@ void NGramsCpu(KernelContext& k) {
   if (pad_width > kWidest || std::ranges::any_of(widths, [](int64_t n) { return n < 1 || n > kWidest; })) {
     throw InvalidArgument("the widths ", widths, " must be from 1 to ", kWidest, ", and the padding no wider");
   }
-  std::vector<String> grams;
-  std::string gram;
-  const auto add = [&](std::span<const String> row, int64_t width, int64_t pad) {
-    for (int64_t first = -pad; first + width <= std::ssize(row) + pad; ++first) {
-      gram.clear();
-      for (int64_t at = first; at < first + width; ++at) {
-        if (at > first) gram += separator;
-        if (at < 0) {
-          gram += left;
-        } else if (at >= std::ssize(row)) {
-          gram += right;
-        } else {
-          gram += row[at].view();
-        }
-      }
-      grams.emplace_back(gram);
-    }
-  };
   Dims ends(k.input(1).size());
   const Dims splits = words.empty() ? Dims() : CheckedSplits(k.input(1), std::ssize(words));
-  for (int i = 1; i < splits.size(); ++i) {
-    const std::span<const String> row = words.subspan(splits[i - 1], splits[i] - splits[i - 1]);
-    for (const int64_t width : widths) add(row, width, pad_width < 0 ? width - 1 : std::min(pad_width, width - 1));
-    if (k.attr<bool>("preserve_short_sequences") && std::ssize(grams) == ends[i - 1] && !row.empty()) {
-      if (pad_width < 0) throw InvalidArgument("preserving short sequences needs a pad_width of 0 or more");
-      add(row, std::ssize(row) + 2 * pad_width, pad_width);
+  // Calls `visit` with each gram's row, and the range of it, which may reach into the padding.
+  const auto for_each_gram = [&](FunctionRef<void(std::span<const String> row, int64_t first, int64_t end)> visit) {
+    int64_t count = 0;
+    const auto add = [&](std::span<const String> row, int64_t width, int64_t pad) {
+      for (int64_t first = -pad; first + width <= std::ssize(row) + pad; ++first, ++count)
+        visit(row, first, first + width);
+    };
+    for (int i = 1; i < splits.size(); ++i) {
+      const std::span<const String> row = words.subspan(splits[i - 1], splits[i] - splits[i - 1]);
+      for (const int64_t width : widths) add(row, width, pad_width < 0 ? width - 1 : std::min(pad_width, width - 1));
+      if (count == ends[i - 1] && !row.empty() && k.attr<bool>("preserve_short_sequences")) {
+        if (pad_width < 0) throw InvalidArgument("preserving short sequences needs a pad_width of 0 or more");
+        add(row, std::ssize(row) + 2 * pad_width, pad_width);
+      }
+      ends[i] = count;
     }
-    ends[i] = std::ssize(grams);
-  }
-  std::ranges::move(grams, k.output(0, {std::ssize(grams)}).mutable_values<String>().begin());
+    return count;
+  };
+  String* next =
+      k.output(0, {for_each_gram([](std::span<const String>, int64_t, int64_t) {})}).mutable_values<String>().data();
+  std::string gram;
+  for_each_gram([&](std::span<const String> row, int64_t first, int64_t end) {
+    gram.clear();
+    for (int64_t at = first; at < end; ++at) {
+      if (at > first) gram += separator;
+      if (at < 0) {
+        gram += left;
+      } else if (at >= std::ssize(row)) {
+        gram += right;
+      } else {
+        gram += row[at].view();
+      }
+    }
+    *next++ = gram;
+  });
   SetIntOutput(k, 1, ends);
 }
 

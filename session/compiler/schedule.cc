@@ -21,6 +21,7 @@ enum class Urgency : uint8_t {
   kAtOnce,  // It takes no memory, or is a sum that frees its terms.
   kSoon,    // It frees as much as it takes, or is a sum that later terms can then be added to.
   kInTurn,
+  kLate,      // It changes a list, which it can do in place only if the others have read that.
   kTogether,  // It updates a small variable on a GPU, where a row of such updates is one launch.
   kLast,      // It may be waiting for what this very run does.
 };
@@ -28,6 +29,11 @@ enum class Urgency : uint8_t {
 bool RunsAtOnce(const Node& node) {
   return node.def->writes_variables || node.def->reads_only_shapes || !node.def->cpu || node.Is(Trait::kCollective) ||
          node.Computes("Identity") || node.op == "Const";
+}
+
+bool ChangesAList(const Node& node) {
+  return !node.inputs.empty() && node.inputs[0].dtype() == DType::kVariant && !node.outputs.empty() &&
+         node.outputs[0].dtype == DType::kVariant;
 }
 
 bool UpdatesLittleOnAGpu(const Node& node) {
@@ -191,6 +197,7 @@ class Scheduler {
     if (UpdatesLittleOnAGpu(node)) return Urgency::kTogether;
     if (RunsAtOnce(node)) return Urgency::kAtOnce;
     if (node.Is(Trait::kSum)) return gains_.Frees(node) ? Urgency::kAtOnce : Urgency::kSoon;
+    if (ChangesAList(node)) return Urgency::kLate;
     // An assertion explains a failure better than the node that it was written to protect.
     if (!checks_left_.empty() && *checks_left_.begin() < id) return Urgency::kInTurn;
     return !IsObservable(node.def->effects) && gains_.Frees(node) ? Urgency::kSoon : Urgency::kInTurn;

@@ -14,8 +14,8 @@ class ForkTest : public FusionTest {
   Output Recurrence(Output x) {
     const Output w = Weights({96, 96}, -0.1, 0.1);
     return ops::While(
-        s_, {0, x}, [](const Scope&, const Outputs& v) { return v[0] < 20; },
-        [&](const Scope& s, const Outputs& v) -> Outputs {
+        s_, {0, x}, [](const Scope&, const std::vector<Output>& v) { return v[0] < 20; },
+        [&](const Scope& s, const std::vector<Output>& v) -> std::vector<Output> {
           return {v[0] + 1, ops::Tanh(s, ops::MatMul(s, v[1], w))};
         })[1];
   }
