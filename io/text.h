@@ -29,6 +29,8 @@ bool IsUtf8(std::string_view text);
 // In any alphabet. What is malformed becomes U+FFFD.
 std::string ChangeUtf8Case(std::string_view text, bool to_upper);
 bool EqualButForCase(std::string_view a, std::string_view b);
+// The same for all texts that are equal but for case.
+std::string FoldCase(std::string_view text);
 
 // Whether `bytes` begins as text does, in UTF-8 or behind a byte-order mark.
 bool LooksLikeText(std::string_view bytes);

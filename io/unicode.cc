@@ -74,10 +74,11 @@ std::string ChangeUtf8Case(std::string_view text, bool to_upper) {
   return changed;
 }
 
-bool EqualButForCase(std::string_view a, std::string_view b) {
-  if ((IsAscii(a) && IsAscii(b)) || !IsUtf8(a) || !IsUtf8(b)) return Lower(std::string(a)) == Lower(std::string(b));
-  return ChangeUtf8Case(a, /*to_upper=*/true) == ChangeUtf8Case(b, /*to_upper=*/true);
+std::string FoldCase(std::string_view text) {
+  return Lower(IsAscii(text) || !IsUtf8(text) ? std::string(text) : ChangeUtf8Case(text, /*to_upper=*/true));
 }
+
+bool EqualButForCase(std::string_view a, std::string_view b) { return FoldCase(a) == FoldCase(b); }
 
 bool HasByteOrderMark(std::string_view bytes) {
   return bytes.starts_with(kUtf8Mark) || bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");

@@ -18,7 +18,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int kRounds = 5, kMostCallers = 256;
+constexpr int kRounds = 9, kMostCallers = 256;
 constexpr std::chrono::seconds kRoundTime{1};
 
 // In memory that forked children share.

@@ -1,6 +1,7 @@
 #include "graph/algorithms/walk.h"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_set>
 
 #include "graph/ir/graph_impl.h"
@@ -19,18 +20,22 @@ std::vector<const Node*> NodeSet::InOrder() const {
   return NodesWhere(nodes_, [&](const Node& node) { return Contains(node); });
 }
 
-Consumers::Consumers(NodeList nodes) : nodes_(nodes), uses_(nodes.size()) {
+Consumers::Consumers(NodeList nodes) : nodes_(nodes), starts_(nodes.size() + 2) {
+  for (const auto& node : nodes) ForEachInput(*node, [&](const Node& input) { ++starts_[input.id + 2]; });
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  uses_.resize(starts_.back());
+  // Filling a node's uses in moves the entry after its own up to the next node's start.
+  const auto next_use = [&](Operation source) -> Use& { return uses_[starts_[NodeOf(source).id + 1]++]; };
   for (const auto& node : nodes) {
     for (int i = 0; i < std::ssize(node->inputs); ++i) {
-      const Output input = node->inputs[i];
-      if (input) uses_[NodeOf(input).id].push_back({node.get(), i, input.index()});
+      if (const Output input = node->inputs[i]) next_use(input) = {node.get(), i, input.index()};
     }
-    for (const Operation input : node->control_inputs) uses_[NodeOf(input).id].push_back({node.get(), -1, -1});
+    for (const Operation input : node->control_inputs) next_use(input) = {node.get(), -1, -1};
   }
 }
 
 Node* Consumers::Only(Output tensor) const {
-  const std::vector<Use>& uses = Of(NodeOf(tensor));
+  const std::span<const Use> uses = Of(NodeOf(tensor));
   return uses.size() == 1 && uses[0].output == tensor.index() ? uses[0].node : nullptr;
 }
 

@@ -56,13 +56,16 @@ class Consumers {
 
   NodeList nodes() const { return nodes_; }
   // One for each edge, in the order of the readers' ids.
-  const std::vector<Use>& Of(const Node& node) const { return uses_[node.id]; }
+  std::span<const Use> Of(const Node& node) const {
+    return {uses_.data() + starts_[node.id], uses_.data() + starts_[node.id + 1]};
+  }
   // The node that reads `tensor`, if that is the only use of any kind of the node that makes it. Otherwise null.
   Node* Only(Output tensor) const;
 
  private:
   NodeList nodes_;
-  std::vector<std::vector<Use>> uses_;
+  std::vector<Use> uses_;
+  std::vector<size_t> starts_;  // Of each node's uses, by its id.
 };
 
 // The nodes of `nodes` that pass `test`.

@@ -18,7 +18,7 @@ class CsvTable : public Table {
       : file_(std::move(file)), layout_(CsvLayout::Detect(*file_, named)), scanner_(*file_, layout_.delimiter) {
     for (size_t column = 0; column < layout_.header.size(); ++column) {
       if (layout_.header[column].empty()) spacers_.push_back(column);
-      columns_alike_[Lower(layout_.header[column])].push_back(column);
+      columns_alike_[FoldCase(layout_.header[column])].push_back(column);
     }
     scanner_.Seek(layout_.data);
     for (CsvRecord record; scanner_.Next(record); ++size_) {
@@ -120,7 +120,7 @@ class CsvTable : public Table {
   }
 
   std::optional<size_t> ColumnCalled(const std::string& name) const {
-    const auto alike = columns_alike_.find(Lower(name));
+    const auto alike = columns_alike_.find(FoldCase(name));
     if (alike == columns_alike_.end()) return std::nullopt;
     std::vector<std::string> spellings;
     for (const size_t column : alike->second) spellings.push_back(layout_.header[column]);
@@ -206,7 +206,7 @@ class CsvTable : public Table {
   std::vector<TextPosition> marks_;
   std::vector<int64_t> loaded_rows_;
   std::vector<CsvRecord> loaded_;
-  std::unordered_map<std::string, std::vector<size_t>> columns_alike_;  // By their names in lower case.
+  std::unordered_map<std::string, std::vector<size_t>> columns_alike_;  // By their names, with case folded.
   CsvRecord first_row_;
   int64_t rows_inferred_ = 0;
   std::vector<bool> holds_integers_;  // In those rows.

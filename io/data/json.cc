@@ -123,11 +123,11 @@ class KeyFinder {
     if (const auto exact = object.find(key); exact != object.end()) return &*exact;
     if (number >= has_noted_.size()) has_noted_.resize(number + 1);
     if (!has_noted_[number]) {
-      for (std::string& spelling : KeysOf(object)) spellings_[Lower(spelling)].insert(std::move(spelling));
+      for (std::string& spelling : KeysOf(object)) spellings_[FoldCase(spelling)].insert(std::move(spelling));
       has_noted_[number] = true;
     }
     Names alike;
-    std::ranges::copy_if(spellings_[Lower(key)], std::back_inserter(alike),
+    std::ranges::copy_if(spellings_[FoldCase(key)], std::back_inserter(alike),
                          [&](const std::string& spelling) { return object.contains(spelling); });
     const std::string* match = MatchField(alike, key, named_);
     return match ? &object[*match] : nullptr;
@@ -136,7 +136,7 @@ class KeyFinder {
  private:
   Names named_;
   std::vector<bool> has_noted_;
-  std::unordered_map<std::string, std::set<std::string>> spellings_;  // By their lower case.
+  std::unordered_map<std::string, std::set<std::string>> spellings_;  // By FoldCase.
 };
 
 using Finder = FunctionRef<const Json*(const std::string& key)>;
@@ -209,7 +209,7 @@ class JsonTable : public Table {
 
   KeyFinder finder_;
   int64_t sources_ = 0;
-  std::optional<std::set<std::string>> keys_of_floats_;  // In lower case.
+  std::optional<std::set<std::string>> keys_of_floats_;  // With case folded.
   std::optional<Names> fields_;
 };
 
@@ -244,12 +244,12 @@ bool JsonTable::MayHaveFloats(const Names& keys) {
       const Json& record = Record(row);
       if (!record.is_object()) continue;
       for (const auto& [key, value] : record.get_ref<const Json::object_t&>()) {
-        if (!HoldsOnlyIntegers(value)) found.insert(Lower(key));
+        if (!HoldsOnlyIntegers(value)) found.insert(FoldCase(key));
       }
     }
     keys_of_floats_ = std::move(found);
   }
-  return std::ranges::any_of(keys, [&](const std::string& key) { return keys_of_floats_->contains(Lower(key)); });
+  return std::ranges::any_of(keys, [&](const std::string& key) { return keys_of_floats_->contains(FoldCase(key)); });
 }
 
 std::shared_ptr<DataSource> JsonTable::Select(const Names& keys, DType dtype) {

@@ -232,9 +232,12 @@ void ConvolveDepthwise(const ConvShape& s, const T* input, const T* filter, cons
   const auto convolve = [&](Range some_rows, Range cols) {
     BestLoops<T>().convolve(s, input, filter, output, epilogue, some_rows, cols);
   };
-  if (rows < pool.size()) {  // As of one sequence.
-    return pool.ParallelFor(s.x.output, rows * pixel_cycles,
-                            [&](int64_t begin, int64_t end) { convolve({0, rows}, {begin, end}); });
+  if (rows < pool.size()) {  // As of one sequence. Threads then take runs of pixels.
+    const int64_t width = s.x.output;
+    return pool.ParallelFor(rows * width, pixel_cycles, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin / width; row * width < end; ++row)
+        convolve({row, row + 1}, {std::max<int64_t>(begin - row * width, 0), std::min(end - row * width, width)});
+    });
   }
   pool.ParallelFor(rows, s.x.output * pixel_cycles,
                    [&](int64_t begin, int64_t end) { convolve({begin, end}, {0, s.x.output}); });

@@ -43,7 +43,9 @@ void AddProduct(T scale, DenseOperand<T> a, DenseOperand<T> b, int64_t rows, int
                              .c = c,
                              .c_rows = {rows, c_stride},
                              .epilogue = {.scale = scales.data(), .addend = c}};
-  if (dense_pool) return Gemm(product, *dense_pool);
+  // The rest of a decomposition runs on this thread, so a small product isn't worth taking out of its cache.
+  constexpr int64_t kLeastToShare = 1 << 20;
+  if (dense_pool && rows * depth * cols >= kLeastToShare) return Gemm(product, *dense_pool);
   Gemm(product);
 }
 template void AddProduct(float, DenseOperand<float>, DenseOperand<float>, int64_t, int64_t, int64_t, float*, int64_t);

@@ -22,7 +22,7 @@ PartialShape EvidentShape(const Roles& roles, Output input, bool is_image) {
   constexpr int kStepsToLook = 8;  // Enough for casting, scaling and shifting pixels.
   const Node* node = &NodeOf(input);
   for (int step = 0; step < kStepsToLook; ++step) {
-    const std::vector<Consumers::Use>& uses = roles.consumers().Of(*node);
+    const std::span<const Consumers::Use> uses = roles.consumers().Of(*node);
     const auto use = std::ranges::find_if(uses, [](const Consumers::Use& u) { return !ReadsOnlyShapes(*u.node); });
     if (use == uses.end()) break;
     node = use->node;

@@ -3,6 +3,7 @@
 
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/generic_product.h"
+#include "kernels/gemm/grid.h"
 #include "ops/common/operands.h"
 #include "ops/families.h"
 #include "ops/linalg/batches.h"
@@ -125,7 +126,12 @@ void MultiplyBatch(const Tensor& a, const Tensor& b, Transposes t, bool conjugat
     if (is_plain) return multiply(begin, end - begin, threads);
     for (int64_t i = begin; i < end; ++i) multiply(i, 1, threads);
   };
-  if (!DividesByProduct(count, pool)) return multiply_each(0, count, pool);
+  if (!DividesByProduct(count, pool)) {
+    // Products that are each too small for all the threads run side by side, and are divided as well.
+    const bool fills_pool = UsefulThreads(1.0 * rows * depth * cols, pool.size()) == pool.size();
+    return pool.ParallelFor(count, fills_pool ? 0 : ProductCycles(rows, depth, cols),
+                            [&](int64_t begin, int64_t end) { multiply_each(begin, end, pool); });
+  }
   pool.ParallelFor(count, ProductCycles(rows, depth, cols), [&](int64_t begin, int64_t end) {
     ThreadPool alone(1);
     multiply_each(begin, end, alone);

@@ -96,7 +96,10 @@ void RunPass(const ReducePass& pass, const ReduceLoops& loops, const Tensor& in,
                 MutableAt(out, row));
     });
   }
-  const int64_t width = std::min<int64_t>(pass.inner, 1024), strips = (pass.inner + width - 1) / width;
+  // Strips narrow until each thread has one, which changes no sum.
+  const int64_t share = pass.inner / CeilDiv(pool.size(), std::max<int64_t>(pass.outer * pieces, 1)) / 16 * 16;
+  const int64_t width = std::min(pass.inner, std::clamp<int64_t>(share, 256, 1024)),
+                strips = (pass.inner + width - 1) / width;
   pool.ParallelFor(
       pass.outer * pieces * strips, 40 + pass.piece * width / elements_a_cycle, [&](int64_t begin, int64_t end) {
         for (int64_t task = begin; task < end; ++task) {

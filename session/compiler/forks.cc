@@ -193,8 +193,9 @@ void NoteSlots(const Program& program, const Instruction& instruction, Fork& for
   fork.releases.insert(fork.releases.end(), instruction.releases.begin(), instruction.releases.end());
   branch.reads.insert(branch.reads.end(), instruction.guards.begin(), instruction.guards.end());
   for (const Operand& input : instruction.call.inputs) branch.reads.push_back(input.slot);
-  for (int i = 0; i < static_cast<int>(OutputsOf(instruction)); ++i)
-    branch.writes.push_back(instruction.call.first_output + i);
+  // A fetch has no outputs, but hands its input on to a slot all the same.
+  const size_t outputs = instruction.opcode == Opcode::kForward ? 1 : OutputsOf(instruction);
+  for (int i = 0; i < static_cast<int>(outputs); ++i) branch.writes.push_back(instruction.call.first_output + i);
   if (instruction.token != kNoSlot) branch.writes.push_back(instruction.token);
   if (instruction.opcode != Opcode::kLoop) return;
   for (const Stage& stage : program.frames[instruction.frame].stages) {
@@ -220,13 +221,13 @@ std::vector<Fork> FindForks(const PlanGraph& graph, const Frames& frames, std::s
     Fork& fork = forks.emplace_back(Fork{starts[begin], starts[begin + found.branch_of.size()]});
     fork.branches.resize(std::ranges::max(found.branch_of) + 1);
     for (int step = begin; const int number : found.branch_of) {
-      Fork::Branch& branch = number == kNone ? fork.before : fork.branches[number];
+      Fork::Branch& branch = number == kNone ? fork.before.emplace_back() : fork.branches[number];
       for (int place = starts[step++]; place < starts[step]; ++place) {
         branch.code.push_back(place);
         NoteSlots(program, code[place], fork, branch);
       }
     }
-    Tidy(fork.before);
+    std::ranges::for_each(fork.before, Tidy);
     std::ranges::for_each(fork.branches, Tidy);
   }
   return forks;

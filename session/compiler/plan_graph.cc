@@ -14,23 +14,6 @@ bool IsEnd(const Node& node) {
   return node.Is(Trait::kPlanOnly) && (node.op == "_Fetch" || node.op == "_Targets" || node.op == "_Feed");
 }
 
-// Whether each node is at its id and after its inputs, with its control inputs in order.
-bool IsInOrder(NodeList nodes) {
-  for (int id = 0; id < std::ssize(nodes); ++id) {
-    const Node& node = *nodes[id];
-    if (node.id != id) return false;
-    for (const Output input : node.inputs) {
-      if (NodeOf(input).id >= id && !ClosesALoop(node, input)) return false;
-    }
-    int last = -1;
-    for (const Operation input : node.control_inputs) {
-      if (NodeOf(input).id <= last || NodeOf(input).id >= id) return false;
-      last = NodeOf(input).id;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 PlanGraph::PlanGraph(const Graph& graph, const Request& request) : nodes_(Prune(graph, request)) {
@@ -41,14 +24,37 @@ PlanGraph::PlanGraph(const Graph& graph, const Request& request) : nodes_(Prune(
   if (request.any_shapes) Infer();
 }
 
-PlanGraph::PlanGraph(const PlanGraph& other) {
+PlanGraph::PlanGraph(const PlanGraph& other) : tidy_size_(other.tidy_size_), census_(other.census_) {
   nodes_.reserve(other.nodes_.size());
-  for (const auto& node : other.nodes_) nodes_.push_back(std::make_unique<Node>(*node));
-  for (const auto& node : nodes_) {
-    for (Output& input : node->inputs) input = nodes_[input.op().id()]->output(input.index());
-    for (Operation& input : node->control_inputs) input = Operation(nodes_[input.id()].get());
+  std::vector<Output*> back_edges;
+  const auto redirect = [&](Output& input) { input = nodes_[input.op().id()]->output(input.index()); };
+  for (const auto& original : other.nodes_) {
+    Node& node = *nodes_.emplace_back(std::make_unique<Node>(*original));
+    for (Output& input : node.inputs) {
+      if (input.op().id() < node.id) {
+        redirect(input);
+      } else {
+        back_edges.push_back(&input);
+      }
+    }
+    for (Operation& input : node.control_inputs) input = Operation(nodes_[input.id()].get());
   }
+  for (Output* input : back_edges) redirect(*input);
   for (const Node* node : other.effects_) effects_.insert(nodes_[node->id].get());
+}
+
+bool PlanGraph::Has(FunctionRef<bool(const OpDef&)> test) const {
+  return std::ranges::any_of(census_.ops, [&](const OpDef* op) { return test(*op); });
+}
+
+bool PlanGraph::HasAnyOf(std::initializer_list<std::string_view> ops) const {
+  return Has([&](const OpDef& op) {
+    return std::ranges::count(ops, op.name) + std::ranges::count(ops, op.canonical_name) > 0;
+  });
+}
+
+bool PlanGraph::HasProducts() const {
+  return Has([](const OpDef& op) { return op.multiply_adds || !op.with_epilogue.empty(); });
 }
 
 Node& PlanGraph::Add(const Node& like, std::string_view op, std::vector<Output> inputs, Attrs attrs) {
@@ -72,10 +78,18 @@ void PlanGraph::Rewrite(Node& node, std::string_view op, std::vector<Output> inp
   InferAll({&one, 1});
 }
 
+void PlanGraph::Replace(Output old, Output replacement) {
+  replacements_[old] = replacement;
+  may_be_replaced_.resize(nodes_.size());
+  may_be_replaced_[NodeOf(old).id] = true;
+}
+
 void PlanGraph::ApplyReplacements(Node& node) const {
   if (replacements_.empty()) return;
   const auto resolve = [&](Output tensor) {
-    for (auto found = replacements_.find(tensor); found != replacements_.end(); found = replacements_.find(tensor)) {
+    while (may_be_replaced_[NodeOf(tensor).id]) {
+      const auto found = replacements_.find(tensor);
+      if (found == replacements_.end()) break;
       tensor = found->second;
     }
     return tensor;
@@ -92,22 +106,60 @@ void PlanGraph::ForEach(FunctionRef<void(Node&)> visit) {
   Tidy();
 }
 
-void PlanGraph::Tidy() {
-  // Most passes change nothing in most graphs, and in a large graph each visit to a node misses the cache.
-  const bool in_order = replacements_.empty() && IsInOrder(nodes_);
-  if (!in_order) {
-    std::ranges::stable_sort(nodes_, {}, &Node::id);
-    for (int i = 0; i < size(); ++i) {
-      nodes_[i]->id = i;
-      ApplyReplacements(*nodes_[i]);
+void PlanGraph::PlaceAddedNodes() {
+  std::vector<std::pair<int, std::unique_ptr<Node>>> keyed;
+  keyed.reserve(nodes_.size());
+  for (auto& node : nodes_)
+    keyed.emplace_back(std::ssize(keyed) < tidy_size_ ? std::ssize(keyed) : node->id, std::move(node));
+  const auto id = &std::pair<int, std::unique_ptr<Node>>::first;
+  std::ranges::stable_sort(keyed.begin() + tidy_size_, keyed.end(), {}, id);
+  std::ranges::inplace_merge(keyed, keyed.begin() + tidy_size_, {}, id);
+  for (int i = 0; i < size(); ++i) (nodes_[i] = std::move(keyed[i].second))->id = i;
+}
+
+// In a large graph each visit to a node misses the cache, so this makes one, from the last node to the first.
+std::vector<bool> PlanGraph::FindNeeded() {
+  census_ = {};
+  std::vector<bool> needed(nodes_.size());
+  for (const Node* node : effects_) needed[node->id] = true;
+  std::vector<const Node*> pending;  // The scan has reached or passed these.
+  for (int id = size() - 1; id >= 0; --id) {
+    if (!needed[id] && !IsEnd(*nodes_[id])) continue;
+    needed[id] = true;
+    for (pending.push_back(nodes_[id].get()); !pending.empty();) {
+      const Node& node = *pending.back();
+      pending.pop_back();
+      census_.ops.insert(node.def);
+      census_.has_control_edges |= !node.control_inputs.empty();
+      for (const Output input : node.inputs)
+        census_.is_in_order &= NodeOf(input).id < node.id || ClosesALoop(node, input);
+      for (int last = -1; const Operation input : node.control_inputs)
+        census_.is_in_order &= std::exchange(last, NodeOf(input).id) < NodeOf(input).id && last < node.id;
+      ForEachInput(node, [&](const Node& input) {
+        if (input.id > id && !needed[input.id]) pending.push_back(&input);
+        needed[input.id] = true;
+      });
     }
-    replacements_.clear();
   }
-  std::vector<const Node*> roots = NodesWhere(nodes_, [](const Node& node) { return IsEnd(node); });
-  roots.insert(roots.end(), effects_.begin(), effects_.end());
-  const NodeSet needed = Upstream(nodes_, std::move(roots));
-  const size_t dropped = std::erase_if(nodes_, [&](const auto& node) { return !needed.Contains(*node); });
-  if (in_order && dropped == 0) return;
+  return needed;
+}
+
+void PlanGraph::Tidy() {
+  if (!replacements_.empty()) {
+    for (const auto& node : nodes_) ApplyReplacements(*node);
+    replacements_ = {};
+    may_be_replaced_.clear();
+  }
+  if (size() != tidy_size_) PlaceAddedNodes();
+  const std::vector<bool> needed = FindNeeded();
+  tidy_size_ = 0;
+  for (int id = 0; id < size(); ++id) {
+    if (!needed[id]) continue;
+    if (id != tidy_size_) (nodes_[tidy_size_] = std::move(nodes_[id]))->id = tidy_size_;
+    ++tidy_size_;
+  }
+  nodes_.resize(tidy_size_);
+  if (census_.is_in_order) return;
   SortInputsFirst(nodes_);
   for (const auto& node : nodes_) {
     std::ranges::sort(node->control_inputs, {}, &Operation::id);

@@ -40,13 +40,20 @@ class PlanGraph {
   int size() const { return static_cast<int>(nodes_.size()); }
   static Node& Mutable(Operation op) { return const_cast<Node&>(NodeOf(op)); }
 
+  // These tell of the graph as it was last tidied, and at once, so that a pass with nothing to do needn't look.
+  bool Has(FunctionRef<bool(const OpDef&)> test) const;
+  // Under the op's own name, or that of which it is an alias.
+  bool HasAnyOf(std::initializer_list<std::string_view> ops) const;
+  bool HasProducts() const;
+  bool has_control_edges() const { return census_.has_control_edges; }
+
   // Adds a node with the name and device of `like`, and its place in the order. Its id is that of `like` until Tidy.
   Node& Add(const Node& like, std::string_view op, std::vector<Output> inputs, Attrs attrs = {});
   Output AddConstant(const Node& like, const Tensor& value);
   // Turns `node` into another op. It keeps its name, device, control inputs and consumers.
   static void Rewrite(Node& node, std::string_view op, std::vector<Output> inputs, Attrs attrs = {});
   // Makes the consumers of `old` read `replacement`, by the time that ForEach visits them or else at the next Tidy.
-  void Replace(Output old, Output replacement) { replacements_[old] = replacement; }
+  void Replace(Output old, Output replacement);
   // The same for the nodes that have `old` as a control input.
   void ReplaceControl(const Node& old, Operation replacement) { Replace(old.output(-1), {replacement, -1}); }
 
@@ -61,11 +68,23 @@ class PlanGraph {
   void Infer();
 
  private:
+  struct Census {
+    std::unordered_set<const OpDef*> ops;
+    bool has_control_edges = false;
+    bool is_in_order = true;  // Each node is after its inputs, and has its control inputs in order.
+  };
+
   void ApplyReplacements(Node& node) const;
+  void PlaceAddedNodes();
+  // By id. It takes the census of those.
+  std::vector<bool> FindNeeded();
 
   std::vector<std::unique_ptr<Node>> nodes_;
   std::unordered_map<Output, Output, HandleHash> replacements_;
+  std::vector<bool> may_be_replaced_;  // By id, which spares most look-ups.
   std::unordered_set<const Node*> effects_;
+  int tidy_size_ = 0;
+  Census census_;
 };
 
 // Whether `node` is an Enter whose value every iteration reads.

@@ -101,7 +101,7 @@ struct Fork {
   };
 
   int begin = 0, end = 0;
-  Branch before;
+  std::vector<Branch> before;    // A step each, so that none frees what a branch has yet to read.
   std::vector<Branch> branches;  // The costliest first.
   std::vector<int> releases;     // All those of the stretch.
 };

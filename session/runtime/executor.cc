@@ -176,7 +176,7 @@ void Executor::Overlap(const Fork& fork) {
       running_ = lane.running_;
     }
   };
-  run(*lanes_[0], fork.before);
+  for (const Fork::Branch& step : fork.before) run(*lanes_[0], step);
   std::atomic<size_t> next = count;
   setting_->pool.Run(count, [&](int lane) {
     for (size_t branch = lane; branch < fork.branches.size(); branch = next++)

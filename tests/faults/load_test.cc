@@ -7,6 +7,7 @@
 #include <future>
 #include <thread>
 
+#include "core/crew.h"
 #include "io/file.h"
 #include "sluice/gradients.h"
 #include "sluice/ops/array.h"
@@ -56,6 +57,9 @@ template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
 // A convolution, a recurrent loop and its gradient, on images of any size.
+// Those here ask for three or more, but never get more than there are CPUs.
+size_t FewestThreadsOfASession() { return std::min(3, internal::AvailableCpus()); }
+
 class LoadTest : public ::testing::Test {
  protected:
   LoadTest() {
@@ -209,7 +213,7 @@ TEST_F(CSessionTest, WithBothThreadSettingsAtOneNoThreadStarts) {
   EXPECT_LE(Count("task"), threads);
   Session several = Start();
   several.Run({}, {}, {square});
-  EXPECT_GE(Count("task"), 3);
+  EXPECT_GE(Count("task"), FewestThreadsOfASession());
 }
 
 TEST_F(CSessionTest, ClosingStopsTheRunsInFlight) {
@@ -256,7 +260,8 @@ TEST_F(LoadTest, AChildForkedAfterARunGoesOnWithThreadsOfItsOwn) {
   const auto agrees = [&] { return IsTensor(answer, 0).Matches(session->Run({{x, images}}, {slope})[0]); };
   EXPECT_EQ(InChild([&] { return session.reset(), answer = {}, 0; }), 0);
   EXPECT_EQ(InChild([&] {
-              const bool works = agrees() && Count("task") >= 3 && InChild([&] { return int{!agrees()}; }) == 0;
+              const bool works = agrees() && Count("task") >= FewestThreadsOfASession() &&
+                                 InChild([&] { return int{!agrees()}; }) == 0;
               session->Run({{x, images}}, {y + 1});
               return session.reset(), int{!works};
             }),

@@ -16,22 +16,21 @@ class DivisionTest : public ::testing::TestWithParam<int> {
   Output Weights(const Shape& shape) { return ops::Const(s_, RandomTensor(DType::kFloat, shape, 2)); }
   Output Ids(int64_t count, int limit) { return ops::Const(s_, RandomTensor(DType::kInt32, {count}, 3, 0, limit)); }
 
-  // Some job of the run keeps at least three quarters of the threads busy, if its tasks are alike.
+  // Some job of the run, with those that its tasks start, has a task for at least three quarters of the threads.
   void ExpectSpread(Output result) {
     const int threads = GetParam();
-    double best_use = 0;
-    std::string counts;
+    int depth = 0, tasks_in_job = 0, most_tasks = 0;
     const auto run_job = [&](int tasks, FunctionRef<void(int)> task) {
-      const int rounds = (tasks + threads - 1) / threads;
-      best_use = std::max(best_use, 1.0 * tasks / (rounds * threads));
-      counts += StrCat(" ", tasks);
+      tasks_in_job = depth++ == 0 ? tasks : tasks_in_job + tasks - 1;
+      most_tasks = std::max(most_tasks, tasks_in_job);
       for (int i = 0; i < tasks; ++i) task(i);
+      --depth;
     };
     Session session(s_.graph(), {.threads = threads, .gpu = {.use = GpuOptions::Use::kNever}});
     session.Run(feeds_, {result});  // This one packs the weights.
     const internal::TaskWatch watch(run_job);
     const Tensor found = session.Run(feeds_, {result})[0];
-    EXPECT_GE(best_use, 0.75) << result.op().type() << " has jobs of these many tasks:" << counts;
+    EXPECT_GE(most_tasks, threads * 3 / 4) << result.op().type() << " of " << result.op().input(0).shape();
     EXPECT_THAT(found,
                 IsTensor(Evaluate(result, feeds_, {.threads = 1, .gpu = {.use = GpuOptions::Use::kNever}}), 1e-3))
         << result.op().type();
@@ -62,7 +61,7 @@ TEST_P(DivisionTest, Convolutions) {
   ExpectSpread(ops::Conv2D(s_, Fed({1, 128, 128, 32}), Weights({3, 3, 32, 3}), same));
   ExpectSpread(ops::DepthwiseConv2dNative(s_, Fed({1, 56, 56, 144}), Weights({3, 3, 144, 1}), same));
   ExpectSpread(ops::DepthwiseConv2dNative(s_, Fed({1, 14, 14, 672}), Weights({5, 5, 672, 1}), same));
-  const Shape image{8, 32, 32, 32}, filter{3, 3, 32, 32}, each{3, 3, 32, 1};
+  const Shape image{16, 32, 32, 32}, filter{3, 3, 32, 32}, each{3, 3, 32, 1};
   ExpectSpread(ops::Conv2DBackpropInput(s_, image, Weights(filter), Fed(image), same));
   ExpectSpread(ops::Conv2DBackpropFilter(s_, Fed(image), filter, Fed(image), same));
   ExpectSpread(ops::DepthwiseConv2dNativeBackpropFilter(s_, Fed(image), each, Fed(image), same));

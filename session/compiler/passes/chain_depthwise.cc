@@ -62,6 +62,7 @@ void Join(PlanGraph& graph, const std::vector<const Node*>& stages, const Node& 
 }  // namespace
 
 void ChainDepthwise(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"_DepthwiseConv2dNativeWithEpilogue"})) return;
   const Fusibility fusibility(graph, Fusibility::Devices::kCpus);
   graph.ForEach([&](Node& node) {
     if (!IsStage(node, "_DepthwiseConv2dNativeWithEpilogue") || !node.inputs[1].shape().dim(3).Is(1) ||

@@ -18,6 +18,7 @@ bool CanWriteInPlace(const Fusibility& fusibility, Output piece, const Node& con
 }  // namespace
 
 void ConcatInPlace(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"ConcatV2"})) return;
   const Fusibility fusibility(graph, Fusibility::Devices::kCpus);
   graph.ForEach([&](Node& node) {
     if (node.op != "ConcatV2" || node.inputs.size() < 3) return;

@@ -9,6 +9,7 @@ namespace sluice::internal {
 
 // A gate also keeps a weight from being updated while another gradient still reads it. The schedule sees to that.
 void DropGradientGates(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"NoOp"})) return;
   const EffectOrder effects(graph);
   const Liveness liveness(graph);
   graph.ForEach([&](Node& node) {
@@ -23,6 +24,7 @@ void DropGradientGates(PlanGraph& graph) {
 }
 
 void FreeConstants(PlanGraph& graph) {
+  if (!graph.has_control_edges()) return;
   const EffectOrder effects(graph);
   const Liveness liveness(graph);
   std::vector<Output> freed(graph.size());

@@ -108,6 +108,7 @@ class ViewSinker {
 }  // namespace
 
 void LowerDenseEinsums(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"Einsum"})) return;
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
     if (node.op != "Einsum" || node.inputs.size() != 2 || !IsFusedType(node.outputs[0].dtype, node) ||
@@ -134,6 +135,7 @@ void LowerDenseEinsums(PlanGraph& graph) {
 }
 
 void SinkViews(PlanGraph& graph) {
+  if (!graph.HasProducts()) return;
   ViewSinker sinker(graph);
   graph.ForEach([&](Node& node) { sinker.Visit(node); });
 }

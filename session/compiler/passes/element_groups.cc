@@ -179,8 +179,9 @@ void RewriteAsProgram(PlanGraph& graph, const Fusibility& fusibility, const Elem
   ProgramText text(members, nullptr);
   std::vector<const Node*> results = {&root};
   for (const Node* member : std::span(members).first(members.size() - 1)) {
-    graph.ReplaceControl(*member, Operation(&root));
-    if (std::ranges::none_of(fusibility.consumers().Of(*member), reads_from_outside)) continue;
+    const std::span<const Consumers::Use> uses = fusibility.consumers().Of(*member);
+    if (std::ranges::any_of(uses, &Consumers::Use::is_control)) graph.ReplaceControl(*member, Operation(&root));
+    if (std::ranges::none_of(uses, reads_from_outside)) continue;
     graph.Replace(member->output(), root.output(static_cast<int>(results.size())));
     results.push_back(member);
   }

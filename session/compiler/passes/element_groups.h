@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/fused/program_steps.h"
+#include "session/compiler/analysis/invariance.h"
 #include "session/compiler/passes/fusion.h"
 
 namespace sluice::internal {
@@ -19,7 +20,8 @@ std::string StepOf(const Node& node);
 std::optional<ProgramStep::Reducing> ReducingOf(const Node& node);
 
 // Joins groups that work on the same large tensors, where no cycle comes of it. Such a group has several results.
-void MergeGroups(const PlanGraph& graph, const Fusibility& fusibility, std::vector<ElementGroup>& groups);
+void MergeGroups(const PlanGraph& graph, const Fusibility& fusibility, const Frames& frames,
+                 const Invariance& invariance, std::vector<ElementGroup>& groups);
 
 void RewriteAsProgram(PlanGraph& graph, const Fusibility& fusibility, const ElementGroup& members);
 

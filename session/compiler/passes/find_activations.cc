@@ -119,6 +119,7 @@ class ActivationMatch {
 }  // namespace
 
 void FindActivations(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"Sigmoid", "Relu6", "Erf", "Erfc", "Tanh"}) || !graph.HasAnyOf({"Mul"})) return;
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
     const bool is_float = node.outputs.size() == 1 && node.outputs[0].dtype == DType::kFloat;

@@ -38,6 +38,7 @@ void SwapOperands(const Fusibility& fusibility, Node& transpose) {
 }  // namespace
 
 void FoldTransposes(PlanGraph& graph) {
+  if (!graph.HasProducts()) return;
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
     if (SwapsLastTwoAxes(node)) SwapOperands(fusibility, node);

@@ -69,7 +69,7 @@ bool HasPlainWindow(const Node& conv) {
 }  // namespace
 
 void FoldDilation(PlanGraph& graph) {
-  if (std::ranges::none_of(graph.nodes(), [](const auto& node) { return node->op == "BatchToSpaceND"; })) return;
+  if (!graph.HasAnyOf({"BatchToSpaceND"})) return;
   const Fusibility fusibility(graph);
   const Liveness liveness(graph);
   const EffectOrder effects(graph);
@@ -109,6 +109,7 @@ void FoldDilation(PlanGraph& graph) {
 }
 
 void FoldPadding(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"Pad"})) return;
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
     if (!IsConvolution(node) || node.attrs.Get<std::string>("padding") == "SAME") return;

@@ -4,6 +4,7 @@
 namespace sluice::internal {
 
 void ForwardIdentities(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"Identity"})) return;
   graph.ForEach([&](Node& node) {
     if (node.op != "Identity" || !node.control_inputs.empty()) return;
     const Output input = node.inputs[0];

@@ -60,7 +60,7 @@ bool FuseAt(PlanGraph& graph, const Fusibility& fusibility, Node& node, int i) {
 }  // namespace
 
 void FuseAttention(PlanGraph& graph) {
-  if (std::ranges::none_of(graph.nodes(), [](const auto& node) { return node->op == "Softmax"; })) return;
+  if (!graph.HasAnyOf({"Softmax"})) return;
   FuseAttentionGradients(graph);
   AskShapesOfOperands(graph);
   const Fusibility fusibility(graph);

@@ -18,8 +18,8 @@ struct Later {
 
 class Grouper {
  public:
-  Grouper(const PlanGraph& graph, const Fusibility& fusibility)
-      : fusibility_(fusibility), frames_(graph), invariance_(graph, frames_), roots_(graph.size()) {}
+  Grouper(const PlanGraph& graph, const Fusibility& fusibility, const Invariance& invariance)
+      : fusibility_(fusibility), invariance_(invariance), roots_(graph.size()) {}
 
   bool IsTaken(const Node& node) const { return roots_[node.id] != nullptr; }
 
@@ -55,8 +55,7 @@ class Grouper {
   }
 
   const Fusibility& fusibility_;
-  const Frames frames_;
-  const Invariance invariance_;
+  const Invariance& invariance_;
   std::vector<const Node*> roots_;
 };
 
@@ -64,7 +63,9 @@ class Grouper {
 
 void FuseElementwise(PlanGraph& graph, Results results) {
   const Fusibility fusibility(graph);
-  Grouper grouper(graph, fusibility);
+  const Frames frames(graph);
+  const Invariance invariance(graph, frames);
+  Grouper grouper(graph, fusibility, invariance);
   std::vector<ElementGroup> groups, updates;
   for (int id = graph.size() - 1; id >= 0; --id) {
     const Node& root = *graph.nodes()[id];
@@ -75,7 +76,7 @@ void FuseElementwise(PlanGraph& graph, Results results) {
     ElementGroup members = grouper.Grow(root);
     (UpdateEnding(fusibility, members) ? updates : groups).push_back(std::move(members));
   }
-  if (results == Results::kSeveral) MergeGroups(graph, fusibility, groups);
+  if (results == Results::kSeveral) MergeGroups(graph, fusibility, frames, invariance, groups);
   for (const ElementGroup& members : updates) RewriteAsUpdate(*UpdateEnding(fusibility, members), members);
   for (const ElementGroup& members : groups) {
     if (members.size() > 1) RewriteAsProgram(graph, fusibility, members);

@@ -160,6 +160,7 @@ class Fusion {
 }  // namespace
 
 void FuseEpilogues(PlanGraph& graph) {
+  if (!graph.HasProducts()) return;
   const Fusibility fusibility(graph);
   const Frames frames(graph);
   const LoopCycles cycles(graph, frames);

@@ -6,12 +6,15 @@ namespace sluice::internal {
 
 namespace {
 
-NodeSet FollowersOfWrites(const Consumers& consumers) {
+NodeSet FollowersOfWrites(const PlanGraph& graph, const Consumers& consumers) {
+  if (!graph.Has([](const OpDef& op) { return op.writes_variables; })) return NodeSet(graph.nodes());
   const auto writes = [](const Node& node) { return node.def->writes_variables; };
   return Downstream(consumers, NodesWhere(consumers.nodes(), writes), [](const Consumers::Use&) { return true; });
 }
 
-NodeSet ViewsOfReferences(const Consumers& consumers) {
+NodeSet ViewsOfReferences(const PlanGraph& graph, const Consumers& consumers) {
+  if (!graph.Has([](const OpDef& op) { return !op.outputs.empty() && op.outputs[0].is_ref; }))
+    return NodeSet(graph.nodes());
   const auto is_reference = [](const Node& node) { return !node.outputs.empty() && node.outputs[0].is_ref; };
   return Downstream(consumers, NodesWhere(consumers.nodes(), is_reference), [](const Consumers::Use& use) {
     return !use.is_control() && (use.node->def->view || use.node->flow != Flow::kNone);
@@ -23,8 +26,8 @@ NodeSet ViewsOfReferences(const Consumers& consumers) {
 Fusibility::Fusibility(const PlanGraph& graph, Devices devices)
     : consumers_(graph.nodes()),
       devices_(devices),
-      follows_a_write_(FollowersOfWrites(consumers_)),
-      views_a_variable_(ViewsOfReferences(consumers_)) {}
+      follows_a_write_(FollowersOfWrites(graph, consumers_)),
+      views_a_variable_(ViewsOfReferences(graph, consumers_)) {}
 
 bool Fusibility::CanDelay(const Node& producer, const Node& consumer) const {
   // A reference variable changes under its readers, so a read must not move past a write.

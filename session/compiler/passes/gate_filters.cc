@@ -24,6 +24,7 @@ bool ProjectsLargeImages(const Node& conv) {
 }  // namespace
 
 void GateFilters(PlanGraph& graph) {
+  if (!graph.HasProducts()) return;
   const Fusibility fusibility(graph, Fusibility::Devices::kCpus);
   graph.ForEach([&](Node& conv) {
     if (!ProjectsLargeImages(conv) || !fusibility.CanReadEarly(conv)) return;

@@ -42,9 +42,9 @@ std::optional<LoopVariable> ListVariableOf(const Consumers& consumers, const Nod
 }  // namespace
 
 void ReadRepeatedElementsOnce(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"TensorListPopBack"})) return;
   const std::vector<const Node*> pops =
       NodesWhere(graph.nodes(), [](const Node& node) { return node.op == "TensorListPopBack"; });
-  if (pops.empty()) return;
   const Consumers consumers(graph.nodes());
   const Frames frames(graph);
   const Invariance invariance(graph, frames);
@@ -77,6 +77,7 @@ void ReadRepeatedElementsOnce(PlanGraph& graph) {
 }
 
 void EnterUnchangedVariablesOnce(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"LoopCond"})) return;
   const Consumers consumers(graph.nodes());
   std::vector<LoopVariable> variables;
   std::vector<bool> goes_round(graph.size());  // By condition: whether another variable will keep the loop going.

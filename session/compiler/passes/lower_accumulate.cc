@@ -7,6 +7,7 @@
 namespace sluice::internal {
 
 void LowerAccumulateN(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"AccumulateNV2"})) return;
   graph.ForEach([&](Node& node) {
     if (node.op != "AccumulateNV2") return;
     std::vector<Output> terms = node.inputs;

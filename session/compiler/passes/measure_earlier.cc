@@ -19,6 +19,7 @@ bool MeasuresAnElementwiseResult(const Node& node) {
 }  // namespace
 
 void MeasureEarlier(PlanGraph& graph) {
+  if (!graph.Has([](const OpDef& op) { return op.reads_only_shapes; })) return;
   if (std::ranges::none_of(graph.nodes(), [](const auto& node) { return MeasuresAnElementwiseResult(*node); })) return;
   const SymbolicSizes sizes(graph);
   const Fusibility fusibility(graph);

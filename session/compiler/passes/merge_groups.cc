@@ -67,10 +67,11 @@ Splits SplitsOf(const ElementGroup& members, const PartialShape& full) {
 
 class Merger {
  public:
-  Merger(const PlanGraph& graph, const Fusibility& fusibility, std::vector<ElementGroup>& groups)
+  Merger(const PlanGraph& graph, const Fusibility& fusibility, const Frames& frames, const Invariance& invariance,
+         std::vector<ElementGroup>& groups)
       : fusibility_(fusibility),
-        frames_(graph),
-        invariance_(graph, frames_),
+        frames_(frames),
+        invariance_(invariance),
         cycles_(graph, frames_),
         liveness_(graph, Liveness::Loops::kFollowed),
         effects_(graph),
@@ -185,7 +186,7 @@ class Merger {
         inputs.push_back(input);
         large += input.shape() == full;
       }
-      const std::vector<Consumers::Use>& uses = fusibility_.consumers().Of(*member);
+      const std::span<const Consumers::Use> uses = fusibility_.consumers().Of(*member);
       if (member->outputs[0].shape != full || std::ranges::all_of(uses, is_member, &Consumers::Use::node)) continue;
       ++large;
       terms += uses.size() == 1 && uses[0].node->Is(Trait::kSum);
@@ -215,8 +216,8 @@ class Merger {
   }
 
   const Fusibility& fusibility_;
-  const Frames frames_;
-  const Invariance invariance_;
+  const Frames& frames_;
+  const Invariance& invariance_;
   const LoopCycles cycles_;
   const Liveness liveness_;
   const EffectOrder effects_;
@@ -228,8 +229,9 @@ class Merger {
 
 }  // namespace
 
-void MergeGroups(const PlanGraph& graph, const Fusibility& fusibility, std::vector<ElementGroup>& groups) {
-  if (groups.size() > 1) Merger(graph, fusibility, groups).Run();
+void MergeGroups(const PlanGraph& graph, const Fusibility& fusibility, const Frames& frames,
+                 const Invariance& invariance, std::vector<ElementGroup>& groups) {
+  if (groups.size() > 1) Merger(graph, fusibility, frames, invariance, groups).Run();
 }
 
 }  // namespace sluice::internal

@@ -204,6 +204,7 @@ class Mover {
 }  // namespace
 
 void MoveChannelsLast(PlanGraph& graph) {
+  if (!graph.Has([](const OpDef& op) { return !op.images.empty() || op.name == "Transpose"; })) return;
   Mover mover(graph, kLast);
   graph.ForEach([&](Node& node) { mover.Visit(node); });
 }

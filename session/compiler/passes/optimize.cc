@@ -65,6 +65,13 @@ void MergeAndFuse(PlanGraph& graph, Effort effort, GpuImages gpu_images) {
   LowerAccumulateN(graph);
 }
 
+PeakMemory PlainPeakMemory(const PlanGraph& graph) {
+  if (!graph.HasAnyOf({"AccumulateNV2"})) return EstimatePeakMemory(graph);
+  PlanGraph plain = graph;
+  LowerAccumulateN(plain);
+  return EstimatePeakMemory(plain);
+}
+
 bool IsCloseTo(const PeakMemory::Bytes& bytes, const PeakMemory::Bytes& baseline, Effort effort) {
   return bytes.if_small <= MostGrowth(effort) * baseline.if_small + kSpareBytes &&
          bytes.if_large <= MostGrowth(effort) * baseline.if_large + kSpareBytes;
@@ -83,11 +90,7 @@ void Optimize(PlanGraph& graph, GpuImages gpu_images) {
     const PeakMemory memory = EstimatePeakMemory(optimized);
     // Any plan holds its largest tensor, so most small graphs need no second estimate.
     const bool is_modest = IsCloseTo(memory.peak, memory.largest_tensor, effort);
-    if (!is_modest && !plain_memory) {
-      PlanGraph plain = graph;
-      LowerAccumulateN(plain);
-      plain_memory = EstimatePeakMemory(plain);
-    }
+    if (!is_modest && !plain_memory) plain_memory = PlainPeakMemory(graph);
     if (is_modest || IsCloseTo(memory.peak, plain_memory->peak, effort)) {
       graph = std::move(optimized);
       return;

@@ -41,7 +41,7 @@ Output Repeat(PlanGraph& graph, const Fusibility& fusibility, const Node& node, 
 void RepeatCheapSteps(PlanGraph& graph) {
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
-    const std::vector<Consumers::Use>& uses = fusibility.consumers().Of(node);
+    const std::span<const Consumers::Use> uses = fusibility.consumers().Of(node);
     const auto is_far = [&](const Consumers::Use& use) { return use.node->id - node.id > kFar; };
     const auto far = std::ranges::find_if(uses, is_far);
     const auto is_a_step = [&](const Consumers::Use& use) {

@@ -132,6 +132,7 @@ void SplitResult(PlanGraph& graph, const Consumers& consumers, const Node& node)
 
 // Adding to a narrow result again and again moves less memory than joining tall operands does.
 void MultiplyPiecesInTurn(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"MatMul"})) return;
   constexpr int64_t kTall = 256;  // In rows. A shorter operand is joined within the cache.
   const Frames frames(graph);
   const Fusibility fusibility(graph);
@@ -161,6 +162,7 @@ void MultiplyPiecesInTurn(PlanGraph& graph) {
 }
 
 void SplitRecurrentProducts(PlanGraph& graph) {
+  if (!graph.HasAnyOf({"MatMul"})) return;
   const Frames frames(graph);
   if (frames.size() == 1) return;
   const Invariance invariance(graph, frames);

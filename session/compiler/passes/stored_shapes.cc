@@ -33,6 +33,10 @@ bool TellReaders(const Stores& stores, PlanGraph& graph) {
 void InferStoredShapes(PlanGraph& graph) {
   // A loop's input, its stacks, and its gradient's arrays each wait for the one before. One more round finds no change.
   constexpr int kMostRounds = 4;
+  const auto takes_a_store = [](const OpDef& op) {
+    return op.traits.Has(Trait::kUsesRunState) || (!op.inputs.empty() && op.inputs[0].type == DType::kVariant);
+  };
+  if (!graph.Has(takes_a_store)) return;
   const Stores stores(graph);
   for (int round = 0; round < kMostRounds && TellReaders(stores, graph); ++round) graph.Infer();
 }

@@ -92,6 +92,7 @@ void SumAcrossIterations(PlanGraph& graph, const Fusibility& fusibility, Node& m
 }  // namespace
 
 void SumProducts(PlanGraph& graph) {
+  if (!graph.HasProducts()) return;
   const Fusibility fusibility(graph);
   graph.ForEach([&](Node& node) {
     if (node.op == "AddN" || node.op == "AccumulateNV2") SumTerms(graph, fusibility, node);

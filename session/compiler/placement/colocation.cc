@@ -30,11 +30,12 @@ Groups FindTies(const PlanGraph& graph) {
 Groups Colocate(const PlanGraph& graph, Groups ties) {
   std::unordered_map<std::string_view, const Node*> members;
   for (const auto& node : graph.nodes()) {
-    const auto join = [&](std::string_view name) {
+    for (const std::string_view name : ColocatedNames(*node))
       ties.Join(*node, *members.emplace(name, node.get()).first->second);
-    };
-    join(node->name);
-    for (const std::string_view name : ColocatedNames(*node)) join(name);
+  }
+  if (members.empty()) return ties;
+  for (const auto& node : graph.nodes()) {
+    if (const auto member = members.find(node->name); member != members.end()) ties.Join(*node, *member->second);
   }
   return ties;
 }

@@ -34,14 +34,13 @@ std::string Placer::Choose(const DeviceSpec& wanted, const Node& node) {
 
 std::vector<std::string> Placer::Requests(const PlanGraph& graph, const Graph& original) {
   Groups groups = Colocate(graph, FindTies(graph));
-  std::vector<std::optional<DeviceSpec>> wanted(graph.size());
+  std::unordered_map<int, DeviceSpec> wanted;  // By group.
   const auto ask = [&](const Node& node, const std::string& device) {
     if (device.empty()) return;
-    std::optional<DeviceSpec>& spec = wanted[groups.Of(node)];
-    if (!spec) spec.emplace();
+    DeviceSpec& spec = wanted[groups.Of(node)];
     try {
-      if (spec->Narrow(DeviceSpec::Parse(device)) || soft_) return;
-      throw InvalidArgument("it asks for '", device, "', but must be with nodes that ask for '", *spec,
+      if (spec.Narrow(DeviceSpec::Parse(device)) || soft_) return;
+      throw InvalidArgument("it asks for '", device, "', but must be with nodes that ask for '", spec,
                             "'; set allow_soft_placement");
     } catch (const Error& error) {
       throw error.WithContext(node.Describe());
@@ -62,7 +61,8 @@ std::vector<std::string> Placer::Requests(const PlanGraph& graph, const Graph& o
   }
   std::vector<std::string> requests(graph.size());
   for (const auto& node : graph.nodes()) {
-    if (const std::optional<DeviceSpec>& spec = wanted[groups.Of(*node)]) requests[node->id] = Choose(*spec, *node);
+    if (const auto spec = wanted.find(groups.Of(*node)); spec != wanted.end())
+      requests[node->id] = Choose(spec->second, *node);
   }
   return requests;
 }

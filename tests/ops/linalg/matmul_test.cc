@@ -70,7 +70,7 @@ TEST_P(GemmTest, AgreesWithAPlainLoopForTheOtherTypes) {
     for (const DType type : {DType::kHalf, DType::kBFloat16})
       ExpectProduct<double>(RandomTensor(type, a, 1), RandomTensor(type, b, 2), t, threads, 1e-2);
     // The sums overflow all but the last of these, and wrap.
-    for (const auto& [type, most] : {std::pair{DType::kInt8, 1e2}, {DType::kInt32, 1e6}, {DType::kInt64, 1e8}}) {
+    for (const auto& [type, most] : {std::pair{DType::kUInt8, 2e2}, {DType::kInt32, 1e6}, {DType::kInt64, 1e8}}) {
       ExpectProduct<int64_t>(RandomTensor(type, a, 1, -most, most), RandomTensor(type, b, 2, -most, most), t, threads,
                              0);
     }
