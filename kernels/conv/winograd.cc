@@ -107,8 +107,12 @@ Tensor PrepareWinogradFilter(const ConvShape& s, const FilterView& f, const Work
 void ConvolveWinograd(const ConvShape& s, const float* input, const Filter& filter, const ImageView& output,
                       const Epilogue& epilogue, ThreadPool& pool) {
   const ConvOperands conv{s, input, filter, output, epilogue};
-  const Grid grid = Grid::OfRows(Tiling(s).count, kLeastThreadTiles, pool.size());
-  const int64_t col_parts = std::clamp<int64_t>(pool.size() / grid.tasks(), 1, CeilDiv(s.out_channels, PanelWidth()));
+  const int64_t tiles = Tiling(s).count, row_parts = std::max<int64_t>(tiles / kLeastThreadTiles, 1);
+  const int64_t col_parts = std::clamp<int64_t>(pool.size() / row_parts, 1, CeilDiv(s.out_channels, PanelWidth()));
+  // Where the channels are too few to occupy the other threads, those take even fewer tiles.
+  const bool has_idle = row_parts * col_parts <= pool.size() / 2;
+  const Grid grid =
+      Grid::OfRows(tiles, kLeastThreadTiles / (has_idle ? 3 : 1), static_cast<int>(pool.size() / col_parts));
   pool.Run(static_cast<int>(grid.tasks() * col_parts), [&](int task) {
     ConvolveTiles(conv, grid.block(static_cast<int>(task / col_parts)).units,
                   Range{0, s.out_channels}.Part(task % col_parts, col_parts, PanelWidth()));

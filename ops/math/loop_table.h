@@ -1,7 +1,7 @@
 // Where the files of loops list them for ElementFunction.
 #pragma once
 
-#include <map>
+#include <unordered_map>
 #include <vector>
 
 #include "ops/math/loops.h"
@@ -17,7 +17,7 @@ struct LoopEntry {
 };
 
 // By op. The first entry that fits is used.
-using LoopTable = std::map<std::string_view, std::vector<LoopEntry>>;
+using LoopTable = std::unordered_map<std::string_view, std::vector<LoopEntry>>;
 
 // These two are in the widest vectors that this CPU has.
 void AddVectorLoops(LoopTable& table);

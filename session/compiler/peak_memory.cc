@@ -53,6 +53,15 @@ std::vector<Lifetime> Lifetimes(const Buffers& buffers, const std::vector<const 
 
 }  // namespace
 
+bool TakesLittleMemory(const PlanGraph& graph) {
+  double left = kSpareBytes + static_cast<double>(graph.size() * sizeof(Node));
+  for (const auto& node : graph.nodes()) {
+    for (const TensorInfo& output : node->outputs) left -= NominalBytes(output.dtype, output.shape, kLargeOpenSize);
+    if (left < 0) return false;
+  }
+  return true;
+}
+
 PeakMemory EstimatePeakMemory(const PlanGraph& graph) {
   const Buffers buffers(graph);
   const std::vector<const Node*> order = RunningOrder(graph);

@@ -18,4 +18,7 @@ struct PeakMemory {
 // Follows the schedule, with each loop's body run once. Lists, stacks and kernels' scratch space aren't counted.
 PeakMemory EstimatePeakMemory(const PlanGraph& graph);
 
+// Whether all its tensors at once would take less than the spare bytes and its own nodes do.
+bool TakesLittleMemory(const PlanGraph& graph);
+
 }  // namespace sluice::internal

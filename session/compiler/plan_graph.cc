@@ -115,6 +115,8 @@ void PlanGraph::PlaceAddedNodes() {
   std::ranges::stable_sort(keyed.begin() + tidy_size_, keyed.end(), {}, id);
   std::ranges::inplace_merge(keyed, keyed.begin() + tidy_size_, {}, id);
   for (int i = 0; i < size(); ++i) (nodes_[i] = std::move(keyed[i].second))->id = i;
+  may_be_replaced_.assign(nodes_.size(), false);
+  for (const auto& [old, replacement] : replacements_) may_be_replaced_[NodeOf(old).id] = true;
 }
 
 // In a large graph each visit to a node misses the cache, so this makes one, from the last node to the first.
@@ -122,13 +124,14 @@ std::vector<bool> PlanGraph::FindNeeded() {
   census_ = {};
   std::vector<bool> needed(nodes_.size());
   for (const Node* node : effects_) needed[node->id] = true;
-  std::vector<const Node*> pending;  // The scan has reached or passed these.
+  std::vector<Node*> pending;  // The scan has reached or passed these.
   for (int id = size() - 1; id >= 0; --id) {
     if (!needed[id] && !IsEnd(*nodes_[id])) continue;
     needed[id] = true;
     for (pending.push_back(nodes_[id].get()); !pending.empty();) {
-      const Node& node = *pending.back();
+      Node& node = *pending.back();
       pending.pop_back();
+      ApplyReplacements(node);
       census_.ops.insert(node.def);
       census_.has_control_edges |= !node.control_inputs.empty();
       for (const Output input : node.inputs)
@@ -136,7 +139,7 @@ std::vector<bool> PlanGraph::FindNeeded() {
       for (int last = -1; const Operation input : node.control_inputs)
         census_.is_in_order &= std::exchange(last, NodeOf(input).id) < NodeOf(input).id && last < node.id;
       ForEachInput(node, [&](const Node& input) {
-        if (input.id > id && !needed[input.id]) pending.push_back(&input);
+        if (input.id > id && !needed[input.id]) pending.push_back(nodes_[input.id].get());
         needed[input.id] = true;
       });
     }
@@ -145,13 +148,10 @@ std::vector<bool> PlanGraph::FindNeeded() {
 }
 
 void PlanGraph::Tidy() {
-  if (!replacements_.empty()) {
-    for (const auto& node : nodes_) ApplyReplacements(*node);
-    replacements_ = {};
-    may_be_replaced_.clear();
-  }
   if (size() != tidy_size_) PlaceAddedNodes();
   const std::vector<bool> needed = FindNeeded();
+  replacements_ = {};
+  may_be_replaced_.clear();
   tidy_size_ = 0;
   for (int id = 0; id < size(); ++id) {
     if (!needed[id]) continue;

@@ -76,7 +76,7 @@ class PlanGraph {
 
   void ApplyReplacements(Node& node) const;
   void PlaceAddedNodes();
-  // By id. It takes the census of those.
+  // By id. It applies the replacements to those, and takes their census.
   std::vector<bool> FindNeeded();
 
   std::vector<std::unique_ptr<Node>> nodes_;

@@ -25,13 +25,14 @@ bool IsDequeue(const Node* node) { return node->Is(Trait::kSourceOfData) && !nod
 class Pruner {
  public:
   Pruner(const Graph& graph, const Request& request)
-      : graph_(graph), request_(request), copies_(graph.impl().nodes.size()) {
+      : graph_(graph), request_(request), copies_(graph.impl().nodes.size()), is_fed_(NodesOf(graph)) {
     for (int i = 0; i < std::ssize(request.feeds); ++i) AddFeed(i);
     FindNeeded();
     CheckSupported();
     CheckQueuesCanFill();
     CheckFed();
     FindReshapedVariables();
+    nodes_.reserve(needed_.size() + request.feeds.size() + request.fetches.size() + 1);
     for (const Node* node : needed_) copies_[node->id] = Keep(*node);
     for (const Node* node : needed_) Reconnect(*copies_[node->id]);
     AddSinks();
@@ -71,15 +72,18 @@ class Pruner {
     Node* feed = Keep({.name = fed.index() ? fed.name() : original.name, .device = original.device, .id = original.id});
     const PartialShape shape = request_.any_shapes ? PartialShape::Unknown() : info.shape;
     PlanGraph::Rewrite(*feed, "_Feed", {}, {{"T", info.dtype}, {"shape", shape}, {"index", index}});
+    is_fed_.Insert(original);
     if (!feeds_.emplace(fed, feed).second) throw InvalidArgument("'", fed.name(), "' is fed twice");
     // Nothing is left to run of a placeholder, a pipeline or an op that sluice lacks, once it is fed.
     if (MustBeFed(original) || IsInputPipeline(original) || !original.def) feeds_.emplace(original.output(-1), feed);
   }
 
+  bool IsFed(Output tensor) const { return is_fed_.Contains(tensor.op()) && feeds_.contains(tensor); }
+
   // The IdentityN that ends a call, or marks a custom gradient in one, does no work. Each result stands alone if
   // nothing else has to happen first, and all are live together.
   Output PastCalls(Output tensor) const {
-    while (tensor.index() >= 0 && !feeds_.contains(tensor)) {
+    while (tensor.index() >= 0 && !IsFed(tensor)) {
       const Node& node = NodeOf(tensor);
       if (node.op != "IdentityN" || !node.def || !node.control_inputs.empty() || !graph_.impl().CallOf(node)) break;
       const Output source = node.inputs[tensor.index()];
@@ -93,7 +97,7 @@ class Pruner {
     std::vector<const Node*> roots;
     const auto need = [&](Output tensor, const auto& follow) {
       tensor = PastCalls(tensor);
-      if (!feeds_.contains(tensor)) follow(NodeOf(tensor));
+      if (!IsFed(tensor)) follow(NodeOf(tensor));
     };
     const auto add_root = [&](const Node& node) { roots.push_back(&node); };
     for (const Output fetch : request_.fetches) {
@@ -176,8 +180,7 @@ class Pruner {
 
   Output Copied(Output tensor) const {
     tensor = PastCalls(tensor);
-    const auto fed = feeds_.find(tensor);
-    return fed != feeds_.end() ? fed->second->output() : copies_[tensor.op().id()]->output(tensor.index());
+    return IsFed(tensor) ? feeds_.at(tensor)->output() : copies_[tensor.op().id()]->output(tensor.index());
   }
 
   void Reconnect(Node& node) const {
@@ -214,6 +217,7 @@ class Pruner {
   const Request& request_;
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Node*> copies_;  // By the id of the original.
+  NodeSet is_fed_;             // In any of its outputs.
   std::vector<const Node*> needed_;
   std::unordered_map<Output, const Node*, HandleHash> feeds_;
   std::unordered_set<const Node*> reshaped_;

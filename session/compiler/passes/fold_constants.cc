@@ -41,7 +41,7 @@ std::vector<Operation> Conditions(PlanGraph& graph, const Node& node) {
 
 class Folder {
  public:
-  explicit Folder(PlanGraph& graph) : graph_(graph), consumers_(graph.nodes()) {}
+  explicit Folder(PlanGraph& graph) : graph_(graph) {}
 
   void Visit(Node& node) {
     if (node.def->stateful || !node.def->cpu || node.inputs.empty() || node.outputs.empty()) return;
@@ -53,6 +53,7 @@ class Folder {
     }
     const std::vector<Tensor> values = ValuesOf(node);
     if (values.empty()) return;
+    if (!consumers_) consumers_.emplace(graph_.nodes());  // Nothing has changed before the first fold.
     const std::vector<Operation> conditions = Conditions(graph_, node);
     for (int i = 0; i < std::ssize(values); ++i) {
       const Output constant = graph_.AddConstant(node, values[i]);
@@ -60,7 +61,7 @@ class Folder {
       graph_.Replace(node.output(i), constant);
       graph_.ReplaceControl(node, constant);
       const auto needs_it = [&](const Consumers::Use& use) { return use.output == i || use.is_control(); };
-      uses_left_[&NodeOf(constant)] = std::ranges::count_if(consumers_.Of(node), needs_it);
+      uses_left_[&NodeOf(constant)] = std::ranges::count_if(consumers_->Of(node), needs_it);
     }
     for (const Output input : node.inputs) FreeIfSpent(input);
   }
@@ -127,7 +128,7 @@ class Folder {
   }
 
   PlanGraph& graph_;
-  const Consumers consumers_;
+  std::optional<Consumers> consumers_;
   std::unordered_map<const Node*, int64_t> uses_left_;  // Of the constants that this pass has made.
   std::unordered_map<const Node*, double> credits_;
   double allowance_ = kSpareBytes / 4.0;  // The pass runs several times.

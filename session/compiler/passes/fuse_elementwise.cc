@@ -1,6 +1,5 @@
 // Gathers element-wise nodes whose results only each other read into groups, and makes a program of each.
 #include <algorithm>
-#include <set>
 
 #include "session/compiler/analysis/invariance.h"
 #include "session/compiler/passes/element_groups.h"
@@ -12,10 +11,6 @@ namespace {
 // All of a program's inputs exist at once, where the nodes would have freed some before others were made.
 constexpr size_t kMostSteps = 16, kMostComputedInputs = 6;
 
-struct Later {
-  bool operator()(const Node* a, const Node* b) const { return a->id > b->id; }
-};
-
 class Grouper {
  public:
   Grouper(const PlanGraph& graph, const Fusibility& fusibility, const Invariance& invariance)
@@ -26,17 +21,21 @@ class Grouper {
   // The nodes that can be computed as part of `root`.
   ElementGroup Grow(const Node& root) {
     ElementGroup members;
-    std::set<const Node*, Later> frontier = {&root};  // Latest first, so a node's readers are settled before it is.
+    frontier_ = {&root};
     const auto is_large = [&](const Node* node) { return !IsSmaller(node->outputs[0].shape, root.outputs[0].shape); };
     size_t large_inputs = 1;  // Of those that are left out, or yet to be looked at.
-    while (!frontier.empty() && members.size() < kMostSteps && large_inputs < kMostComputedInputs) {
-      const Node& node = *frontier.extract(frontier.begin()).value();
+    while (!frontier_.empty() && members.size() < kMostSteps && large_inputs < kMostComputedInputs) {
+      const Node& node = *frontier_.back();
+      frontier_.pop_back();
       if (&node != &root && !CanJoin(node, root)) continue;
       large_inputs -= is_large(&node);
       roots_[node.id] = &root;
       members.push_back(&node);
       for (const Output input : node.inputs) {
-        if (!ConstantValue(input) && frontier.insert(&NodeOf(input)).second) large_inputs += is_large(&NodeOf(input));
+        const auto place = std::ranges::lower_bound(frontier_, NodeOf(input).id, {}, &Node::id);
+        if (ConstantValue(input) || (place != frontier_.end() && *place == &NodeOf(input))) continue;
+        frontier_.insert(place, &NodeOf(input));
+        large_inputs += is_large(&NodeOf(input));
       }
     }
     std::ranges::reverse(members);
@@ -57,6 +56,7 @@ class Grouper {
   const Fusibility& fusibility_;
   const Invariance& invariance_;
   std::vector<const Node*> roots_;
+  std::vector<const Node*> frontier_;  // By id. The latest goes first, so a node's readers are settled before it is.
 };
 
 }  // namespace

@@ -155,6 +155,7 @@ class Merger {
           tie = Tie::kSharesInput;
         }
       });
+      if (tie == Tie::kMustFollow) break;
     }
     return tie;
   }
@@ -201,6 +202,7 @@ class Merger {
     if (is_narrower && (tie != Tie::kReads ||
                         std::ranges::any_of(*joining.group, [](const Node* n) { return ReducingOf(*n).has_value(); })))
       return false;
+    if (growing.group->size() + joining.group->size() > kMostProgramValues) return false;
     const Splits splits = growing.splits & (is_narrower ? SplitsOf(*joining.group, growing.full) : joining.splits);
     ElementGroup members;
     std::ranges::merge(*growing.group, *joining.group, std::back_inserter(members), {}, &Node::id, &Node::id);

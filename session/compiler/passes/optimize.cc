@@ -83,6 +83,7 @@ void Optimize(PlanGraph& graph, GpuImages gpu_images) {
   // What was inferred when the graph was built may rest on tensors that are now fed.
   graph.Infer();
   RemoveNeedlessWork(graph);
+  if (TakesLittleMemory(graph)) return MergeAndFuse(graph, Effort::kFull, gpu_images);
   std::optional<PeakMemory> plain_memory;
   for (const Effort effort : {Effort::kFull, Effort::kOneResultEach, Effort::kKeepLifetimes}) {
     PlanGraph optimized = graph;

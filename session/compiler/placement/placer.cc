@@ -60,6 +60,7 @@ std::vector<std::string> Placer::Requests(const PlanGraph& graph, const Graph& o
     }
   }
   std::vector<std::string> requests(graph.size());
+  if (wanted.empty()) return requests;
   for (const auto& node : graph.nodes()) {
     if (const auto spec = wanted.find(groups.Of(*node)); spec != wanted.end())
       requests[node->id] = Choose(spec->second, *node);
