@@ -110,7 +110,7 @@ void ConvolveWinograd(const ConvShape& s, const float* input, const Filter& filt
   const int64_t tiles = Tiling(s).count, row_parts = std::max<int64_t>(tiles / kLeastThreadTiles, 1);
   const int64_t col_parts = std::clamp<int64_t>(pool.size() / row_parts, 1, CeilDiv(s.out_channels, PanelWidth()));
   // Where the channels are too few to occupy the other threads, those take even fewer tiles.
-  const bool has_idle = row_parts * col_parts <= pool.size() / 2;
+  const bool has_idle = row_parts * col_parts < pool.size() * 3 / 4;
   const Grid grid =
       Grid::OfRows(tiles, kLeastThreadTiles / (has_idle ? 3 : 1), static_cast<int>(pool.size() / col_parts));
   pool.Run(static_cast<int>(grid.tasks() * col_parts), [&](int task) {

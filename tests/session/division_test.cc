@@ -2,13 +2,17 @@
 #include "core/task_watch.h"
 #include "sluice/gradients.h"
 #include "sluice/ops.h"
-#include "tests/support/testing.h"
+#include "tests/support/each_target.h"
 
 namespace sluice {
 namespace {
 
 class DivisionTest : public ::testing::TestWithParam<int> {
  protected:
+  // A task has at least one panel of columns, and AVX-512's are so wide that these sizes would have too few.
+  void SetUp() override { ChooseTargets(hwy::SupportedTargets() & ~HWY_AVX3); }
+  void TearDown() override { ChooseTargets(0); }
+
   Output Fed(const Shape& shape, DType dtype = DType::kFloat) {
     feeds_.push_back({ops::Placeholder(s_, dtype, shape), RandomTensor(dtype, shape, 1, 0, 1)});
     return feeds_.back().output;
@@ -30,7 +34,7 @@ class DivisionTest : public ::testing::TestWithParam<int> {
     session.Run(feeds_, {result});  // This one packs the weights.
     const internal::TaskWatch watch(run_job);
     const Tensor found = session.Run(feeds_, {result})[0];
-    EXPECT_GE(most_tasks, threads * 3 / 4) << result.op().type() << " of " << result.op().input(0).shape();
+    EXPECT_GE(most_tasks, threads * 3 / 4) << result.op().type() << " of " << ToString(result.op().input(0).shape());
     EXPECT_THAT(found,
                 IsTensor(Evaluate(result, feeds_, {.threads = 1, .gpu = {.use = GpuOptions::Use::kNever}}), 1e-3))
         << result.op().type();
@@ -55,7 +59,7 @@ TEST_P(DivisionTest, Products) {
 TEST_P(DivisionTest, Convolutions) {
   const ops::ConvOptions same{.padding = ops::Padding::kSame};
   ExpectSpread(ops::Conv2D(s_, Fed({1, 56, 56, 64}), Weights({3, 3, 64, 64}), same));
-  ExpectSpread(ops::Conv2D(s_, Fed({1, 7, 7, 512}), Weights({3, 3, 512, 512}), same));
+  ExpectSpread(ops::Conv2D(s_, Fed({1, 14, 14, 512}), Weights({3, 3, 512, 512}), same));
   ExpectSpread(ops::Conv2D(s_, Fed({1, 224, 224, 3}), Weights({7, 7, 3, 32}), {.strides = {2, 2}}));
   ExpectSpread(ops::Conv2D(s_, Fed({1, 1, 8000, 32}), Weights({1, 5, 32, 32}), same));
   ExpectSpread(ops::Conv2D(s_, Fed({1, 128, 128, 32}), Weights({3, 3, 32, 3}), same));

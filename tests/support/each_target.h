@@ -11,16 +11,16 @@
 
 namespace sluice {
 
+// The kernels take the best of `targets` or, for 0, of all.
+inline void ChooseTargets(int64_t targets) {
+  hwy::SetSupportedTargetsForTest(targets);
+  hwy::GetChosenTarget().Update(hwy::SupportedTargets());
+}
+
 class EachTarget : public ::testing::TestWithParam<int64_t> {
  protected:
-  void SetUp() override { Choose(GetParam()); }
-  void TearDown() override { Choose(0); }
-
- private:
-  static void Choose(int64_t target) {
-    hwy::SetSupportedTargetsForTest(target);
-    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
-  }
+  void SetUp() override { ChooseTargets(GetParam()); }
+  void TearDown() override { ChooseTargets(0); }
 };
 
 #define SLUICE_FOR_EACH_TARGET(Suite)                                                         \
