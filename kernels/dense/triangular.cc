@@ -41,9 +41,22 @@ void Substitute(const T* a, int64_t side, Triangle triangle, T* b, int64_t cols)
   }
 }
 
+// Halving the triangle leaves most of the work to products, which needn't copy it.
 template <int kMode, typename T>
-void SolveAs(const T* a, int64_t side, T* b, int64_t cols) {
-  const auto triangle = Eigen::Map<const Rows<T>>(a, side, side).template triangularView<kMode>();
+void SolveAs(const T* a, int64_t stride, int64_t side, T* b, int64_t cols) {
+  constexpr int64_t kLeastToHalve = 24, kLeastCols = 4;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (side >= kLeastToHalve && cols >= kLeastCols) {
+      const int64_t top = side / 12 * 6, first = kMode == Eigen::Upper ? top : 0, second = top - first;
+      const int64_t first_rows = first == 0 ? top : side - top, second_rows = side - first_rows;
+      SolveAs<kMode>(a + first * (stride + 1), stride, first_rows, b + first * cols, cols);
+      AddProduct<T>(-1, {a + second * stride + first, stride, false}, {b + first * cols, cols, false}, second_rows,
+                    first_rows, cols, b + second * cols, cols);
+      return SolveAs<kMode>(a + second * (stride + 1), stride, second_rows, b + second * cols, cols);
+    }
+  }
+  const auto triangle =
+      Eigen::Map<const Rows<T>, 0, Eigen::OuterStride<>>(a, side, side, stride).template triangularView<kMode>();
   if (cols == 1) return triangle.solveInPlace(Eigen::Map<Eigen::Vector<T, Eigen::Dynamic>>(b, side));
   triangle.solveInPlace(Eigen::Map<Rows<T>>(b, side, cols));
 }
@@ -51,9 +64,9 @@ void SolveAs(const T* a, int64_t side, T* b, int64_t cols) {
 template <typename T>
 void Solve(const T* a, int64_t side, Triangle triangle, T* b, int64_t cols) {
   if (side <= kSmallSide && cols <= kSmallSide) return Substitute(a, side, triangle, b, cols);
-  if (triangle == Triangle::kLower) return SolveAs<Eigen::Lower>(a, side, b, cols);
-  if (triangle == Triangle::kUpper) return SolveAs<Eigen::Upper>(a, side, b, cols);
-  SolveAs<Eigen::UnitLower>(a, side, b, cols);
+  if (triangle == Triangle::kLower) return SolveAs<Eigen::Lower>(a, side, side, b, cols);
+  if (triangle == Triangle::kUpper) return SolveAs<Eigen::Upper>(a, side, side, b, cols);
+  SolveAs<Eigen::UnitLower>(a, side, side, b, cols);
 }
 
 }  // namespace

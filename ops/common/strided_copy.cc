@@ -239,13 +239,17 @@ void CopyMatrix(DType dtype, const void* from, int64_t from_stride, void* to, in
 }
 
 void GatherRows(DType dtype, const void* from, std::span<const int64_t> rows, int64_t width, void* to) {
-  DispatchBySize(dtype, [&]<typename T>() {
+  DispatchBySize(dtype, [=]<typename T>() {
     const T* in = static_cast<const T*>(from);
     T* out = static_cast<T*>(to);
     if (width == 1) {
       for (const int64_t row : rows) *out++ = in[row];
     } else {
-      for (const int64_t row : rows) CopyRun(in + row * width, std::exchange(out, out + width), width);
+      constexpr size_t kAhead = 16;  // No prefetcher can guess the rows.
+      for (size_t i = 0; i < rows.size(); ++i, out += width) {
+        if (i + kAhead < rows.size()) __builtin_prefetch(in + rows[i + kAhead] * width);
+        CopyRun(in + rows[i] * width, out, width);
+      }
     }
   });
 }

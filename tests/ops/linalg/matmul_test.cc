@@ -58,7 +58,7 @@ TEST_P(GemmTest, AgreesWithAPlainLoopForEveryLayout) {
   ForEachLayout(
       {{1, 1, 1},      {1, 16, 5},   {1, 300, 200}, {2, 70, 131}, {3, 5, 17},    {5, 600, 70},   {7, 33, 49},
        {16, 140, 260}, {37, 53, 29}, {70, 40, 1},   {90, 64, 3},  {410, 20, 70}, {140, 530, 90}, {200, 3, 300},
-       {4, 0, 3},      {0, 3, 4},    {1, 7, 13},    {1, 67, 45},  {9, 35, 6},    {12, 130, 90}},
+       {4, 0, 3},      {0, 3, 4},    {1, 7, 13},    {1, 67, 45},  {9, 35, 6},    {12, 130, 90},  {1, 203, 531}},
       [](const Shape& a, const Shape& b, const ops::MatMulOptions& t, int threads) {
         for (const auto& [type, tolerance] : {std::pair{DType::kFloat, 5e-5}, {DType::kDouble, 1e-12}})
           ExpectProduct<double>(RandomTensor(type, a, 1), RandomTensor(type, b, 2), t, threads, tolerance);

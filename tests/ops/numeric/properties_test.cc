@@ -36,6 +36,7 @@ TEST(NumericPropertiesTest, FactorsMultiplyBack) {
     ExpectSame(times(root, root), gram);
     ExpectSame(times(gram, vectors), times(vectors, ops::MatrixDiag(s, values)));
     ExpectSame(times(gram, ops::MatrixSolve(s, gram, b)), b);
+    ExpectSame(times(gram, ops::MatrixSolve(s, gram, a)), a);
     ExpectSame(times(ops::MatrixInverse(s, gram), b), ops::MatrixSolve(s, gram, b));
     ExpectSame(times(a, ops::MatrixSolveLs(s, a, b)), b);
   }
