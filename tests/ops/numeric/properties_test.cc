@@ -37,6 +37,8 @@ TEST(NumericPropertiesTest, FactorsMultiplyBack) {
     ExpectSame(times(gram, vectors), times(vectors, ops::MatrixDiag(s, values)));
     ExpectSame(times(gram, ops::MatrixSolve(s, gram, b)), b);
     ExpectSame(times(gram, ops::MatrixSolve(s, gram, a)), a);
+    const Output pivoting = Random(s, {2, 77, 77}, dtype), sides = Random(s, {2, 77, 50}, dtype);
+    ExpectSame(times(pivoting, ops::MatrixSolve(s, pivoting, sides)), sides, 1e-3);
     ExpectSame(times(ops::MatrixInverse(s, gram), b), ops::MatrixSolve(s, gram, b));
     ExpectSame(times(a, ops::MatrixSolveLs(s, a, b)), b);
   }
