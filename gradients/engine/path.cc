@@ -23,6 +23,19 @@ const Node* StackOf(const Node& push_or_pop) {
 
 }  // namespace
 
+bool Path::Tensors::Contains(Output tensor) const {
+  if (!tensor || tensor.index() != 0) return others_.contains(tensor);
+  return NodeOf(tensor).id < std::ssize(firsts_) && firsts_[NodeOf(tensor).id];
+}
+
+bool Path::Tensors::Insert(Output tensor) {
+  if (!tensor || tensor.index() != 0) return others_.insert(tensor).second;
+  if (Contains(tensor)) return false;
+  firsts_.resize(std::max<size_t>(firsts_.size(), NodeOf(tensor).id + 1));
+  firsts_[NodeOf(tensor).id] = true;
+  return true;
+}
+
 bool Path::Carries(const Node& node, int i) const {
   if (node.flow == Flow::kMerge && node.region->is_loop() && node.region->Contains(base_)) return false;
   return CanHaveGradient(node.inputs[i]) && MayReach(node, i);
@@ -37,7 +50,7 @@ Path::Tensors Path::FindDependents(const GraphImpl& graph, const std::vector<Out
 
   Tensors dependents;
   const auto add = [&](Output tensor, Follow follow) {
-    if (!CanHaveGradient(tensor) || !dependents.insert(tensor).second) return;
+    if (!CanHaveGradient(tensor) || !dependents.Insert(tensor)) return;
     for (const Consumers::Use& use : consumers_.Of(NodeOf(tensor))) {
       if (use.output == tensor.index()) follow(*use.node);
     }
@@ -56,13 +69,14 @@ Path::Tensors Path::FindDependents(const GraphImpl& graph, const std::vector<Out
 
 Path::Path(const GraphImpl& graph, const Region* base, const std::vector<Output>& ys, const std::vector<Output>& xs,
            const std::vector<Output>& stops)
-    : base_(base), consumers_(graph.nodes), stops_(stops.begin(), stops.end()) {
+    : base_(base), consumers_(graph.nodes) {
+  for (const Output stop : stops) stops_.Insert(stop);
   const Tensors dependents = FindDependents(graph, xs);
   // Returns whether a gradient reaches `tensor`.
   const auto reach = [&](Output tensor, Follow follow) {
-    if (!dependents.contains(tensor)) return false;
-    tensors_.insert(tensor);
-    if (!stops_.contains(tensor) && !HasNoGradient(NodeOf(tensor))) follow(NodeOf(tensor));
+    if (!dependents.Contains(tensor)) return false;
+    tensors_.Insert(tensor);
+    if (!stops_.Contains(tensor) && !HasNoGradient(NodeOf(tensor))) follow(NodeOf(tensor));
     return true;
   };
   std::vector<const Node*> ends;

@@ -14,18 +14,28 @@ class Path {
   Path(const GraphImpl& graph, const Region* base, const std::vector<Output>& ys, const std::vector<Output>& xs,
        const std::vector<Output>& stops);
 
-  bool Has(Output tensor) const { return tensors_.contains(tensor); }
+  bool Has(Output tensor) const { return tensors_.Contains(tensor); }
   // The nodes that hand a gradient on, in the graph's order.
   const std::vector<const Node*>& nodes() const { return nodes_; }
   // Whether a gradient goes from `node` to its input `i`.
   bool Feeds(const Node& node, int i) const { return Carries(node, i) && Has(node.inputs[i]); }
   // Whether a gradient goes from `tensor` into the node that makes it.
-  bool Passes(Output tensor) const { return Has(tensor) && !stops_.contains(tensor); }
+  bool Passes(Output tensor) const { return Has(tensor) && !stops_.Contains(tensor); }
   // As the graph stood when the path was found.
   const Consumers& consumers() const { return consumers_; }
 
  private:
-  using Tensors = std::unordered_set<Output, HandleHash>;
+  // Nearly all tensors are first outputs, and a bit for each of those stays in the cache where a table wouldn't.
+  class Tensors {
+   public:
+    bool Contains(Output tensor) const;
+    // Returns whether it is new.
+    bool Insert(Output tensor);
+
+   private:
+    std::vector<bool> firsts_;  // By node.
+    std::unordered_set<Output, HandleHash> others_;
+  };
 
   bool Carries(const Node& node, int i) const;
   Tensors FindDependents(const GraphImpl& graph, const std::vector<Output>& xs) const;
