@@ -4,6 +4,8 @@
 #include <chrono>
 #include <fstream>
 #include <limits>
+#include <span>
+#include <utility>
 
 #include "core/float_mode.h"
 

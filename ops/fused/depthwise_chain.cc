@@ -85,7 +85,8 @@ class Chain {
     }
     const int addend = FilterInput(stages_.count);
     if (addend < k.num_inputs()) stage_[stages_.count - 1].epilogue.addend = floats(addend);
-    const Grid grid = Grid::OfRows(shape_.batch * shape_.y.output, 4, k.pool().size());
+    constexpr int64_t kLeastRows = 2;  // Neighbouring shares both expand the input rows that they have in common.
+    const Grid grid = Grid::OfRows(shape_.batch * shape_.y.output, kLeastRows, k.pool().size());
     grid.Run(k.pool(), [&](Range rows, Range) { RunRows(rows); });
   }
 

@@ -1,6 +1,8 @@
 // Arithmetic on variants, and optionals.
 #include "ops/lists/variants.h"
 
+#include <algorithm>
+
 #include "core/allocator.h"
 #include "core/copy.h"
 #include "core/nesting.h"
