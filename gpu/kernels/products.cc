@@ -90,14 +90,14 @@ bool TryMultiply(KernelContext& k, const Products& products, const EpilogueLeft&
   const Operand a(k, products, products.a, products.rows, products.depth, kRead);
   const Operand b(k, products, products.b, products.depth, products.cols, kRead);
   const Operand c(k, products, products.c, products.rows, products.cols, kWritten);
-  ProductProblem problem = {products.dtype,
-                            products.cols,
+  ProductProblem problem = {products.cols,
                             products.rows,
                             products.depth,
                             Shape(products.batch).size(),
                             b.layout(),
                             a.layout(),
                             c.layout(),
+                            products.dtype,
                             static_cast<bool>(epilogue.bias),
                             static_cast<bool>(epilogue.addend),
                             epilogue.HasRelu()};

@@ -20,7 +20,9 @@ struct ConvProblem {
   bool channels_first;
   // For the output: relu(sums + addend + bias). The others need the bias.
   bool biases = false, adds = false, relu = false;
+  uint16_t filler = 0;
 };
+static_assert(std::has_unique_object_representations_v<ConvProblem>, "its bytes are the key of its plan");
 
 // cuDNN's way to compute it: the first by its heuristics whose results repeat and are as exact as was asked. Nothing is
 // timed, so the choice is the same in every process.

@@ -12,13 +12,16 @@ struct ProductProblem {
     int64_t leading = 0, stride = 0;
     uint32_t alignment = 16;  // In bytes.
     bool transposed = false;
+    uint8_t filler[3] = {};
   };
 
-  DType dtype;
   int64_t m, n, k, count;
   Matrices a, b, d;  // The addend lies as d does.
+  DType dtype;
   bool biases = false, adds = false, relu = false;
+  uint32_t filler = 0;
 };
+static_assert(std::has_unique_object_representations_v<ProductProblem>, "its bytes are the key of its plan");
 
 // The first algorithm by cuBLASLt's heuristics that keeps its partial sums in full precision and in a fixed order.
 class ProductPlan {

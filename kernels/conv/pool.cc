@@ -151,13 +151,17 @@ HWY_EXPORT(PoolRowsOfType);
 // For each input, its share in the outputs whose windows cover it.
 template <typename T>
 Weights<T> SharesOf(const Window& window) {
-  std::vector<typename Weights<T>::Entry> entries;
-  for (int64_t output = 0; output < window.output; ++output) {
-    const Range taps = window.Taps(output);
-    for (int64_t tap = taps.begin; tap < taps.end; ++tap)
-      entries.push_back({window.Input(output, tap), {output, 1 / static_cast<T>(taps.size())}});
+  std::vector<WeightedRow<T>> shares(window.output);
+  for (int64_t output = 0; output < window.output; ++output)
+    shares[output] = {output, 1 / static_cast<T>(window.Taps(output).size())};
+  std::vector<Range> covering(window.input);
+  Range outputs;
+  for (int64_t input = 0; input < window.input; ++input) {
+    while (outputs.end < window.output && window.Input(outputs.end) <= input) ++outputs.end;
+    while (outputs.begin < outputs.end && window.Input(outputs.begin, window.taps - 1) < input) ++outputs.begin;
+    covering[input] = outputs;
   }
-  return {window.input, entries};
+  return {std::move(shares), std::move(covering)};
 }
 
 template <typename T>

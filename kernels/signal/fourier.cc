@@ -23,6 +23,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace sluice::internal::HWY_NAMESPACE {
 
+// pocketfft asks for sizes that are no multiple of the alignment, which C doesn't allow and sanitizers refuse.
+inline void* aligned_alloc(size_t alignment, size_t bytes) {
+  return std::aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
+}
+
 #undef POCKETFFT_HDRONLY_H
 #define POCKETFFT_CACHE_SIZE 0
 #define POCKETFFT_NO_MULTITHREADING

@@ -14,7 +14,9 @@
 // sleef.h declares only what the whole file is compiled for, so this declares each function itself.
 #undef SLUICE_SLEEF_FLOAT
 #undef SLUICE_SLEEF_DOUBLE
-#if HWY_TARGET == HWY_AVX3
+#if HWY_ARCH_X86 && HWY_COMPILER_CLANG
+// Unless the whole file is compiled for AVX, Clang passes such vectors in memory, where SLEEF wouldn't find them.
+#elif HWY_TARGET == HWY_AVX3
 #define SLUICE_SLEEF_FLOAT(name, ulps) Sleef_finz_##name##f16_##ulps##avx512f
 #define SLUICE_SLEEF_DOUBLE(name, ulps) Sleef_finz_##name##d8_##ulps##avx512f
 #elif HWY_TARGET == HWY_AVX2

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <numeric>
 #include <span>
 #include <vector>
 
+#include "kernels/gemm/matrix_view.h"
 #include "sluice/thread_pool.h"
 
 namespace sluice::internal {
@@ -31,27 +31,35 @@ class Weights {
 
   // `entry` gives each of `count` entries, twice. Those of one sum keep their order.
   template <typename EntryAt>
-  Weights(int64_t sums, int64_t count, EntryAt entry) : starts_(sums + 2), terms_(count) {
-    for (int64_t i = 0; i < count; ++i) ++starts_[entry(i).sum + 2];
-    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  Weights(int64_t sums, int64_t count, EntryAt entry) : terms_(count), ranges_(sums), uses_(count) {
+    for (int64_t i = 0; i < count; ++i) ++ranges_[entry(i).sum].end;
+    for (int64_t start = 0; Range & range : ranges_) {
+      const int64_t length = range.end;
+      range = {start, start};
+      start += length;
+    }
     for (int64_t i = 0; i < count; ++i) {
       const Entry next = entry(i);
-      terms_[starts_[next.sum + 1]++] = next.term;
+      terms_[ranges_[next.sum].end++] = next.term;
     }
-    starts_.pop_back();
   }
-  Weights(int64_t sums, const std::vector<Entry>& entries)
-      : Weights(sums, std::ssize(entries), [&](int64_t i) { return entries[i]; }) {}
+  // Each sum takes a range of the terms, and those may overlap.
+  Weights(std::vector<WeightedRow<T>> terms, std::vector<Range> ranges)
+      : terms_(std::move(terms)), ranges_(std::move(ranges)) {
+    for (const Range range : ranges_) uses_ += range.size();
+  }
 
-  int64_t size() const { return std::ssize(starts_) - 1; }
-  int64_t terms() const { return std::ssize(terms_); }
+  int64_t size() const { return std::ssize(ranges_); }
+  // Of all the sums together.
+  int64_t terms() const { return uses_; }
   std::span<const WeightedRow<T>> operator[](int64_t sum) const {
-    return {terms_.data() + starts_[sum], terms_.data() + starts_[sum + 1]};
+    return {terms_.data() + ranges_[sum].begin, terms_.data() + ranges_[sum].end};
   }
 
  private:
-  std::vector<int64_t> starts_;
   std::vector<WeightedRow<T>> terms_;
+  std::vector<Range> ranges_;
+  int64_t uses_ = 0;
 };
 
 // Multiplies a matrix of `width` columns by `weights`, from the left.
