@@ -3,6 +3,7 @@
 #include <cmath>
 #include "kernels/vector/weighted_rows.h"
 
+#include "core/convert.h"
 #include "core/copy.h"
 #include "ops/common/operands.h"
 #include "ops/math/loops.h"
@@ -22,8 +23,10 @@ class RowDivider {
 
   void operator()(void* row, int64_t width, int64_t count) const {
     if (divisor_ == Divisor::kOne || count <= 1) return;
-    const Tensor by = Tensor::Scalar<double>(divisor_ == Divisor::kCount ? count : std::sqrt(count)).Cast(dtype_);
-    LoopArgs args{.in = {{{row}, {by.data(), 0}}}, .out = row, .count = width};
+    const double exact = divisor_ == Divisor::kCount ? static_cast<double>(count) : std::sqrt(count);
+    std::complex<double> by;  // Room for a number of any type.
+    ConvertElements(DType::kDouble, &exact, dtype_, &by, 1);
+    LoopArgs args{.in = {{{row}, {&by, 0}}}, .out = row, .count = width};
     divide_(args);
   }
 
@@ -76,6 +79,21 @@ void UnsortedShape(ShapeContext& c) {
   c.set_output(0, data.Slice(ids.rank()).WithNewDim(0, count));
 }
 
+// Calling a vector loop takes longer than adding fewer numbers than this.
+constexpr int64_t kLeastForALoop = 8;
+
+// For float32 and float64. A row whose id is negative is left out.
+void AddNarrowRows(const Tensor& data, const Indices& ids, int64_t width, Tensor& sums) {
+  Dispatch<TypeList<float, double>>(data.dtype(), [&]<typename T>() {
+    const T* from = data.values<T>().data();
+    T* to = sums.mutable_values<T>().data();
+    for (const int64_t id : ids) {
+      for (int64_t j = 0; j < width && id >= 0; ++j) to[id * width + j] += from[j];
+      from += width;
+    }
+  });
+}
+
 template <Reduction kReduction>
 void UnsortedCpu(KernelContext& k) {
   const DType dtype = k.input(0).dtype();
@@ -96,6 +114,10 @@ void UnsortedCpu(KernelContext& k) {
   if (k.output_shape(0).size() == 0) return void(k.output(0));
   Tensor out = k.Allocate(data.dtype(), k.output_shape(0));
   FillWith(plan.identity, out, k.pool());
+  if (kReduction == Reduction::kSum && IsFloating(dtype) && width < kLeastForALoop) {
+    AddNarrowRows(data, ids, width, out);
+    return k.set_output(0, Converted(k, out, dtype));
+  }
   // Each thread reads every id and takes its own segments, which pays only for wide rows.
   const int64_t cycles = width < 64 ? 0 : data.size() / 2 / segments;
   k.pool().ParallelFor(segments, cycles, [&](int64_t begin, int64_t end) {

@@ -158,23 +158,24 @@ void MultiplyEntries(KernelContext& k, const Sparse& a, const Tensor& values, co
   const T *factors = values.values<T>().data(), *from = b.values<T>().data();
   T* to = out.mutable_values<T>().data();
   if constexpr (std::is_floating_point_v<T>) {
-    const Weights<T> weights(out.dim(0), a.size(), [&](int64_t i) -> typename Weights<T>::Entry {
-      return {a[i][flip], {a[i][1 - flip], factors[i]}};
-    });
-    MultiplySparse(weights, from, width, to, k.pool());
-  } else {
-    const auto conjugated = [](T x, bool wanted) {
-      if constexpr (kIsComplex<T>) return wanted ? std::conj(x) : x;
-      return x;
-    };
-    const bool conjugates_b = k.attr<bool>("adjoint_b");
-    FillZeros(out);
-    for (int64_t i = 0; i < a.size(); ++i) {
-      for (int64_t j = 0; j < width; ++j) {
-        to[a[i][flip] * width + j] +=
-            conjugated(factors[i], flip) * conjugated(from[a[i][1 - flip] * width + j], conjugates_b);
-      }
+    constexpr int64_t kLeastToSort = 8;  // Narrower rows don't repay grouping the entries by row.
+    if (width >= kLeastToSort) {
+      const Weights<T> weights(out.dim(0), a.size(), [&](int64_t i) -> typename Weights<T>::Entry {
+        return {a[i][flip], {a[i][1 - flip], factors[i]}};
+      });
+      return MultiplySparse(weights, from, width, to, k.pool());
     }
+  }
+  const auto conjugated = [](T x, bool wanted) {
+    if constexpr (kIsComplex<T>) return wanted ? std::conj(x) : x;
+    return x;
+  };
+  const bool conjugates_b = k.attr<bool>("adjoint_b");
+  FillZeros(out);
+  for (int64_t i = 0, count = a.size(); i < count; ++i) {
+    const T factor = conjugated(factors[i], flip), *row = from + a[i][1 - flip] * width;
+    T* sums = to + a[i][flip] * width;
+    for (int64_t j = 0; j < width; ++j) sums[j] += factor * conjugated(row[j], conjugates_b);
   }
 }
 
@@ -194,7 +195,11 @@ void MatMulCpu(KernelContext& k) {
     StridedCopy::Transposing(given.shape(), {1, 0}).Run(given, b, k.pool());
   }
   const Shape bounds = k.attr<bool>("adjoint_a") ? Shape{b.dim(0), out.dim(0)} : Shape{out.dim(0), b.dim(0)};
-  for (int64_t i = 0; i < a.size(); ++i) OffsetOf(a[i], bounds);
+  const uint64_t rows = bounds.dim(0), cols = bounds.dim(1);
+  for (int64_t i = 0, count = a.size(); i < count; ++i) {
+    if (static_cast<uint64_t>(a[i][0]) >= rows || static_cast<uint64_t>(a[i][1]) >= cols)
+      OffsetOf(a[i], bounds);  // It throws.
+  }
   if (out.size() == 0) return void(k.output(0));
   Dispatch<TypeList<float, double, std::complex<double>, uint64_t>>(
       work, [&]<typename T>() { MultiplyEntries<T>(k, a, widened(a.values()), b, out); });

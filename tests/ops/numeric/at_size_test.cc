@@ -62,6 +62,7 @@ TEST(AtSizeTest, SparseProductsAndSegmentSumsAreDenseProducts) {
       const Tensor ones = Ints({kTerms}, 1, 1).Cast(dtype);
       EXPECT_THAT(RunOp("SparseTensorDenseMatMul", {places, ones, L({kSums, kRows}), x}), IsTensor(wanted, 1e-4));
       EXPECT_THAT(RunOp("SparseSegmentSum", {x, rows, ids}), IsTensor(wanted, 1e-4));
+      EXPECT_THAT(RunOp("UnsortedSegmentSum", {RunOp("Gather", {x, rows}), ids, One(kSums)}), IsTensor(wanted, 1e-4));
       EXPECT_THAT(RunOp("SegmentSum", {RunOp("Gather", {x, rows}), ids}), IsTensor(wanted, 1e-4));
     }
   }
